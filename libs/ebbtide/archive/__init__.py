@@ -1,0 +1,1 @@
+"""The archive's keys, manifests and segments."""

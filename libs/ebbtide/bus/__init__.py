@@ -1,0 +1,1 @@
+"""Streams, facts and commands on NATS JetStream."""

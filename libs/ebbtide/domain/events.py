@@ -1,0 +1,181 @@
+"""An event, and the one place that decides whether some bytes are one."""
+
+import re
+import zlib
+from difflib import get_close_matches
+from itertools import accumulate
+from typing import Literal
+
+import msgspec
+
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.times import normalise_time
+
+MAX_EVENT_BYTES = 4 * 1024 * 1024
+MAX_NAME_BYTES = 512
+MAX_LABELS = 16
+MAX_LABEL_KEY_BYTES = 128
+MAX_REFS = 1000
+MAX_DEPTH = 200
+DEFAULT_KIND = "execution"
+
+Outcome = Literal["completed", "failed", "cancelled", "abandoned"]
+OUTCOMES: tuple[Outcome, ...] = ("completed", "failed", "cancelled", "abandoned")
+NO_BODY = msgspec.Raw(b"")
+
+
+class InvalidEvent(EbbtideError):
+    code = "invalid_event"
+
+    def __init__(self, field: str | None, problem: str) -> None:
+        super().__init__(f"`{field}` {problem}" if field else problem)
+        self.field = field
+
+
+class EventTooLarge(InvalidEvent):
+    code = "event_too_large"
+
+
+class Event(msgspec.Struct, omit_defaults=True, gc=False):
+    """A valid event. `body` stays JSON text from end to end, so no value in it is ever rounded."""
+
+    execution_id: str
+    event_type: str
+    event_id: str | None = None
+    time: str | None = None
+    outcome: Outcome | None = None
+    workflow: str | None = None
+    kind: str | None = None
+    parent_id: str | None = None
+    refs: list[str] | None = None
+    labels: dict[str, str] | None = None
+    body: msgspec.Raw = NO_BODY
+
+
+class _Sent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    execution_id: str | int
+    event_type: str
+    event_id: str | int | None = None
+    time: str | None = None
+    outcome: Outcome | None = None
+    workflow: str | None = None
+    kind: str | None = None
+    parent_id: str | int | None = None
+    refs: list[str | int] | None = None
+    labels: dict[str, str] | None = None
+    body: msgspec.Raw = NO_BODY
+
+
+_decode = msgspec.json.Decoder(_Sent).decode
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+def parse_event(text: bytes) -> Event:
+    """Validate and normalise one JSON object. Raises InvalidEvent."""
+    if len(text) > MAX_EVENT_BYTES:
+        raise EventTooLarge(None, f"the event takes {len(text):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+    sent = _decode_sent(text)
+    try:
+        time = None if sent.time is None else normalise_time(sent.time)
+    except ValueError as error:
+        raise InvalidEvent("time", f"{sent.time!r:.60} {error}") from None
+    if not sent.event_type:
+        raise InvalidEvent("event_type", "is empty")
+    body = sent.body
+    if body and (b"\n" in text or b"\r" in text):
+        body = msgspec.Raw(msgspec.json.format(body, indent=-1))
+    return Event(
+        check_id("execution_id", sent.execution_id),
+        sent.event_type,
+        None if sent.event_id is None else str(sent.event_id),
+        time,
+        sent.outcome,
+        None if sent.workflow is None else _check_text("workflow", sent.workflow, MAX_NAME_BYTES),
+        None if sent.kind is None else _check_text("kind", sent.kind, MAX_NAME_BYTES),
+        None if sent.parent_id is None else check_id("parent_id", sent.parent_id),
+        None if sent.refs is None else _check_refs(sent.refs),
+        None if sent.labels is None else _check_labels(sent.labels),
+        body,
+    )
+
+
+def encode_event(event: Event) -> bytes:
+    """Return an event as one line, without its newline."""
+    return msgspec.json.encode(event)
+
+
+def shard_of(execution_id: str, shard_count: int) -> int:
+    return zlib.crc32(execution_id.encode()) % shard_count
+
+
+def check_id(field: str, value: str | int) -> str:
+    text = str(value)
+    if not text:
+        raise InvalidEvent(field, "is empty")
+    if not text.isprintable() and _CONTROL.search(text):
+        raise InvalidEvent(field, "holds a control character")
+    return _check_text(field, text, MAX_NAME_BYTES)
+
+
+def _check_text(field: str, text: str, max_bytes: int) -> str:
+    if len(text) * 4 > max_bytes and (size := len(text.encode())) > max_bytes:
+        raise InvalidEvent(field, f"takes {size:,} bytes; the limit is {max_bytes}")
+    if "\0" in text:
+        raise InvalidEvent(field, "holds a NUL character")
+    return text
+
+
+def _check_refs(refs: list[str | int]) -> list[str]:
+    if len(refs) > MAX_REFS:
+        raise InvalidEvent("refs", f"has {len(refs):,} entries; the limit is {MAX_REFS:,}")
+    return [check_id("refs", ref) for ref in refs]
+
+
+def _check_labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise InvalidEvent("labels", f"has {len(labels)} pairs; the limit is {MAX_LABELS}")
+    for key, value in labels.items():
+        if not key:
+            raise InvalidEvent("labels", "has an empty key")
+        _check_text("labels", key, MAX_LABEL_KEY_BYTES)
+        _check_text(f"labels.{key}", value, MAX_NAME_BYTES)
+    return labels
+
+
+def _decode_sent(text: bytes) -> _Sent:
+    # A fixed depth, since the interpreter's own limit would let ingest accept what a reader refuses.
+    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
+        raise InvalidEvent("body", f"is nested more than {MAX_DEPTH} levels deep")
+    try:
+        if not text.isascii():
+            text.decode()  # The decoder skips over `body` without checking its encoding.
+        return _decode(text)
+    except UnicodeDecodeError:
+        raise InvalidEvent(None, "the event is not valid UTF-8") from None
+    except msgspec.ValidationError as error:
+        raise _explain(str(error)) from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        hint = "; a \\uD800-\\uDFFF escape needs its pair" if _SURROGATE.search(text) else ""
+        raise InvalidEvent(None, f"the event is not valid JSON ({error}){hint}") from None
+
+
+def _depth(text: bytes) -> int:
+    brackets = _STRINGS.sub(b"", text).translate(None, _NOT_BRACKETS)
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0)
+
+
+def _explain(message: str) -> InvalidEvent:
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+        near = get_close_matches(unknown[1][:80], Event.__struct_fields__, n=1)
+        advice = f"did you mean `{near[0]}`?" if near else "put your own data in `body`"
+        return InvalidEvent(unknown[1][:80], f"is not a field of an event; {advice}")
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
+        return InvalidEvent(missing[1], "is required")
+    if wrong := re.fullmatch(r"(.*) - at `\$\.(\w+).*`", message, re.DOTALL):
+        if wrong[2] == "outcome":
+            return InvalidEvent("outcome", f"must be one of {', '.join(OUTCOMES)}")
+        return InvalidEvent(wrong[2], f"has the wrong type ({wrong[1][:200]})")
+    return InvalidEvent(None, f"an event is a JSON object ({message[:200]})")

@@ -1,0 +1,1 @@
+"""Reading one execution across the tail, the parts and the archive."""

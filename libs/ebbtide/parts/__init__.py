@@ -1,0 +1,1 @@
+"""The part format, and reading parts from wherever they lie."""

@@ -1,0 +1,1 @@
+"""What every service shares: settings, health, metrics and shutdown."""

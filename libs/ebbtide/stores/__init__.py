@@ -1,0 +1,1 @@
+"""Object stores, handed out as readers, writers and deleters."""

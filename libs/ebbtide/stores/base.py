@@ -1,0 +1,83 @@
+"""What a store offers. A service is handed the weakest of these types that does its job."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ebbtide.domain.errors import EbbtideError
+
+
+class StoreError(EbbtideError):
+    """The store gave no usable answer. This never means that an object is absent."""
+
+    code = "store_unavailable"
+
+
+class StoreDenied(StoreError):
+    code = "store_denied"
+
+
+class StoreFull(StoreError):
+    code = "store_full"
+
+
+class ShortRead(StoreError):
+    """The object is there, but the range that came back is not the one asked for."""
+
+    code = "short_read"
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    data: bytes
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    total_bytes: int
+    free_bytes: int
+
+
+class Reader(Protocol):
+    """Keys are ASCII, relative to the store's URL, with `/` between their segments."""
+
+    @property
+    def name(self) -> str:
+        """The store's URL in one spelling, safe to log and to publish."""
+
+    async def get(self, key: str) -> Stored | None:
+        """Return the object, or None if the store answers that it has none."""
+
+    async def get_range(self, key: str, start: int, length: int) -> bytes | None:
+        """Return exactly `length` bytes, or None if there is no such object. Raises ShortRead."""
+
+    async def size(self, key: str) -> int | None:
+        """Return the object's size, or None if there is none."""
+
+    def list(self, prefix: str = "", after: str = "") -> AsyncIterator[Entry]:
+        """Yield, in byte order, every key that starts with `prefix` and is greater than `after`."""
+
+    async def space(self) -> Space | None:
+        """Return the room on the volume, or None for a store without a fixed size."""
+
+
+class Writer(Reader, Protocol):
+    """A write is atomic, and durable once it returns."""
+
+    async def create(self, key: str, data: bytes) -> bool:
+        """Write only if the key is free. False means that it was taken, perhaps by our own retry."""
+
+    async def replace(self, key: str, data: bytes, version: str) -> bool:
+        """Write only if the object exists and still has the version that `get` returned."""
+
+
+class Deleter(Writer, Protocol):
+    async def delete(self, keys: Sequence[str]) -> None:
+        """Remove the objects; absent ones are fine. Raises StoreError, naming the keys, if any stays."""
