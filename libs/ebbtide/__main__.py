@@ -1,0 +1,3 @@
+from ebbtide.cli.main import main
+
+main()

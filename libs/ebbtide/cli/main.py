@@ -1,0 +1,62 @@
+"""The `ebbtide` command: which commands exist, and how a failure becomes an exit status."""
+
+from importlib import import_module
+
+import click
+
+from ebbtide.cli.terminal import complain
+from ebbtide.domain.errors import EbbtideError, UsageError
+
+INTERRUPTED = 130
+
+# The summaries stand here so that `--help` imports none of the commands.
+COMMANDS = {
+    "demo": ("ebbtide.cli.demo:demo", "Show the whole life of generated executions, and check it."),
+    "up": ("ebbtide.cli.up:up", "Run NATS and every service on this machine."),
+    "init": ("ebbtide.cli.init:init", "Create or update streams, markers and tables."),
+    "run": ("ebbtide.cli.run:run", "Run one service."),
+    "import": ("ebbtide.cli.import_:import_", "Send the events in files."),
+    "history": ("ebbtide.cli.history:history", "Print an execution's events, wherever they lie."),
+    "ls": ("ebbtide.cli.ls:ls", "List executions, newest first."),
+    "status": ("ebbtide.cli.status:status", "Say what is stored where, and what waits for what."),
+    "watch": ("ebbtide.cli.watch:watch", "Print lifecycle facts as they happen."),
+    "seal": ("ebbtide.cli.seal:seal", "Cut the unsealed tail into parts now."),
+    "version": ("ebbtide.cli.version:version", "Print the version."),
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name][0].split(":")
+        command: click.Command = getattr(import_module(module), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except EbbtideError as error:
+            complain("Error", str(error))
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+        except BrokenPipeError:
+            raise  # click ends quietly, and keeps the last flush from failing too.
+        except OSError as error:
+            complain("Error", str(error))
+            ctx.exit(1)
+        except KeyboardInterrupt as interrupt:
+            complain("Interrupted", str(interrupt) or "stopped by Ctrl-C")
+            ctx.exit(INTERRUPTED)
+
+
+@click.group("ebbtide", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ebbtide", message="ebbtide %(version)s")
+def main() -> None:
+    """Keep recent workflow history hot, archive the rest, and read it all from one place."""

@@ -1,0 +1,9 @@
+import click
+
+from ebbtide import __version__
+
+
+@click.command()
+def version() -> None:
+    """Print the version."""
+    click.echo(f"ebbtide {__version__}")
