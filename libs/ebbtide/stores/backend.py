@@ -1,0 +1,38 @@
+"""What a back end implements: one attempt at each operation, with no retries and no metrics."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol
+
+from ebbtide.stores.base import Entry, Space, Stored, StoreError
+
+
+class Transient(StoreError):
+    """The same request may well succeed in a moment."""
+
+
+class TimedOut(Transient):
+    """The attempt used up its whole time limit, so few more can be afforded."""
+
+
+class Backend(Protocol):
+    """Methods mean what those of `Deleter` do. Keys have been checked already."""
+
+    async def get(self, key: str) -> Stored | None: ...
+
+    async def get_range(self, key: str, start: int, length: int) -> bytes | None:
+        """`length` is at least 1."""
+
+    async def size(self, key: str) -> int | None: ...
+
+    def pages(self, prefix: str, after: str) -> AsyncGenerator[Sequence[Entry], None]: ...
+
+    async def space(self) -> Space | None: ...
+
+    async def create(self, key: str, data: bytes) -> bool: ...
+
+    async def replace(self, key: str, data: bytes, version: str) -> bool: ...
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        """Takes at most 1,000 keys, and tries them all before it raises."""
+
+    async def close(self) -> None: ...

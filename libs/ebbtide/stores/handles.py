@@ -1,0 +1,115 @@
+"""The only way to a back end: keys are checked, requests retried and puts timed here, and nowhere else."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+
+from ebbtide.stores.backend import Backend, Transient
+from ebbtide.stores.base import Entry, Space, Stored, StoreError
+from ebbtide.stores.keys import check_key, check_prefix
+from ebbtide.stores.metrics import StoreMetrics
+from ebbtide.stores.retry import Retry
+from ebbtide.stores.urls import StoreUrl
+
+_DELETE_BATCH_KEYS = 1000
+
+
+class ReadHandle:
+    def __init__(self, url: StoreUrl, backend: Backend, metrics: StoreMetrics, retry: Retry) -> None:
+        self._url = url
+        self._backend = backend
+        self._metrics = metrics
+        self._retry = retry
+
+    @property
+    def name(self) -> str:
+        return self._url.name
+
+    async def get(self, key: str) -> Stored | None:
+        check_key(key)
+        stored = await self._retry.run(partial(self._backend.get, key))
+        if stored is not None:
+            self._metrics.bytes_read.inc(len(stored.data))
+        return stored
+
+    async def get_range(self, key: str, start: int, length: int) -> bytes | None:
+        check_key(key)
+        if start < 0 or length < 0:
+            raise ValueError(f"a range can't be negative: {length} bytes at {start}")
+        if length == 0:
+            # HTTP has no way to ask for an empty range.
+            return None if await self.size(key) is None else b""
+        data = await self._retry.run(partial(self._backend.get_range, key, start, length))
+        if data is not None:
+            self._metrics.bytes_read.inc(len(data))
+        return data
+
+    async def size(self, key: str) -> int | None:
+        check_key(key)
+        return await self._retry.run(partial(self._backend.size, key))
+
+    async def list(self, prefix: str = "", after: str = "") -> AsyncIterator[Entry]:
+        check_prefix(prefix)
+        pages: AsyncGenerator[Sequence[Entry], None] = self._backend.pages(prefix, after)
+
+        async def next_page() -> Sequence[Entry] | None:
+            nonlocal pages
+            try:
+                return await anext(pages, None)
+            except Transient:
+                # A generator that has raised is finished, and would pass for the end of the listing.
+                pages = self._backend.pages(prefix, after)
+                raise
+
+        while (page := await self._retry.run(next_page)) is not None:
+            for entry in page:
+                if entry.key <= after:
+                    raise StoreError(f"{self.name}: the listing is out of order at {entry.key!r}")
+                after = entry.key
+                yield entry
+
+    async def space(self) -> Space | None:
+        return await self._retry.run(self._backend.space)
+
+
+class WriteHandle(ReadHandle):
+    async def create(self, key: str, data: bytes) -> bool:
+        check_key(key)
+        return await self._put(partial(self._backend.create, key, data), len(data))
+
+    async def replace(self, key: str, data: bytes, version: str) -> bool:
+        """As with `create`, False may be the doing of our own earlier attempt, whose answer was lost."""
+        check_key(key)
+        return await self._put(partial(self._backend.replace, key, data, version), len(data))
+
+    async def _put(self, attempt: Callable[[], Awaitable[bool]], size_bytes: int) -> bool:
+        outcome = "failed"
+        try:
+            with self._metrics.put_seconds.time():
+                written = await self._retry.run(attempt)
+            outcome = "ok" if written else "already_present"
+        finally:
+            self._metrics.puts.labels(self._url.scheme, outcome).inc()
+        if written:
+            self._metrics.bytes_written.inc(size_bytes)
+        return written
+
+
+class DeleteHandle(WriteHandle):
+    async def delete(self, keys: Sequence[str]) -> None:
+        if isinstance(keys, str):
+            raise TypeError("delete takes a sequence of keys, not one key")
+        for key in keys:
+            check_key(key)
+        refusals: list[StoreError] = []
+        for start in range(0, len(keys), _DELETE_BATCH_KEYS):
+            try:
+                await self._retry.run(partial(self._backend.delete, keys[start : start + _DELETE_BATCH_KEYS]))
+            except Transient as error:
+                raise type(error)(
+                    f"{error}; {len(keys) - start} keys from {keys[start]} on may stay"
+                ) from error
+            except StoreError as error:
+                # One key that can't go must not hold up the batches behind it.
+                refusals.append(error)
+        if refusals:
+            raise type(refusals[0])("; ".join(map(str, refusals))) from refusals[0]

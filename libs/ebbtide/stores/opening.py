@@ -1,0 +1,65 @@
+"""Opens a store as a reader, a writer or a deleter. Opening makes no request, so a dead store can't stop it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.stores.backend import Backend
+from ebbtide.stores.base import Deleter, Reader, Writer
+from ebbtide.stores.directory import DirectoryBackend
+from ebbtide.stores.handles import DeleteHandle, ReadHandle, WriteHandle
+from ebbtide.stores.metrics import StoreMetrics
+from ebbtide.stores.retry import Retry
+from ebbtide.stores.urls import StoreUrl
+
+_DEFAULT_RETRY = Retry()
+
+
+@asynccontextmanager
+async def open_reader(
+    url: StoreUrl, metrics: StoreMetrics, *, retry: Retry = _DEFAULT_RETRY
+) -> AsyncIterator[Reader]:
+    async with _open_backend(url, create=False) as backend:
+        yield ReadHandle(url, backend, metrics, retry)
+
+
+@asynccontextmanager
+async def open_writer(
+    url: StoreUrl, metrics: StoreMetrics, create: bool = False, *, retry: Retry = _DEFAULT_RETRY
+) -> AsyncIterator[Writer]:
+    """`create` makes a directory store's root. It never makes a bucket."""
+    async with _open_backend(url, create) as backend:
+        yield WriteHandle(url, backend, metrics, retry)
+
+
+@asynccontextmanager
+async def open_deleter(
+    url: StoreUrl, metrics: StoreMetrics, create: bool = False, *, retry: Retry = _DEFAULT_RETRY
+) -> AsyncIterator[Deleter]:
+    """`create` makes a directory store's root. It never makes a bucket."""
+    async with _open_backend(url, create) as backend:
+        yield DeleteHandle(url, backend, metrics, retry)
+
+
+@asynccontextmanager
+async def _open_backend(url: StoreUrl, create: bool) -> AsyncIterator[Backend]:
+    backend = _backend_for(url)
+    try:
+        if create and isinstance(backend, DirectoryBackend):
+            await backend.make_root()
+        yield backend
+    finally:
+        await backend.close()
+
+
+def _backend_for(url: StoreUrl) -> Backend:
+    if url.scheme == "file":
+        return DirectoryBackend(url)
+    if url.scheme != "s3":
+        raise UsageError(f"{url.name}: {url.scheme}:// stores are not supported; use a directory or s3://")
+    if url.driver == "obstore":
+        raise UsageError(f"{url.name}: driver=obstore is not supported; leave the option out")
+    # The SDK takes longer to import than all the rest of a service.
+    from ebbtide.stores.s3 import S3Backend
+
+    return S3Backend(url)
