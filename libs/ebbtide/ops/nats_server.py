@@ -31,11 +31,16 @@ def nats_url(port: int) -> str:
     return f"nats://{LOOPBACK}:{port}"
 
 
-def nats_is_ready(port: int) -> bool:
-    """NATS greets clients only once JetStream has recovered its streams."""
+def greeting(port: int) -> dict[str, object]:
+    """What the NATS on this loopback port says of itself; empty if none answers."""
     try:
         with socket.create_connection((LOOPBACK, port), timeout=1) as connection:
-            greeting = connection.makefile("rb").readline(65536)
-        return greeting.startswith(b"INFO ") and json.loads(greeting[5:]).get("jetstream") is True
+            line = connection.makefile("rb").readline(65536)
+        return dict(json.loads(line[5:])) if line.startswith(b"INFO {") else {}
     except (OSError, ValueError):
-        return False
+        return {}
+
+
+def nats_is_ready(port: int) -> bool:
+    """NATS greets clients only once JetStream has recovered its streams."""
+    return greeting(port).get("jetstream") is True
