@@ -1,0 +1,44 @@
+# Needs Python 3.11+ and make. Everything else goes into .tools/ and .venv/, without root.
+
+PYTHON ?= $(or $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null && break; \
+	done),$(error Python 3.11 or later is needed: install it, or name it with PYTHON=...))
+BIN := .venv/bin
+PROTOS := $(shell find proto -name '*.proto')
+protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
+
+.PHONY: help demo test lint proto lock
+
+help:
+	@echo 'make demo    show the whole life of generated executions'
+	@echo 'make test    run the tests; ARGS="tests/domain -x" goes to pytest'
+	@echo 'make lint    check style, types, imports and the .proto files'
+	@echo 'make proto   generate the Python code for the .proto files'
+	@echo 'make lock    bring requirements/ in line with pyproject.toml'
+
+demo: .venv/.runtime
+	@$(BIN)/ebbtide demo $(ARGS)
+
+test: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,"$$fresh") && \
+	for file in $$(cd "$$fresh" && find . -type f); do \
+		cmp "$$fresh/$$file" "libs/$$file" || { echo 'The generated code is stale: run make proto'; exit 1; }; \
+	done
+
+proto: .venv/.dev
+	$(call protoc,libs)
+
+lock:
+	@"$(PYTHON)" scripts/environment.py lock
+
+.venv/.runtime .venv/.dev: .venv/.%: requirements/%.txt pyproject.toml
+	@"$(PYTHON)" scripts/environment.py $*
+	@touch $@
