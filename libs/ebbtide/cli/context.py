@@ -1,0 +1,25 @@
+"""How a command finds the running system."""
+
+import os
+from functools import cache
+from typing import Any
+
+from ebbtide.cli.terminal import complain
+from ebbtide.client.api import Api
+from ebbtide.runtime.settings import Settings, load_settings, unknown_variables
+
+
+@cache
+def settings() -> Settings:
+    for warning in unknown_variables(os.environ):
+        complain("Warning", warning)
+    return load_settings(os.environ)
+
+
+def api() -> Api:
+    return Api(settings().api_url, settings().token)
+
+
+def api_get(path: str, **params: Any) -> dict[str, Any]:
+    with api() as client:
+        return client.get(path, **params)

@@ -1,0 +1,100 @@
+"""The options that describe a source, checked before anything is read."""
+
+import io
+from collections.abc import Callable, Mapping
+from datetime import tzinfo
+from typing import Any, TypeVar, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import click
+import msgspec
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.events import MAX_LABELS, InvalidEvent, Outcome, parse_event
+from ebbtide.sources.formats import FORMATS
+from ebbtide.sources.options import COLUMN_OPTIONS, DateOrder, ImportOptions
+from ebbtide.sources.timestamps import EPOCH_UNITS, SPREADSHEET
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_ENDINGS: tuple[Outcome, ...] = ("completed", "failed", "cancelled")
+_TIME_FORMATS = (*EPOCH_UNITS, SPREADSHEET)
+_OPTIONS = [
+    click.option("--format", type=click.Choice(list(FORMATS)), help="Recognised if not given."),
+    click.option("--encoding", metavar="NAME", help="If it is none of UTF-8, UTF-16 and Windows-1252."),
+    *(
+        click.option(option, f"{field}_column", metavar="NAME", help=f"The column that holds {field}.")
+        for field, option in COLUMN_OPTIONS.items()
+    ),
+    click.option(
+        "--label-column", metavar="NAME", multiple=True, help="A column kept as a label. Repeatable."
+    ),
+    *(
+        click.option(
+            f"--{outcome}-on",
+            metavar="TYPE",
+            multiple=True,
+            help=f"An event type that ends its execution as {outcome}. Repeatable.",
+        )
+        for outcome in _ENDINGS
+    ),
+    click.option("--execution-id", metavar="ID", help="The execution of events that name none."),
+    click.option("--workflow", metavar="NAME", help="The workflow of events that name none."),
+    click.option(
+        "--timezone", metavar="ZONE", default="UTC", help="For times without a zone; UTC by default."
+    ),
+    click.option("--date-order", type=click.Choice(get_args(DateOrder)), help="How to read 03/04/2024."),
+    click.option("--time-format", metavar="FORMAT", help=f"A strptime pattern, {', '.join(_TIME_FORMATS)}."),
+]
+
+
+def source_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def import_options(given: Mapping[str, Any]) -> ImportOptions:
+    options = ImportOptions(
+        format=given["format"],
+        encoding=given["encoding"],
+        columns={field: name for field in COLUMN_OPTIONS if (name := given[f"{field}_column"]) is not None},
+        label_columns=given["label_column"],
+        endings=tuple((name, outcome) for outcome in _ENDINGS for name in given[f"{outcome}_on"]),
+        execution_id=given["execution_id"],
+        workflow=given["workflow"],
+        timezone=_zone(given["timezone"]),
+        date_order=given["date_order"],
+        time_format=given["time_format"],
+    )
+    if len(set(options.label_columns)) > MAX_LABELS:
+        raise UsageError(f"--label-column may be given {MAX_LABELS} times at most")
+    if options.time_format and "%" not in options.time_format and options.time_format not in _TIME_FORMATS:
+        raise UsageError(f"--time-format is a pattern such as %d/%m/%Y, or one of {', '.join(_TIME_FORMATS)}")
+    _check_encoding(options.encoding)
+    _check_field("--execution-id", "execution_id", options.execution_id)
+    _check_field("--workflow", "workflow", options.workflow)
+    return options
+
+
+def _zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo("UTC" if name.upper() == "UTC" else name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UsageError(f"--timezone {name!r} is not a zone's name, such as Europe/Rome") from None
+
+
+def _check_encoding(name: str | None) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name or "utf-8")
+    except LookupError:
+        raise UsageError(f"--encoding {name!r} is not an encoding's name, such as cp1250") from None
+
+
+def _check_field(option: str, field: str, value: str | None) -> None:
+    if value is None:
+        return
+    try:
+        parse_event(msgspec.json.encode({"execution_id": "any", "event_type": "any", field: value}))
+    except (InvalidEvent, UnicodeError) as error:
+        raise UsageError(f"{option}: {error}") from None

@@ -1,0 +1,23 @@
+import asyncio
+
+import click
+
+from ebbtide.cli.context import settings
+from ebbtide.cli.terminal import counted
+
+
+@click.command()
+def seal() -> None:
+    """Cut the unsealed tail into parts now, without waiting for its size or age."""
+    click.echo(request_seal())
+
+
+def request_seal() -> str:
+    """Ask the sealer, and return its answer as a sentence."""
+    from ebbtide.bus.commands import send_command  # Slow to import, and a dry run never needs it.
+
+    answer = asyncio.run(send_command(settings(), "seal", {}, timeout_seconds=30))
+    if not answer["sealed_parts"]:
+        return "Everything is sealed already."
+    records, parts = counted(answer["sealed_records"], "record"), counted(answer["sealed_parts"], "part")
+    return f"Sealed {records} into {parts}."

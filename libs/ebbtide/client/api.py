@@ -1,0 +1,77 @@
+"""Reading from the api. Records stay JSON text, so that no value is rounded on the way."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from ebbtide.client.connection import Connection, Unreachable
+
+MAX_PAGE = 1000
+_NDJSON = "application/x-ndjson"
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class History:
+    source: str
+    records: Iterator[bytes]
+
+
+class _Page(msgspec.Struct):
+    executions: list[msgspec.Raw]
+    next: str | None = None
+
+
+def execution_path(execution_id: str) -> str:
+    # Dots too: an HTTP client would resolve the ids `.` and `..` as steps in the path.
+    return "/api/executions/" + quote(execution_id, safe="").replace(".", "%2E")
+
+
+class Api(Connection):
+    service = "api"
+
+    def get(self, path: str, **params: Any) -> dict[str, Any]:
+        return self._fetch(dict[str, Any], path, params)
+
+    def executions(self, filters: Mapping[str, Any], limit: int | None = None) -> Iterator[list[bytes]]:
+        """Yield pages of summaries, newest first, until there are no more or `limit` is reached."""
+        cursor = None
+        while limit is None or limit > 0:
+            size = min(limit or MAX_PAGE, MAX_PAGE)
+            page = self._fetch(_Page, "/api/executions", {**filters, "limit": size, "cursor": cursor})
+            yield [bytes(summary) for summary in page.executions]
+            if (cursor := page.next) is None:
+                return
+            if limit is not None:
+                limit -= len(page.executions)
+
+    @contextmanager
+    def history(self, execution_id: str) -> Iterator[History]:
+        """Stream a whole history. One that breaks off raises, and never passes for a shorter one."""
+        path = f"{execution_path(execution_id)}/events"
+        with self.request("GET", path, headers={"Accept": _NDJSON}) as response:
+            if not response.headers.get("Content-Type", "").startswith(_NDJSON):
+                raise self.unexpected_answer()
+            source = response.headers.get("Ebbtide-Source", "unknown")
+            yield History(source, self._lines(response.iter_bytes()))
+
+    def _lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        # Not `iter_lines`, which also splits at separators that JSON allows inside a string.
+        rest = b""
+        for chunk in chunks:
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from filter(None, lines)
+        if rest:
+            raise Unreachable(f"{self.description} broke off in the middle of a record")
+
+    def _fetch(self, shape: type[Answer], path: str, params: Mapping[str, Any]) -> Answer:
+        with self.request("GET", path, params=params) as response:
+            try:
+                return msgspec.json.decode(response.read(), type=shape)
+            except msgspec.DecodeError:
+                raise self.unexpected_answer() from None

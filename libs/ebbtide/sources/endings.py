@@ -1,0 +1,32 @@
+"""The event types that the user says end an execution."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.events import Outcome
+
+
+class Endings:
+    def __init__(self, endings: Iterable[tuple[str, Outcome]]) -> None:
+        self._outcomes: dict[str, Outcome] = {}
+        self._unmet: dict[str, str] = {}
+        for event_type, outcome in endings:
+            if (other := self._outcomes.setdefault(_folded(event_type), outcome)) != outcome:
+                raise UsageError(f"{event_type!r} is given to both --{other}-on and --{outcome}-on")
+            self._unmet[_folded(event_type)] = f"--{outcome}-on {event_type!r}"
+
+    def outcome_of(self, event_type: str) -> Outcome | None:
+        if not self._outcomes:
+            return None
+        key = _folded(event_type)
+        self._unmet.pop(key, None)
+        return self._outcomes.get(key)
+
+    def unmet(self) -> list[str]:
+        """The options that no event has matched, perhaps because they are misspelt."""
+        return list(self._unmet.values())
+
+
+def _folded(event_type: str) -> str:
+    return unicodedata.normalize("NFKC", event_type).casefold().strip()

@@ -1,0 +1,17 @@
+"""Ids that make a second import a repeat, and keep equal rows of one file apart.
+
+Ids derived here are stored for ever: a change to the rule would double every file imported again.
+"""
+
+from hashlib import blake2b
+
+from ebbtide.domain.events import Event, encode_event
+from ebbtide.sources.tally import Tally
+
+
+def identify(event: Event, tally: Tally) -> str:
+    """Return the event's own id or a digest of its content, with `#2` for its second occurrence."""
+    digest = blake2b(encode_event(event), digest_size=12).digest()
+    name = digest.hex() if event.event_id is None else event.event_id
+    occurrence = tally.occurrence(digest)
+    return name if occurrence == 1 else f"{name}#{occurrence}"

@@ -1,0 +1,85 @@
+"""Checking a whole file and making its events ready, before any of them is sent."""
+
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.events import MAX_EVENT_BYTES, encode_event
+from ebbtide.sources.batches import Spool, in_batches
+from ebbtide.sources.endings import Endings
+from ebbtide.sources.formats import read
+from ebbtide.sources.identity import identify
+from ebbtide.sources.options import ImportOptions
+from ebbtide.sources.reading import BadRow, Reading
+from ebbtide.sources.tally import Tally
+from ebbtide.sources.text import open_text
+
+
+@dataclass(frozen=True)
+class Staged:
+    name: str
+    format: str
+    columns: dict[str, str]
+    executions: int
+    finished: int
+    warnings: list[str]
+    batches: Spool
+
+    @property
+    def events(self) -> int:
+        return self.batches.events
+
+
+@contextmanager
+def stage(
+    path: str, options: ImportOptions, on_progress: Callable[[int, int], None] = lambda done, total: None
+) -> Iterator[Staged]:
+    """Read a file to its end, reporting progress in bytes. Raises at the first bad row."""
+    with tempfile.TemporaryFile() as file:
+        yield _fill(Spool(file), path, options, on_progress)
+
+
+def _fill(spool: Spool, path: str, options: ImportOptions, on_progress: Callable[[int, int], None]) -> Staged:
+    endings = Endings(options.endings)
+    with open_text(path, options.encoding) as text, closing(Tally()) as tally:
+        reading = read(text, options)
+        try:
+            for batch in in_batches(_encoded(text.name, reading, options, endings, tally)):
+                spool.add(batch)
+                on_progress(text.read_bytes, text.size_bytes)
+        except (OSError, sqlite3.OperationalError) as error:
+            raise EbbtideError(f"{text.name}: {error}; checking a file needs room in TMPDIR") from None
+        executions, finished = tally.executions()
+    warnings = list(reading.warnings)
+    if not spool.events:
+        warnings.append("it holds no events")
+    else:
+        warnings += [f"no event has the type of {option}" for option in endings.unmet()]
+        if not finished:
+            warnings.append(
+                "no execution finishes, so none will be archived; "
+                "name the event types that end one with --completed-on, --failed-on and --cancelled-on"
+            )
+    return Staged(text.name, reading.format, reading.columns, executions, finished, warnings, spool)
+
+
+def _encoded(
+    name: str, reading: Reading, options: ImportOptions, endings: Endings, tally: Tally
+) -> Iterator[tuple[int, bytes]]:
+    for row in reading.rows:
+        if isinstance(row, BadRow):
+            raise row
+        line, event = row
+        named_outcome = endings.outcome_of(event.event_type)
+        event.outcome = event.outcome or named_outcome
+        event.workflow = options.workflow if event.workflow is None else event.workflow
+        if event.event_id is None or not reading.repeats_are_meant:
+            event.event_id = identify(event, tally)
+        encoded = encode_event(event)
+        if len(encoded) > MAX_EVENT_BYTES:
+            raise BadRow(name, line, f"with its id, the event takes more than {MAX_EVENT_BYTES:,} bytes")
+        tally.note_execution(event.execution_id, finished=event.outcome is not None)
+        yield line, encoded
