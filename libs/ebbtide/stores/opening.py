@@ -1,4 +1,4 @@
-"""Opens a store as a reader, a writer or a deleter. Opening makes no request, so a dead store can't stop it."""
+"""Opens a store as a reader, a writer or a deleter. This makes no request, so no outage can stop it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -93,11 +93,10 @@ class S3Backend:
                 return 0
 
     async def pages(self, prefix: str, after: str) -> AsyncGenerator[Sequence[Entry], None]:
-        # MinIO refuses a starting point outside the prefix.
-        if after > prefix and not after.startswith(prefix):
-            prefix_is_passed, position = True, {}
-        else:
-            prefix_is_passed, position = False, {"StartAfter": self._root + after} if after > prefix else {}
+        # MinIO refuses a starting point outside the prefix. One beyond it still costs a request,
+        # so that a missing bucket never lists as empty.
+        prefix_is_passed = after > prefix and not after.startswith(prefix)
+        position = {"StartAfter": self._root + after} if after > prefix and not prefix_is_passed else {}
         while True:
             async with self._request(f"list {prefix!r}") as client, asyncio.timeout(_REQUEST_SECONDS):
                 page = await client.list_objects_v2(

@@ -1,0 +1,9 @@
+"""Makes the servers' fixtures available to every test."""
+
+pytest_plugins = [
+    "tests.servers.nats",
+    "tests.servers.system",
+    "tests.servers.postgres",
+    "tests.servers.s3",
+    "tests.servers.proxy",
+]

@@ -1,0 +1,1 @@
+"""Real servers for tests, each on a free loopback port."""

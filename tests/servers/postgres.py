@@ -1,0 +1,161 @@
+"""A PostgreSQL server for tests: in a container, else the local programs, else a visible skip."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import pytest
+
+from tests.servers.choice import docker_answers, fail_if_real_servers_are_required, find_program
+from tests.servers.ports import free_port, wait_until_serving
+
+_IMAGE = "postgres:16-alpine"
+_USER = "ebbtide"
+_PASSWORD = "test-password"
+
+
+class PostgresServer(ABC):
+    """Keeps its port and its data across restarts."""
+
+    def __init__(self) -> None:
+        self.host = "127.0.0.1"
+        self.port = free_port()
+
+    @abstractmethod
+    def start(self) -> None:
+        """Return once it takes connections. Does nothing if it is running."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """Stop without a checkpoint, as in a crash."""
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def new_url(self) -> str:
+        database = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {database}")
+        return self._url(database)
+
+    def _url(self, database: str) -> str:
+        return f"postgresql://{_USER}:{_PASSWORD}@{self.host}:{self.port}/{database}"
+
+    def _answers(self) -> bool:
+        try:
+            psycopg.connect(self._url("postgres"), connect_timeout=2).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+class _Local(PostgresServer):
+    def __init__(self, programs: Path, folder: Path) -> None:
+        super().__init__()
+        self._programs = programs
+        self._folder = folder
+        self._process: subprocess.Popen[bytes] | None = None
+        self._options: dict[str, Any] = {"cwd": folder}
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root.
+            account = pwd.getpwnam("nobody")
+            os.chown(folder, account.pw_uid, account.pw_gid)
+            self._options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        arguments = ["-D", "data", "-U", _USER, "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        made = subprocess.run(
+            [programs / "initdb", *arguments], capture_output=True, text=True, **self._options
+        )
+        assert made.returncode == 0, made.stderr
+
+    def start(self) -> None:
+        if self._process is not None:
+            return
+        # Tests kill the server, never the machine, so the page cache is as good as the disk.
+        arguments = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", "-c", "fsync=off"]
+        log = self._folder / "server.log"
+        with log.open("ab") as output:
+            command = [self._programs / "postgres", *arguments]
+            process = self._process = subprocess.Popen(command, stdout=output, stderr=output, **self._options)
+        serving = wait_until_serving(self._answers, lambda: process.poll() is None)
+        assert serving, f"PostgreSQL did not start:\n{log.read_text()}"
+
+    def kill(self) -> None:
+        if self._process is not None:
+            # SIGKILL would leave its children behind, holding the shared memory that a restart needs.
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+            self._process = None
+
+
+class _InContainer(PostgresServer):
+    def __init__(self) -> None:
+        from testcontainers.core.container import DockerContainer
+
+        super().__init__()
+        # Docker would choose another port at each start.
+        self.container = DockerContainer(_IMAGE).with_bind_ports(5432, self.port)
+        self.container.with_env("POSTGRES_USER", _USER).with_env("POSTGRES_PASSWORD", _PASSWORD)
+
+    def start(self) -> None:
+        self.container.get_wrapped_container().start()
+        self.host = self.container.get_container_host_ip()
+        assert wait_until_serving(self._answers, lambda: True), "PostgreSQL did not start"
+
+    def kill(self) -> None:
+        self.container.get_wrapped_container().stop(timeout=0)
+
+
+@pytest.fixture(scope="session")
+def postgres_server() -> Iterator[PostgresServer]:
+    with _best_server() as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server: PostgresServer) -> str:
+    """The URL of a fresh database."""
+    # An earlier test may have failed between killing the server and starting it.
+    postgres_server.start()
+    return postgres_server.new_url()
+
+
+@contextmanager
+def _best_server() -> Iterator[PostgresServer]:
+    if docker_answers():
+        contained = _InContainer()
+        with contained.container:
+            yield contained
+        return
+    programs = _find_programs()
+    if programs is None:
+        lack = "Neither Docker nor PostgreSQL's server programs are available"
+        fail_if_real_servers_are_required(lack)
+        pytest.skip(lack)
+    # Not under pytest's own temporary folder, which other users can't enter.
+    with tempfile.TemporaryDirectory(prefix="ebbtide-postgres-") as folder:
+        local = _Local(programs, Path(folder))
+        try:
+            yield local
+        finally:
+            local.kill()
+
+
+def _find_programs() -> Path | None:
+    packaged = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    initdb = max(packaged, key=lambda path: float(path.parts[-3]), default=None) or find_program("initdb")
+    if initdb is None:
+        return None
+    programs = Path(initdb).resolve().parent
+    return programs if shutil.which("postgres", path=programs) else None

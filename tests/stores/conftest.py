@@ -1,0 +1,14 @@
+import pytest
+from prometheus_client import CollectorRegistry
+
+from ebbtide.stores.metrics import StoreMetrics
+
+
+@pytest.fixture
+def registry() -> CollectorRegistry:
+    return CollectorRegistry()
+
+
+@pytest.fixture
+def metrics(registry: CollectorRegistry) -> StoreMetrics:
+    return StoreMetrics(registry)
