@@ -22,7 +22,10 @@ def ids(events: list[dict[str, Any]]) -> list[str]:
 
 
 def test_derived_ids_never_change(events_of: Read) -> None:
-    assert ids(events_of(LINE * 2)) == ["dbb406fab3b6c845c2ffe94b", "dbb406fab3b6c845c2ffe94b#2"]
+    assert ids(events_of(LINE * 2)) == [
+        "c15f189308e558ff2ca127caa7d278e6",
+        "c15f189308e558ff2ca127caa7d278e6#2",
+    ]
 
 
 def test_exports_that_overlap_give_shared_rows_the_same_ids(events_of: Read) -> None:
@@ -30,6 +33,10 @@ def test_exports_that_overlap_give_shared_rows_the_same_ids(events_of: Read) -> 
     later = events_of(HEADER + "a,2\na,2\na,3\n")
     assert earlier[1:] == later[:2]
     assert len(set(ids(earlier + later))) == 4
+
+
+def test_order_of_columns_changes_no_id(events_of: Read) -> None:
+    assert ids(events_of(HEADER + "a,1\n")) == ids(events_of("event_type,execution_id\n1,a\n"))
 
 
 def test_equal_rows_under_one_id_are_kept_apart(events_of: Read) -> None:

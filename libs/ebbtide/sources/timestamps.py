@@ -16,6 +16,7 @@ SPREADSHEET = "spreadsheet"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
+_PLAIN = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d", re.ASCII)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?", re.ASCII)
 _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)", re.ASCII)
@@ -43,6 +44,9 @@ class TimeReader:
     def read(self, text: str) -> str:
         """Return RFC 3339 in UTC. Raises ValueError, whose text follows the value in a sentence."""
         try:
+            if not self._format and _PLAIN.fullmatch(text):
+                with suppress(ValueError):
+                    return self._in_utc(datetime.fromisoformat(text))
             if self._format in EPOCH_UNITS or self._format == SPREADSHEET:
                 return self._number(text.replace(",", "."))
             if self._format:
