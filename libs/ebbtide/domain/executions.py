@@ -1,0 +1,52 @@
+"""What planners know of an execution."""
+
+from dataclasses import dataclass, field
+
+from ebbtide.domain.manifest import Segment
+from ebbtide.domain.parts import PartRef
+from ebbtide.domain.summary import Summary
+
+
+@dataclass(frozen=True, slots=True)
+class ExtentInfo:
+    part: PartRef
+    min_sequence: int
+    max_sequence: int
+    record_count: int
+    raw_bytes: int
+    set_aside: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    stage: str
+    error: str
+    key: str
+
+
+@dataclass(slots=True, kw_only=True)
+class ExecutionInfo:
+    execution_id: str
+    shard: int
+    summary: Summary | None
+    last_sequence: int
+    left_hot_through: int
+    """The highest sequence that is no longer in any part."""
+    archived_through: int
+    archived_at: int | None
+    segments: list[Segment]
+    date_references: list[str]
+    removed_through: int
+    incomplete: bool
+    waits_since: int | None
+    started: bool
+    """An archiver began on it and did not report back, so the archive may hold more than is known."""
+    damage: str | None
+    failures: int
+    failure: Failure | None
+    retry_at: int | None
+    extents: list[ExtentInfo] = field(default_factory=list)
+
+    @property
+    def source(self) -> str:
+        return "archive" if self.left_hot_through > self.removed_through else "hot"

@@ -1,0 +1,13 @@
+"""Which log this is. NATS, the views and every store each hold the answer, and must agree."""
+
+from dataclasses import dataclass
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    log_id: str
+    shard_count: int
+    incarnation: str = ""
+    """Names one lifecycle stream. A restore begins another, in which sequences mean something else."""

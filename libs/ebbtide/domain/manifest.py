@@ -1,0 +1,53 @@
+"""The manifest: the one register of an archived execution."""
+
+import msgspec
+
+SCHEMA_VERSION = 1
+
+
+class Segment(msgspec.Struct, frozen=True):
+    data_key: str
+    data_sha256: str
+    record_count: int
+    min_sequence: int
+    max_sequence: int
+    size_bytes: int = 0
+
+
+class Tombstone(msgspec.Struct, frozen=True):
+    cause: str
+    through: int
+    removed_at: str
+    reason: str = ""
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """Every record up to `covered_through` is in a segment, a repeat, or under the tombstone."""
+
+    schema_version: int = SCHEMA_VERSION
+    execution_id: str
+    status: str
+    workflow: str | None = None
+    kind: str | None = None
+    labels: dict[str, str] = {}
+    parent_id: str | None = None
+    refs: list[str] = []
+    started_at: str | None = None
+    completed_at: str | None = None
+    archived_at: str | None = None
+    record_count: int
+    min_sequence: int
+    max_sequence: int
+    covered_through: int
+    segments: list[Segment]
+    date_references: list[str] = []
+    tombstone: Tombstone | None = None
+    incomplete: bool = False
+
+    @property
+    def removed_through(self) -> int:
+        return self.tombstone.through if self.tombstone else 0
+
+    @property
+    def data_key(self) -> str | None:
+        return self.segments[0].data_key if self.segments else None

@@ -1,0 +1,85 @@
+"""A record is an event with its place in the log. Every tier holds the same bytes for it."""
+
+import hashlib
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+
+from ebbtide.domain.events import Event, encode_event
+from ebbtide.domain.times import parse_time
+
+LINES_PER_MESSAGE = 1024
+END_OF_LOG = 2**63 - 1
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    sequence: int
+    event_id: str | None
+    line: bytes
+    archived: bool = False
+
+
+class Received(NamedTuple):
+    event: Event
+    sequence: int
+    received_at: int
+
+
+class _Head(msgspec.Struct, gc=False):
+    global_sequence: int
+    event_id: str | int | None = None
+
+
+class _Stamp(msgspec.Struct, gc=False):
+    received_at: str
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_stamp = msgspec.json.Decoder(_Stamp).decode
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+def first_sequence(message: int) -> int:
+    """Return the global sequence of a tail message's first line."""
+    return message * LINES_PER_MESSAGE
+
+
+def make_record(event: Event, sequence: int, received_at: bytes) -> Record:
+    line = b'{"global_sequence":%d,"received_at":"%b",%b' % (sequence, received_at, encode_event(event)[1:])
+    return Record(sequence, event.event_id, line)
+
+
+def read_records(data: bytes, *, archived: bool = False) -> list[Record]:
+    """Split stored JSON lines, whose checksum the caller has verified."""
+    records = []
+    for line in data.split(b"\n"):
+        if line:
+            head = _decode_head(line)
+            event_id = None if head.event_id is None else str(head.event_id)
+            records.append(Record(head.global_sequence, event_id, line, archived))
+    return records
+
+
+def join_records(records: list[Record]) -> bytes:
+    return b"".join([record.line + b"\n" for record in records])
+
+
+def event_of(record: Record) -> Event:
+    return _decode_event(record.line)
+
+
+def unpack(record: Record) -> Received:
+    return Received(event_of(record), record.sequence, parse_time(_decode_stamp(record.line).received_at))
+
+
+def fingerprint(event: Event) -> bytes:
+    """Return a digest that equal events share, whatever the spacing and key order of their JSON."""
+    text = encode_event(event)
+    try:
+        canonical = _encode_sorted(_decode_exactly(text))
+    except (msgspec.DecodeError, ArithmeticError):
+        canonical = text  # A number too long to parse: equal text is still an equal event.
+    return hashlib.blake2b(canonical, digest_size=16).digest()

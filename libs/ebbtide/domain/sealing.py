@@ -1,0 +1,92 @@
+"""When the tail is cut into a part."""
+
+from dataclasses import dataclass, field
+
+from ebbtide.domain.records import Record
+from ebbtide.domain.summary import Summary, observe
+from ebbtide.domain.tail import Decoded
+
+# More than the JSON of an extent's, and of an ending's, fixed fields can take.
+EXTENT_FACT_BYTES = 420
+_ENDING_FACT_BYTES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    max_bytes: int
+    max_records: int
+    max_age: int | None
+    max_fact_bytes: int
+
+
+@dataclass(slots=True)
+class OpenPart:
+    """The tail messages that were read since the last seal."""
+
+    first_message: int
+    last_message: int = 0
+    first_received_at: int = 0
+    last_received_at: int = 0
+    record_count: int = 0
+    size_bytes: int = 0
+    fact_bytes: int = 0
+    records: dict[str, list[Record]] = field(default_factory=dict)
+    summaries: dict[str, Summary] = field(default_factory=dict)
+
+    @property
+    def empty(self) -> bool:
+        return self.last_message == 0
+
+    @property
+    def next_message(self) -> int:
+        return self.last_message + 1 if self.last_message else self.first_message
+
+    def fact_growth(self, decoded: Decoded) -> int:
+        """Return an upper bound on what a message would add to the part's announcement."""
+        growth = 0
+        new: set[str] = set()
+        for event, record in decoded.good:
+            known = self.summaries.get(event.execution_id)
+            if known is None and event.execution_id not in new:
+                new.add(event.execution_id)
+                growth += EXTENT_FACT_BYTES + 2 * len(event.execution_id.encode())
+            if event.outcome:
+                growth += _ENDING_FACT_BYTES
+            if (
+                event.refs
+                or (event.labels and not (known and event.labels.keys() <= known.labels.keys()))
+                or (event.workflow is not None and (known is None or known.workflow is None))
+                or (event.kind is not None and (known is None or known.kind is None))
+                or (event.parent_id is not None and (known is None or known.parent_id is None))
+            ):
+                growth += len(record.line) - len(event.body)
+        return growth
+
+    def add(self, decoded: Decoded, size_bytes: int, fact_growth: int) -> None:
+        if self.empty:
+            self.first_received_at = decoded.received_at
+        self.last_message, self.last_received_at = decoded.message, decoded.received_at
+        self.record_count += len(decoded.good)
+        self.size_bytes += size_bytes
+        self.fact_bytes += fact_growth
+        for event, record in decoded.good:
+            known = self.summaries.get(event.execution_id)
+            summary = observe(known, event, record.sequence, decoded.received_at)
+            if known is None:
+                self.summaries[event.execution_id], self.records[event.execution_id] = summary, [record]
+            else:
+                self.records[event.execution_id].append(record)
+
+
+def full(part: OpenPart, thresholds: Thresholds) -> str | None:
+    if part.size_bytes >= thresholds.max_bytes:
+        return "bytes"
+    return "records" if part.record_count >= thresholds.max_records else None
+
+
+def too_old(part: OpenPart, thresholds: Thresholds, now: int) -> bool:
+    return (
+        not part.empty
+        and thresholds.max_age is not None
+        and now - part.first_received_at >= thresholds.max_age
+    )

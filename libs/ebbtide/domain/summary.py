@@ -1,0 +1,107 @@
+"""What is known of an execution without reading its events."""
+
+from operator import attrgetter
+
+import msgspec
+
+from ebbtide.domain.events import DEFAULT_KIND, Event
+from ebbtide.domain.records import fingerprint
+from ebbtide.domain.times import parse_time
+
+RUNNING = "running"
+MAX_SUMMARY_LABELS = 64
+MAX_SUMMARY_REFS = 4000
+_MAX_ENDINGS = 8
+
+
+class Ending(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An event with an outcome. Its fingerprint lets a repeat in a later part be told from news."""
+
+    time: int
+    sequence: int
+    outcome: str
+    received_at: int
+    fingerprint: str
+
+
+class Summary(msgspec.Struct, omit_defaults=True):
+    """The first workflow, kind, parent and label value hold, so a repeat can change none of them."""
+
+    started_at: int
+    last_received_at: int
+    workflow: str | None = None
+    kind: str | None = None
+    parent_id: str | None = None
+    labels: dict[str, str] = {}
+    refs: list[str] = []
+    endings: list[Ending] = []
+
+    @property
+    def status(self) -> str:
+        return self.endings[-1].outcome if self.endings else RUNNING
+
+    @property
+    def kind_or_default(self) -> str:
+        return DEFAULT_KIND if self.kind is None else self.kind
+
+    @property
+    def completed_at(self) -> int | None:
+        return self.endings[-1].time if self.endings else None
+
+    @property
+    def ended_at(self) -> int | None:
+        """The end that retention counts from: never after receipt, so a clock set to 2099 pins nothing."""
+        return min(self.endings[-1].time, self.endings[-1].received_at) if self.endings else None
+
+
+def observe(summary: Summary | None, event: Event, sequence: int, received_at: int) -> Summary:
+    """Fold one more event into a summary, in place."""
+    time = received_at if event.time is None else parse_time(event.time)
+    if summary is None:
+        summary = Summary(time, received_at)
+    if time < summary.started_at:
+        summary.started_at = time
+    if received_at > summary.last_received_at:
+        summary.last_received_at = received_at
+    _describe(summary, event)
+    if event.outcome is not None:
+        mark = "" if event.event_id is None else fingerprint(event).hex()
+        _end(summary, [Ending(time, sequence, event.outcome, received_at, mark)])
+    return summary
+
+
+def combine(earlier: Summary | None, later: Summary) -> Summary:
+    """Return the summary of both stretches of a history. They may overlap."""
+    if earlier is None:
+        return later
+    both = msgspec.structs.replace(
+        earlier,
+        started_at=min(earlier.started_at, later.started_at),
+        last_received_at=max(earlier.last_received_at, later.last_received_at),
+        labels=dict(earlier.labels),
+    )
+    _describe(both, later)
+    _end(both, later.endings)
+    return both
+
+
+def _describe(summary: Summary, news: Event | Summary) -> None:
+    if summary.workflow is None:
+        summary.workflow = news.workflow
+    if summary.kind is None:
+        summary.kind = news.kind
+    if summary.parent_id is None:
+        summary.parent_id = news.parent_id
+    if news.labels:
+        for key in sorted(news.labels.keys() - summary.labels.keys()):
+            if len(summary.labels) < MAX_SUMMARY_LABELS:
+                summary.labels[key] = news.labels[key]
+    if news.refs:
+        summary.refs = list(dict.fromkeys(summary.refs + news.refs))[:MAX_SUMMARY_REFS]
+
+
+def _end(summary: Summary, endings: list[Ending]) -> None:
+    first: dict[str | int, Ending] = {}
+    for ending in sorted(summary.endings + endings, key=attrgetter("sequence")):
+        first.setdefault(ending.fingerprint or ending.sequence, ending)
+    summary.endings = sorted(first.values(), key=attrgetter("time", "sequence"))[-_MAX_ENDINGS:]

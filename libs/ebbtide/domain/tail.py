@@ -1,0 +1,64 @@
+"""The one decoder of tail messages. Anyone with NATS permission can publish, so no line is trusted."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ebbtide.domain.events import Event, InvalidEvent, parse_event, shard_of
+from ebbtide.domain.records import LINES_PER_MESSAGE, Record, first_sequence, make_record
+from ebbtide.domain.times import format_time
+
+
+@dataclass(frozen=True, slots=True)
+class BadLine:
+    sequence: int
+    reason: str
+    line: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    message: int
+    received_at: int
+    good: list[tuple[Event, Record]]
+    bad: list[BadLine]
+
+
+def decode_message(data: bytes, message: int, received_at: int, shard: int, shard_count: int) -> Decoded:
+    decoded = Decoded(message, received_at, [], [])
+    stamp = format_time(received_at).encode()
+    lines = data.split(b"\n", LINES_PER_MESSAGE)
+    excess = lines.pop() if len(lines) > LINES_PER_MESSAGE else b""
+    for sequence, line in enumerate(lines, first_sequence(message)):
+        if not line or line.isspace():
+            continue
+        try:
+            event = parse_event(line)
+        except InvalidEvent as error:
+            decoded.bad.append(BadLine(sequence, str(error), line))
+            continue
+        if shard_count > 1 and (home := shard_of(event.execution_id, shard_count)) != shard:
+            decoded.bad.append(BadLine(sequence, f"the execution belongs to shard {home}", line))
+        else:
+            decoded.good.append((event, make_record(event, sequence, stamp)))
+    if excess.strip():
+        reason = f"a message holds at most {LINES_PER_MESSAGE:,} lines; these came after"
+        decoded.bad.append(BadLine(first_sequence(message + 1) - 1, reason, excess))
+    return decoded
+
+
+def count_lines(data: bytes) -> int:
+    return data.strip().count(b"\n") + 1 if data.strip() else 0
+
+
+def cut_messages(lines: Iterable[bytes], target_bytes: int) -> Iterator[list[bytes]]:
+    """Group lines into messages, in order. A line above the target travels alone."""
+    batch: list[bytes] = []
+    size = 0
+    for line in lines:
+        if batch and (len(batch) == LINES_PER_MESSAGE or size + len(line) > target_bytes):
+            yield batch
+            batch, size = [], 0
+        batch.append(line)
+        size += len(line) + 1
+    if batch:
+        yield batch
