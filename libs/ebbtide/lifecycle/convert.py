@@ -1,0 +1,76 @@
+"""Between the messages of proto/ and the domain's values."""
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from ebbtide.domain.manifest import Manifest, Segment
+from ebbtide.domain.summary import Ending, Summary
+from ebbtide.domain.times import SECOND, parse_time
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+
+
+def stamp(instant: int) -> Timestamp:
+    seconds, microseconds = divmod(instant, SECOND)
+    return Timestamp(seconds=seconds, nanos=microseconds * 1000)
+
+
+def instant(timestamp: Timestamp) -> int:
+    return timestamp.seconds * SECOND + timestamp.nanos // 1000
+
+
+def pack_summary(summary: Summary) -> pb.ExecutionSummary:
+    return pb.ExecutionSummary(
+        status=summary.status,
+        workflow=summary.workflow,
+        kind=summary.kind,
+        parent_id=summary.parent_id,
+        labels=summary.labels,
+        refs=summary.refs,
+        started_at=stamp(summary.started_at),
+        last_received_at=stamp(summary.last_received_at),
+        endings=[
+            pb.Ending(
+                outcome=ending.outcome,
+                time=stamp(ending.time),
+                received_at=stamp(ending.received_at),
+                sequence=ending.sequence,
+                fingerprint=ending.fingerprint,
+            )
+            for ending in summary.endings
+        ],
+    )
+
+
+def unpack_summary(message: pb.ExecutionSummary) -> Summary:
+    return Summary(
+        started_at=instant(message.started_at),
+        last_received_at=instant(message.last_received_at),
+        workflow=message.workflow if message.HasField("workflow") else None,
+        kind=message.kind if message.HasField("kind") else None,
+        parent_id=message.parent_id if message.HasField("parent_id") else None,
+        labels=dict(sorted(message.labels.items())),
+        refs=list(message.refs),
+        endings=[
+            Ending(instant(e.time), e.sequence, e.outcome, instant(e.received_at), e.fingerprint)
+            for e in message.endings
+        ],
+    )
+
+
+def execution_archived(manifest: Manifest, summary: Summary) -> pb.ExecutionArchived:
+    return pb.ExecutionArchived(
+        execution_id=manifest.execution_id,
+        summary=pack_summary(summary),
+        record_count=manifest.record_count,
+        covered_through=manifest.covered_through,
+        segments=[
+            pb.Segment(**{name: getattr(segment, name) for name in Segment.__struct_fields__})
+            for segment in manifest.segments
+        ],
+        date_references=manifest.date_references,
+        archived_at=stamp(parse_time(manifest.archived_at)) if manifest.archived_at else None,
+        incomplete=manifest.incomplete,
+    )
+
+
+def unpack_segment(message: pb.Segment) -> Segment:
+    return Segment(*(getattr(message, name) for name in Segment.__struct_fields__))

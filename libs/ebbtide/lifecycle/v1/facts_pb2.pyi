@@ -1,0 +1,349 @@
+import datetime
+
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Ending(_message.Message):
+    __slots__ = ("outcome", "time", "received_at", "sequence", "fingerprint")
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_AT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    outcome: str
+    time: _timestamp_pb2.Timestamp
+    received_at: _timestamp_pb2.Timestamp
+    sequence: int
+    fingerprint: str
+    def __init__(self, outcome: _Optional[str] = ..., time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., received_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+
+class ExecutionSummary(_message.Message):
+    __slots__ = ("status", "workflow", "kind", "parent_id", "labels", "refs", "started_at", "last_received_at", "endings")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    WORKFLOW_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PARENT_ID_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    LAST_RECEIVED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDINGS_FIELD_NUMBER: _ClassVar[int]
+    status: str
+    workflow: str
+    kind: str
+    parent_id: str
+    labels: _containers.ScalarMap[str, str]
+    refs: _containers.RepeatedScalarFieldContainer[str]
+    started_at: _timestamp_pb2.Timestamp
+    last_received_at: _timestamp_pb2.Timestamp
+    endings: _containers.RepeatedCompositeFieldContainer[Ending]
+    def __init__(self, status: _Optional[str] = ..., workflow: _Optional[str] = ..., kind: _Optional[str] = ..., parent_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., refs: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., last_received_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., endings: _Optional[_Iterable[_Union[Ending, _Mapping]]] = ...) -> None: ...
+
+class Extent(_message.Message):
+    __slots__ = ("execution_id", "record_count", "raw_bytes", "min_sequence", "max_sequence", "summary", "dropped_through")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    RAW_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MIN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    record_count: int
+    raw_bytes: int
+    min_sequence: int
+    max_sequence: int
+    summary: ExecutionSummary
+    dropped_through: int
+    def __init__(self, execution_id: _Optional[str] = ..., record_count: _Optional[int] = ..., raw_bytes: _Optional[int] = ..., min_sequence: _Optional[int] = ..., max_sequence: _Optional[int] = ..., summary: _Optional[_Union[ExecutionSummary, _Mapping]] = ..., dropped_through: _Optional[int] = ...) -> None: ...
+
+class TailRange(_message.Message):
+    __slots__ = ("first", "last")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    last: int
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ...) -> None: ...
+
+class Part(_message.Message):
+    __slots__ = ("name", "size_bytes", "sha256", "record_count", "tail_ranges", "oldest_received_at", "executions")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TAIL_RANGES_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_RECEIVED_AT_FIELD_NUMBER: _ClassVar[int]
+    EXECUTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    size_bytes: int
+    sha256: str
+    record_count: int
+    tail_ranges: _containers.RepeatedCompositeFieldContainer[TailRange]
+    oldest_received_at: _timestamp_pb2.Timestamp
+    executions: _containers.RepeatedCompositeFieldContainer[Extent]
+    def __init__(self, name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., sha256: _Optional[str] = ..., record_count: _Optional[int] = ..., tail_ranges: _Optional[_Iterable[_Union[TailRange, _Mapping]]] = ..., oldest_received_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., executions: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ...) -> None: ...
+
+class PartSealed(_message.Message):
+    __slots__ = ("part", "trigger", "sealed_through", "sealed_through_time", "follows")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    TRIGGER_FIELD_NUMBER: _ClassVar[int]
+    SEALED_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    SEALED_THROUGH_TIME_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWS_FIELD_NUMBER: _ClassVar[int]
+    part: Part
+    trigger: str
+    sealed_through: int
+    sealed_through_time: _timestamp_pb2.Timestamp
+    follows: int
+    def __init__(self, part: _Optional[_Union[Part, _Mapping]] = ..., trigger: _Optional[str] = ..., sealed_through: _Optional[int] = ..., sealed_through_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., follows: _Optional[int] = ...) -> None: ...
+
+class EventsQuarantined(_message.Message):
+    __slots__ = ("key", "line_count", "first_reason", "size_bytes")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    LINE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_REASON_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    line_count: int
+    first_reason: str
+    size_bytes: int
+    def __init__(self, key: _Optional[str] = ..., line_count: _Optional[int] = ..., first_reason: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class Replica(_message.Message):
+    __slots__ = ("name", "store_id", "domain", "off_node")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    OFF_NODE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    store_id: str
+    domain: str
+    off_node: bool
+    def __init__(self, name: _Optional[str] = ..., store_id: _Optional[str] = ..., domain: _Optional[str] = ..., off_node: _Optional[bool] = ...) -> None: ...
+
+class ReplicasChanged(_message.Message):
+    __slots__ = ("replicas", "archive_off_node", "changed_at")
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_OFF_NODE_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
+    replicas: _containers.RepeatedCompositeFieldContainer[Replica]
+    archive_off_node: bool
+    changed_at: _timestamp_pb2.Timestamp
+    def __init__(self, replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., archive_off_node: _Optional[bool] = ..., changed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class PartReplicated(_message.Message):
+    __slots__ = ("part", "replica", "store_id", "verified_at")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    VERIFIED_AT_FIELD_NUMBER: _ClassVar[int]
+    part: str
+    replica: str
+    store_id: str
+    verified_at: _timestamp_pb2.Timestamp
+    def __init__(self, part: _Optional[str] = ..., replica: _Optional[str] = ..., store_id: _Optional[str] = ..., verified_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class CopiesDropped(_message.Message):
+    __slots__ = ("replica", "parts", "cause", "dropped_at")
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_AT_FIELD_NUMBER: _ClassVar[int]
+    replica: str
+    parts: _containers.RepeatedScalarFieldContainer[str]
+    cause: str
+    dropped_at: _timestamp_pb2.Timestamp
+    def __init__(self, replica: _Optional[str] = ..., parts: _Optional[_Iterable[str]] = ..., cause: _Optional[str] = ..., dropped_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class TailTrimmed(_message.Message):
+    __slots__ = ("through", "copies_waived")
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    COPIES_WAIVED_FIELD_NUMBER: _ClassVar[int]
+    through: int
+    copies_waived: bool
+    def __init__(self, through: _Optional[int] = ..., copies_waived: _Optional[bool] = ...) -> None: ...
+
+class ArchiveStarted(_message.Message):
+    __slots__ = ("execution_ids", "started_at")
+    EXECUTION_IDS_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_ids: _containers.RepeatedScalarFieldContainer[str]
+    started_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_ids: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class Segment(_message.Message):
+    __slots__ = ("data_key", "data_sha256", "record_count", "min_sequence", "max_sequence", "size_bytes")
+    DATA_KEY_FIELD_NUMBER: _ClassVar[int]
+    DATA_SHA256_FIELD_NUMBER: _ClassVar[int]
+    RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MIN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    data_key: str
+    data_sha256: str
+    record_count: int
+    min_sequence: int
+    max_sequence: int
+    size_bytes: int
+    def __init__(self, data_key: _Optional[str] = ..., data_sha256: _Optional[str] = ..., record_count: _Optional[int] = ..., min_sequence: _Optional[int] = ..., max_sequence: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class ExecutionArchived(_message.Message):
+    __slots__ = ("execution_id", "summary", "record_count", "covered_through", "segments", "date_references", "archived_at", "incomplete", "restored")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    COVERED_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    DATE_REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVED_AT_FIELD_NUMBER: _ClassVar[int]
+    INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    summary: ExecutionSummary
+    record_count: int
+    covered_through: int
+    segments: _containers.RepeatedCompositeFieldContainer[Segment]
+    date_references: _containers.RepeatedScalarFieldContainer[str]
+    archived_at: _timestamp_pb2.Timestamp
+    incomplete: bool
+    restored: bool
+    def __init__(self, execution_id: _Optional[str] = ..., summary: _Optional[_Union[ExecutionSummary, _Mapping]] = ..., record_count: _Optional[int] = ..., covered_through: _Optional[int] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., date_references: _Optional[_Iterable[str]] = ..., archived_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., incomplete: _Optional[bool] = ..., restored: _Optional[bool] = ...) -> None: ...
+
+class ArchiveSkipped(_message.Message):
+    __slots__ = ("execution_id", "through")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    through: int
+    def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ...) -> None: ...
+
+class ArchiveFailed(_message.Message):
+    __slots__ = ("execution_id", "stage", "error", "key", "attempt", "failed_at", "retry_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    FAILED_AT_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    stage: str
+    error: str
+    key: str
+    attempt: int
+    failed_at: _timestamp_pb2.Timestamp
+    retry_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., stage: _Optional[str] = ..., error: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., failed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., retry_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ArchiveDamaged(_message.Message):
+    __slots__ = ("execution_id", "reason", "detail", "found_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    FOUND_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    reason: str
+    detail: str
+    found_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., found_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class PartRefused(_message.Message):
+    __slots__ = ("part", "reason", "detail", "refused_at")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_AT_FIELD_NUMBER: _ClassVar[int]
+    part: str
+    reason: str
+    detail: str
+    refused_at: _timestamp_pb2.Timestamp
+    def __init__(self, part: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., refused_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class FloorAdvanced(_message.Message):
+    __slots__ = ("sequence",)
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    def __init__(self, sequence: _Optional[int] = ...) -> None: ...
+
+class PartPruned(_message.Message):
+    __slots__ = ("part", "size_bytes", "record_count")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    part: str
+    size_bytes: int
+    record_count: int
+    def __init__(self, part: _Optional[str] = ..., size_bytes: _Optional[int] = ..., record_count: _Optional[int] = ...) -> None: ...
+
+class PartsCompacted(_message.Message):
+    __slots__ = ("inputs", "output", "input_bytes", "dropped_records")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    INPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    output: Part
+    input_bytes: int
+    dropped_records: int
+    def __init__(self, inputs: _Optional[_Iterable[str]] = ..., output: _Optional[_Union[Part, _Mapping]] = ..., input_bytes: _Optional[int] = ..., dropped_records: _Optional[int] = ...) -> None: ...
+
+class PartEvicted(_message.Message):
+    __slots__ = ("part", "replica", "size_bytes")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    part: str
+    replica: str
+    size_bytes: int
+    def __init__(self, part: _Optional[str] = ..., replica: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class PartSetAside(_message.Message):
+    __slots__ = ("part", "reason", "by")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    part: str
+    reason: str
+    by: str
+    def __init__(self, part: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
+
+class PartsDeleted(_message.Message):
+    __slots__ = ("parts",)
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    parts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, parts: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Decision(_message.Message):
+    __slots__ = ("floor_advanced", "part_pruned", "parts_compacted", "part_evicted", "part_set_aside")
+    FLOOR_ADVANCED_FIELD_NUMBER: _ClassVar[int]
+    PART_PRUNED_FIELD_NUMBER: _ClassVar[int]
+    PARTS_COMPACTED_FIELD_NUMBER: _ClassVar[int]
+    PART_EVICTED_FIELD_NUMBER: _ClassVar[int]
+    PART_SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    floor_advanced: FloorAdvanced
+    part_pruned: PartPruned
+    parts_compacted: PartsCompacted
+    part_evicted: PartEvicted
+    part_set_aside: PartSetAside
+    def __init__(self, floor_advanced: _Optional[_Union[FloorAdvanced, _Mapping]] = ..., part_pruned: _Optional[_Union[PartPruned, _Mapping]] = ..., parts_compacted: _Optional[_Union[PartsCompacted, _Mapping]] = ..., part_evicted: _Optional[_Union[PartEvicted, _Mapping]] = ..., part_set_aside: _Optional[_Union[PartSetAside, _Mapping]] = ...) -> None: ...
+
+class Commit(_message.Message):
+    __slots__ = ("follows", "decisions")
+    FOLLOWS_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    follows: int
+    decisions: _containers.RepeatedCompositeFieldContainer[Decision]
+    def __init__(self, follows: _Optional[int] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ...) -> None: ...
