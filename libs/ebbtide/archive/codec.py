@@ -1,0 +1,139 @@
+"""The bytes of manifests, date references and segments. All of them are deterministic."""
+
+import gzip
+import hashlib
+import io
+import zlib
+from typing import Any
+
+import msgspec
+import zstandard
+
+from ebbtide.archive import keys
+from ebbtide.domain.errors import EbbtideError, NewerFormat
+from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest, Segment
+from ebbtide.domain.records import Record, join_records, read_records
+
+FOREIGN_SCHEMA = 0
+"""Stands as `schema_version` in a manifest that NoETL's server wrote."""
+_CHECKSUM = "manifest_sha256"
+
+
+class ArchiveCorrupt(EbbtideError):
+    code = "archive_corrupt"
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"the archive object {key} {problem}")
+        self.key = key
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    fields = msgspec.to_builtins(manifest)
+    fields["labels"] = dict(sorted(manifest.labels.items()))
+    if len(manifest.segments) == 1:
+        fields["data_key"] = manifest.segments[0].data_key
+        fields["data_sha256"] = manifest.segments[0].data_sha256
+    fields[_CHECKSUM] = _checksum(fields)
+    return msgspec.json.encode(fields) + b"\n"
+
+
+def decode_manifest(data: bytes, key: str) -> Manifest:
+    try:
+        fields = msgspec.json.decode(data, type=dict[str, Any])
+        version = fields.get("schema_version")
+        # Before the checksum, which a later schema may compute differently: we must never "heal" it.
+        if isinstance(version, int) and version > SCHEMA_VERSION:
+            raise NewerFormat(f"{key} has schema {version}; this release reads {SCHEMA_VERSION}. Upgrade.")
+        if _CHECKSUM in fields and fields[_CHECKSUM] != _checksum(fields):
+            raise ArchiveCorrupt(key, "does not match its checksum")
+        if not fields.keys() & {"segments", "covered_through", _CHECKSUM}:
+            fields = _from_noetl(fields)
+        manifest = msgspec.convert(fields, Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ArchiveCorrupt(key, f"is not a manifest ({error})") from None
+    if keys.manifest_key(manifest.execution_id) != key:
+        raise ArchiveCorrupt(key, "is the manifest of another execution")
+    if sum(segment.record_count for segment in manifest.segments) != manifest.record_count:
+        raise ArchiveCorrupt(key, "lists segments that do not add up to its record count")
+    prefix = keys.execution_prefix(manifest.execution_id)
+    if not all(segment.data_key.startswith(prefix) for segment in manifest.segments):
+        raise ArchiveCorrupt(key, "lists a segment of another execution")
+    return manifest
+
+
+def date_reference(manifest: Manifest) -> tuple[str, bytes] | None:
+    """Return the key and bytes of the execution's current date reference; none without records."""
+    if manifest.started_at is None or not manifest.segments:
+        return None
+    names = (
+        "execution_id",
+        "status",
+        "started_at",
+        "completed_at",
+        "record_count",
+        "data_key",
+        "archived_at",
+    )
+    data = msgspec.json.encode({name: getattr(manifest, name) for name in names}) + b"\n"
+    return keys.date_reference_key(manifest.started_at[:10], manifest.execution_id), data
+
+
+def encode_segment(execution_id: str, records: list[Record], compression: str) -> tuple[Segment, bytes]:
+    data = join_records(records)
+    if compression == "gzip":
+        data = gzip.compress(data, compresslevel=6, mtime=0)
+    elif compression == "zstd":
+        data = zstandard.ZstdCompressor(level=3).compress(data)
+    first, last = records[0].sequence, records[-1].sequence
+    key = keys.segment_key(execution_id, first, last, compression)
+    return Segment(key, hashlib.sha256(data).hexdigest(), len(records), first, last, len(data)), data
+
+
+def decode_segment(data: bytes | None, segment: Segment) -> list[Record]:
+    """Return a segment's records, proved against its digest, count and bounds."""
+    key = segment.data_key
+    if data is None:
+        raise ArchiveCorrupt(key, "is missing")
+    if hashlib.sha256(data).hexdigest() != segment.data_sha256:
+        raise ArchiveCorrupt(key, "does not match its digest")
+    try:
+        records = read_records(_decompress(data, keys.compression_of(key)), archived=True)
+    except (
+        msgspec.DecodeError,
+        UnicodeDecodeError,
+        zstandard.ZstdError,
+        zlib.error,
+        OSError,
+        EOFError,
+    ) as error:
+        raise ArchiveCorrupt(key, f"does not hold records ({error})") from None
+    if len(records) != segment.record_count:
+        raise ArchiveCorrupt(key, f"holds {len(records)} of {segment.record_count} records")
+    if not all(segment.min_sequence <= record.sequence <= segment.max_sequence for record in records):
+        raise ArchiveCorrupt(key, "holds records outside its sequence range")
+    return records
+
+
+def _decompress(data: bytes, compression: str) -> bytes:
+    if compression == "gzip":
+        return gzip.decompress(data)
+    if compression == "zstd":
+        # The one-shot `decompress` would silently stop after the first frame.
+        return zstandard.ZstdDecompressor().stream_reader(io.BytesIO(data), read_across_frames=True).read()
+    return data
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    covered = {name: value for name, value in fields.items() if name != _CHECKSUM}
+    return hashlib.sha256(msgspec.json.encode(covered, order="sorted")).hexdigest()
+
+
+def _from_noetl(fields: dict[str, Any]) -> dict[str, Any]:
+    segment = {name: fields.get(name) for name in Segment.__struct_fields__ if name != "size_bytes"}
+    return fields | {
+        "schema_version": FOREIGN_SCHEMA,
+        "execution_id": str(fields.get("execution_id")),
+        "status": str(fields.get("status")).lower(),
+        "covered_through": fields.get("max_sequence"),
+        "segments": [segment],
+    }

@@ -1,0 +1,48 @@
+"""Making manifests: from a history, and from what the views remember of one."""
+
+from msgspec.structs import replace
+
+from ebbtide.archive.keys import date_reference_key
+from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.manifest import Manifest, Segment
+from ebbtide.domain.summary import Summary
+from ebbtide.domain.times import format_date, format_time
+
+
+def describe(
+    execution_id: str, summary: Summary, segments: list[Segment], old: Manifest | None, archived_at: int
+) -> Manifest:
+    reference = date_reference_key(format_date(summary.started_at), execution_id)
+    return Manifest(
+        execution_id=execution_id,
+        status=summary.status,
+        workflow=summary.workflow,
+        kind=summary.kind_or_default,
+        labels=summary.labels,
+        parent_id=summary.parent_id,
+        refs=summary.refs,
+        started_at=format_time(summary.started_at),
+        completed_at=None if summary.completed_at is None else format_time(summary.completed_at),
+        archived_at=format_time(archived_at),
+        record_count=sum(segment.record_count for segment in segments),
+        min_sequence=segments[0].min_sequence,
+        max_sequence=segments[-1].max_sequence,
+        covered_through=segments[-1].max_sequence,
+        segments=segments,
+        date_references=sorted({reference, *(old.date_references if old else [])}),
+        tombstone=old.tombstone if old else None,
+        incomplete=old.incomplete if old else False,
+    )
+
+
+def remembered_manifest(info: ExecutionInfo) -> Manifest | None:
+    """Return the manifest as its last ExecutionArchived announced it."""
+    if not info.segments or info.summary is None or info.archived_at is None:
+        return None
+    manifest = describe(info.execution_id, info.summary, info.segments, None, info.archived_at)
+    return replace(
+        manifest,
+        covered_through=info.archived_through,
+        date_references=sorted({*info.date_references, *manifest.date_references}),
+        incomplete=info.incomplete,
+    )

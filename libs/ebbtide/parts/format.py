@@ -1,0 +1,151 @@
+"""The part file: zstd frames of JSON lines grouped by execution, then an index in a skippable frame.
+
+    frame ... frame | 0x184D2A5E, length | zstd(JSON index) | index length, index CRC-32, version, "EBBT"
+
+Small executions share a frame, which compresses far better than a frame each.
+"""
+
+import struct
+import zlib
+
+import msgspec
+import zstandard
+
+from ebbtide.domain.errors import EbbtideError, NewerFormat
+from ebbtide.domain.ranges import Range
+from ebbtide.domain.records import Record, read_records
+from ebbtide.domain.summary import Summary
+
+FORMAT_VERSION = 1
+MAX_DECOMPRESSED_BYTES = 256 * 1024 * 1024
+
+_SKIPPABLE = struct.Struct("<II")
+_SKIPPABLE_MAGIC = 0x184D2A5E
+_TRAILER = struct.Struct("<III4s")
+_MAGIC = b"EBBT"
+TRAILER_BYTES = _TRAILER.size
+
+
+class PartDamaged(EbbtideError):
+    code = "part_damaged"
+
+
+class Frame(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    offset: int
+    length: int
+    crc32: int
+
+
+class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Consecutive records of one execution, within a decompressed frame."""
+
+    frame: int
+    offset: int
+    length: int
+    record_count: int
+    min_sequence: int
+    max_sequence: int
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    spans: list[Span]
+    packed_summary: msgspec.Raw
+
+    @property
+    def summary(self) -> Summary:
+        return msgspec.json.decode(self.packed_summary, type=Summary)
+
+    @property
+    def record_count(self) -> int:
+        return sum(span.record_count for span in self.spans)
+
+    @property
+    def raw_bytes(self) -> int:
+        return sum(span.length for span in self.spans)
+
+    @property
+    def min_sequence(self) -> int:
+        return self.spans[0].min_sequence
+
+    @property
+    def max_sequence(self) -> int:
+        return self.spans[-1].max_sequence
+
+
+class Index(msgspec.Struct, kw_only=True):
+    name: str
+    shard: int
+    tail_ranges: list[Range]
+    inputs: list[str]
+    oldest_received_at: int
+    frames: list[Frame]
+    executions: dict[str, Entry]
+
+    @property
+    def record_count(self) -> int:
+        return sum(entry.record_count for entry in self.executions.values())
+
+
+def compress(data: bytes) -> bytes:
+    return zstandard.ZstdCompressor(level=3, write_checksum=True).compress(data)
+
+
+def encode_index(index: Index) -> bytes:
+    packed = compress(msgspec.json.encode(index))
+    trailer = _TRAILER.pack(len(packed), _checksum(packed, FORMAT_VERSION), FORMAT_VERSION, _MAGIC)
+    return _SKIPPABLE.pack(_SKIPPABLE_MAGIC, len(packed) + len(trailer)) + packed + trailer
+
+
+def index_bytes(ending: bytes) -> int:
+    """Return how much of a part's end `decode_index` needs, given at least its trailer."""
+    if len(ending) < TRAILER_BYTES or not ending.endswith(_MAGIC):
+        raise PartDamaged("it does not end with an index")
+    return int(_TRAILER.unpack(ending[-TRAILER_BYTES:])[0]) + TRAILER_BYTES
+
+
+def decode_index(ending: bytes, name: str) -> Index:
+    needed = index_bytes(ending)
+    _, checksum, version, _ = _TRAILER.unpack(ending[-TRAILER_BYTES:])
+    packed = ending[-needed:-TRAILER_BYTES]
+    if needed > len(ending) or _checksum(packed, version) != checksum:
+        raise PartDamaged("its index does not match its checksum")
+    if version > FORMAT_VERSION:
+        raise NewerFormat(f"part {name} has format {version}; this release reads {FORMAT_VERSION}. Upgrade.")
+    try:
+        index = msgspec.json.decode(_decompress(packed), type=Index)
+    except msgspec.DecodeError as error:
+        raise PartDamaged(f"its index is malformed ({error})") from None
+    if index.name != name:
+        raise PartDamaged(f"the file holds another part, {index.name}")
+    return index
+
+
+def decode_frame(data: bytes, frame: Frame) -> bytes:
+    if len(data) != frame.length or zlib.crc32(data) != frame.crc32:
+        raise PartDamaged(f"the frame at byte {frame.offset} does not match its checksum")
+    return _decompress(data)
+
+
+def decode_span(frame: bytes, span: Span) -> list[Record]:
+    try:
+        records = read_records(frame[span.offset : span.offset + span.length])
+    except msgspec.DecodeError as error:
+        raise PartDamaged(f"a record is malformed ({error})") from None
+    found = (len(records), records[0].sequence, records[-1].sequence) if records else None
+    if found != (span.record_count, span.min_sequence, span.max_sequence):
+        raise PartDamaged("a frame does not hold the records that the index lists")
+    return records
+
+
+def _checksum(packed: bytes, version: int) -> int:
+    # The version is covered, so that a flipped bit in it reads as damage and not as a newer format.
+    return zlib.crc32(packed, version)
+
+
+def _decompress(data: bytes) -> bytes:
+    try:
+        if not 0 <= zstandard.frame_content_size(data) <= MAX_DECOMPRESSED_BYTES:
+            raise PartDamaged("a frame states an impossible size")
+        return zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False)
+    except zstandard.ZstdError as error:
+        raise PartDamaged(f"a frame does not decompress ({error})") from None
