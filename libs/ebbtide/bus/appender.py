@@ -1,0 +1,70 @@
+"""Appending lines to a shard's tail, so that concurrent callers share a message and its fsync."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ebbtide.domain.records import LINES_PER_MESSAGE
+from ebbtide.domain.tail import cut_messages
+
+_IN_FLIGHT = 2
+
+
+@dataclass(slots=True)
+class _Piece:
+    lines: list[bytes]
+    size: int
+    done: asyncio.Future[None]
+
+
+class Appender:
+    def __init__(self, send: Callable[[bytes], Awaitable[object]], target_bytes: int) -> None:
+        self._send = send
+        self._target_bytes = target_bytes
+        self._queue: deque[_Piece] = deque()
+        self._senders: set[asyncio.Task[None]] = set()
+        self._sending = 0
+
+    async def append(self, lines: list[bytes]) -> None:
+        """Return once all are durable. They go in order, stop at the first failure, and are never retried."""
+        for batch in cut_messages(lines, self._target_bytes):
+            piece = _Piece(
+                batch, sum(map(len, batch)) + len(batch), asyncio.get_running_loop().create_future()
+            )
+            self._queue.append(piece)
+            if self._sending < _IN_FLIGHT:
+                self._sending += 1
+                sender = asyncio.create_task(self._drain())
+                self._senders.add(sender)
+                sender.add_done_callback(self._senders.discard)
+            await piece.done
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue:
+                pieces = self._take()
+                failure: Exception | None = None
+                try:
+                    await self._send(b"\n".join([line for piece in pieces for line in piece.lines]))
+                except Exception as error:
+                    failure = error
+                for piece in pieces:
+                    if piece.done.cancelled():
+                        continue
+                    if failure:
+                        piece.done.set_exception(failure)
+                    else:
+                        piece.done.set_result(None)
+        finally:
+            self._sending -= 1
+
+    def _take(self) -> list[_Piece]:
+        pieces = [self._queue.popleft()]
+        lines, size = len(pieces[0].lines), pieces[0].size
+        while self._queue:
+            lines, size = lines + len(self._queue[0].lines), size + self._queue[0].size
+            if lines > LINES_PER_MESSAGE or size > self._target_bytes:
+                break
+            pieces.append(self._queue.popleft())
+        return pieces

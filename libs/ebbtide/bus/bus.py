@@ -1,0 +1,94 @@
+"""A log's streams, as a service sees them."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from ebbtide.bus.connection import Connection
+from ebbtide.bus.jetstream import JetStream
+from ebbtide.bus.lifecycle import Lifecycle
+from ebbtide.bus.names import Names
+from ebbtide.bus.stream import Stream
+from ebbtide.domain.errors import NewerFormat, UsageError
+from ebbtide.domain.events import MAX_EVENT_BYTES
+from ebbtide.domain.identity import FORMAT_VERSION, Identity
+from ebbtide.runtime.clock import Clock
+from ebbtide.runtime.settings import Settings
+
+WANTED_MAX_PAYLOAD = 8 * 1024 * 1024
+_KIB = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Sizes that follow from the server's, chosen so that the fact about one message always fits."""
+
+    max_payload: int
+
+    @property
+    def message_bytes(self) -> int:
+        return min(MAX_EVENT_BYTES + 16 * _KIB, (self.max_payload - 640 * _KIB) * 2 // 3)
+
+    @property
+    def fact_bytes(self) -> int:
+        return min(2048 * _KIB, self.max_payload // 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Bus:
+    names: Names
+    identity: Identity
+    limits: Limits
+    tails: list[Stream]
+    lifecycle: Lifecycle
+    workers: Stream
+
+
+@asynccontextmanager
+async def connected(settings: Settings, name: str, timeout_seconds: float = 3) -> AsyncIterator[Connection]:
+    connection = Connection(settings, name)
+    try:
+        await connection.open(timeout_seconds)
+        yield connection
+    finally:
+        await connection.close()
+
+
+async def open_bus(connection: Connection, settings: Settings, clock: Clock) -> Bus:
+    """Raises NoStream before `ebbtide init` has run."""
+    names = Names(settings.log)
+    lifecycle = JetStream(connection, names.lifecycle_stream)
+    return Bus(
+        names,
+        await read_identity(lifecycle, settings),
+        Limits(connection.client.max_payload),
+        [JetStream(connection, names.tail_stream(shard)) for shard in range(settings.shard_count)],
+        Lifecycle(lifecycle, names, clock),
+        JetStream(connection, names.workers_stream),
+    )
+
+
+def describe_identity(identity: Identity) -> dict[str, str]:
+    return {
+        "log_id": identity.log_id,
+        "incarnation": identity.incarnation,
+        "shard_count": str(identity.shard_count),
+        "format": str(FORMAT_VERSION),
+    }
+
+
+async def read_identity(lifecycle: Stream, settings: Settings) -> Identity:
+    metadata = (await lifecycle.state()).metadata
+    if "log_id" not in metadata:
+        raise UsageError(
+            f"the stream {lifecycle.name} was not made by `ebbtide init`; set another EBBTIDE_LOG"
+        )
+    if int(metadata["format"]) > FORMAT_VERSION:
+        raise NewerFormat(f"the log has format {metadata['format']}; this release reads {FORMAT_VERSION}")
+    identity = Identity(metadata["log_id"], int(metadata["shard_count"]), metadata["incarnation"])
+    if identity.shard_count != settings.shard_count:
+        raise UsageError(
+            f"EBBTIDE_SHARD_COUNT is {settings.shard_count}, but the log was created with "
+            f"{identity.shard_count}, and that can't change"
+        )
+    return identity

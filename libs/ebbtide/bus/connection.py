@@ -1,0 +1,117 @@
+"""One connection to NATS: FastStream's broker, and the nats-py client below it."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+import nats.errors
+from faststream import Context
+from faststream.nats import NatsBroker
+from nats.aio.client import Client
+
+from ebbtide.bus.stream import BusError
+from ebbtide.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+REQUEST_TIMEOUT_SECONDS = 10.0
+_DENIED = re.compile(r'permissions violation for \w+ to "([^"]+)"', re.IGNORECASE)
+
+
+class ApiError(BusError):
+    def __init__(self, number: int, description: str) -> None:
+        super().__init__(f"NATS answered: {description}")
+        self.number = number
+
+
+class Connection:
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.address = re.sub(r"//[^/@]*@", "//", settings.nats_url)
+        self._last_error = ""
+        self._denied: dict[str, str] = {}
+        self.broker = NatsBroker(
+            settings.nats_url.split(","),
+            name=f"{settings.log}-{name}",
+            error_cb=self._on_error,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.25,  # type: ignore[arg-type]
+            ping_interval=10,
+            pending_size=64 * 1024 * 1024,
+            drain_timeout=2,
+            graceful_timeout=2,
+            logger=None,
+        )
+        self.client = Client()
+
+    @property
+    def connected(self) -> bool:
+        return self.client.is_connected
+
+    @property
+    def epoch(self) -> int:
+        return int(self.client.stats["reconnects"])
+
+    async def open(self, timeout_seconds: float) -> None:
+        try:
+            async with asyncio.timeout(timeout_seconds):
+                self.client = await self.broker.connect()
+        except (TimeoutError, OSError, nats.errors.Error) as error:
+            raise BusError(f"NATS at {self.address} can't be reached: {self._last_error or error}") from None
+
+    async def close(self) -> None:
+        with contextlib.suppress(TimeoutError, OSError, nats.errors.Error):
+            async with asyncio.timeout(3):
+                await self.broker.stop()
+        if self.client.is_reconnecting or self.client.is_connected:
+            with contextlib.suppress(OSError, nats.errors.Error):
+                await self.client.close()
+
+    @contextlib.contextmanager
+    def answering(self, subject: str) -> Iterator[None]:
+        """Turn the client's errors into ours. Nothing is queued while offline, to be sent who knows when."""
+        if not self.connected:
+            raise BusError(f"NATS at {self.address} can't be reached")
+        try:
+            yield
+        except (TimeoutError, OSError, nats.errors.Error) as error:
+            # A denied permission looks like a timeout: the reason goes only to the error callback.
+            cause = self._denied.pop(subject.lower(), None) or str(error) or "no answer in time"
+            raise BusError(f"NATS at {self.address} failed on {subject}: {cause}") from None
+
+    async def api(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Call JetStream's API, whose answers hold more than nats-py passes on."""
+        subject = f"$JS.API.{operation}"
+        with self.answering(subject):
+            body = msgspec.json.encode(request) if request else b""
+            reply = await self.client.request(subject, body, timeout=REQUEST_TIMEOUT_SECONDS)
+        answer = msgspec.json.decode(reply.data, type=dict[str, Any])
+        if error := answer.get("error"):
+            raise ApiError(error.get("err_code", 0), error.get("description", ""))
+        return answer
+
+    def subscribe(
+        self, subject: str, handle: Callable[[bytes], Awaitable[bytes | None]], queue: str = ""
+    ) -> None:
+        """Register a FastStream subscriber. Copies that share a `queue` take turns, and work concurrently."""
+
+        async def undecoded(message: Any) -> None:
+            return None
+
+        async def handler(body: bytes = Context("message.body")) -> bytes | None:
+            return await handle(body)
+
+        self.broker.subscriber(
+            subject, queue=queue, decoder=undecoded, no_reply=not queue, max_workers=8 if queue else None
+        )(handler)
+
+    async def _on_error(self, error: Exception) -> None:
+        text = str(error) or type(error).__name__
+        if denied := _DENIED.search(text):
+            self._denied[denied[1].lower()] = text
+        if text != self._last_error:
+            log.log(logging.WARNING if self.client.is_connected else logging.DEBUG, "NATS: %s", text)
+        self._last_error = text

@@ -1,0 +1,153 @@
+"""A stream on JetStream, with the server's traps kept in one place."""
+
+import base64
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import nats.errors
+import nats.js.errors
+from nats.aio.msg import Msg
+
+from ebbtide.bus.connection import REQUEST_TIMEOUT_SECONDS, ApiError, Connection
+from ebbtide.bus.stream import BusError, Fenced, Message, NoStream, StreamFull, StreamState
+from ebbtide.domain.times import parse_time
+
+_NO_STREAM, _NO_MESSAGE, _WRONG_LAST_SEQUENCE = 10059, 10037, 10071
+_FULL = ("maximum bytes exceeded", "insufficient resources", "resource limits exceeded")
+_FETCH_ONE_BY_ONE = 3
+_FETCH_MESSAGES = 2048
+_FETCH_BYTES = 10 * 1024 * 1024
+
+
+class JetStream:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self.name = name
+
+    @property
+    def epoch(self) -> int:
+        return self._connection.epoch
+
+    async def state(self) -> StreamState:
+        info = await self._api("STREAM.INFO")
+        if "name" in info.get("cluster", {}) and not info["cluster"].get("leader"):
+            raise BusError(f"the stream {self.name} has no leader")
+        state, config = info["state"], info["config"]
+        return StreamState(
+            first=max(state["first_seq"], 1),
+            last=state["last_seq"],
+            messages=state["messages"],
+            size_bytes=state["bytes"],
+            max_bytes=config["max_bytes"],
+            replicas=config["num_replicas"],
+            metadata=config.get("metadata") or {},
+        )
+
+    async def append(
+        self, subject: str, data: bytes, headers: Mapping[str, str] | None = None, follows: int | None = None
+    ) -> int:
+        # No Nats-Msg-Id: a cluster can acknowledge a retried one as a duplicate of what it never stored.
+        sent = dict(headers or {})
+        if follows is not None:
+            sent["Nats-Expected-Last-Subject-Sequence"] = str(follows)
+        with self._connection.answering(subject):
+            try:
+                ack = await self._connection.broker.publish(
+                    data, subject, headers=sent, stream=self.name, timeout=REQUEST_TIMEOUT_SECONDS
+                )
+            except nats.js.errors.APIError as error:
+                if error.err_code == _WRONG_LAST_SEQUENCE:
+                    raise Fenced(f"{subject} has moved past {follows}") from None
+                if any(words in (error.description or "") for words in _FULL):
+                    raise StreamFull(f"the stream {self.name} is full ({error.description})") from None
+                raise
+        if ack.seq < 1:
+            raise BusError(f"NATS acknowledged a message on {subject} without storing it")
+        return ack.seq
+
+    async def get(self, sequence: int) -> Message | None:
+        return await self._get({"seq": sequence})
+
+    async def last_on(self, subject: str) -> Message | None:
+        return await self._get({"last_by_subj": subject})
+
+    async def next_on(self, subject: str, after: int) -> Message | None:
+        return await self._get({"seq": after + 1, "next_by_subj": subject})
+
+    async def fetch(self, first: int, last: int) -> list[Message]:
+        if last - first >= _FETCH_ONE_BY_ONE:
+            batch = await self._consume(first, last)
+            if batch and batch[0].sequence == first:
+                return batch
+        # A consumer may sit on a follower that lags: only the leader can say that a message is gone.
+        message = await self.next_on(">", first - 1)
+        return [message] if message and message.sequence <= last else []
+
+    async def purge(self, below: int, subject: str | None = None) -> None:
+        if below > 1:  # To the server, 0 and 1 mean "everything".
+            await self._api("STREAM.PURGE", {"seq": below} | ({"filter": subject} if subject else {}))
+
+    async def _api(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        try:
+            return await self._connection.api(f"{operation}.{self.name}", request)
+        except ApiError as error:
+            if error.number == _NO_STREAM:
+                raise NoStream(f"NATS has no stream {self.name}; run `ebbtide init`") from None
+            raise
+
+    async def _get(self, request: Mapping[str, Any]) -> Message | None:
+        # Never a direct get, which a follower may answer without the newest messages.
+        try:
+            found = (await self._api("STREAM.MSG.GET", request))["message"]
+        except ApiError as error:
+            if error.number == _NO_MESSAGE:
+                return None
+            raise
+        lines = base64.b64decode(found.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
+        headers = {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if name}
+        data = base64.b64decode(found.get("data", ""))
+        return Message(found["seq"], parse_time(found["time"]), found["subject"], data, headers)
+
+    async def _consume(self, first: int, last: int) -> list[Message]:
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": first,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 10 * 10**9,
+        }
+        consumer = (await self._api("CONSUMER.CREATE", {"stream_name": self.name, "config": config}))["name"]
+        client = self._connection.client
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer}"
+        count = min(last - first + 1, _FETCH_MESSAGES)
+        batch: list[Message] = []
+        with self._connection.answering(subject):
+            inbox = await client.subscribe(client.new_inbox())
+            try:
+                request = {"batch": count, "max_bytes": _FETCH_BYTES, "no_wait": True}
+                await client.publish(subject, msgspec.json.encode(request), inbox.subject)
+                with contextlib.suppress(nats.errors.TimeoutError):
+                    while len(batch) < count:
+                        message = _delivered(await inbox.next_msg(timeout=2), len(batch) + 1)
+                        if message is None or message.sequence > last:
+                            break
+                        batch.append(message)
+            finally:
+                await inbox.unsubscribe()
+                await client.publish(f"$JS.API.CONSUMER.DELETE.{self.name}.{consumer}", b"", inbox.subject)
+        return batch
+
+
+def _delivered(message: Msg, expected_delivery: int) -> Message | None:
+    """Return None at the end of a batch, and where a delivery was lost on the way."""
+    if not message.reply.startswith("$JS.ACK."):
+        return None
+    tokens = message.reply.split(".")
+    sequence, delivery, nanoseconds = map(int, tokens[5:8] if len(tokens) == 9 else tokens[7:10])
+    if delivery != expected_delivery:
+        return None
+    # nats-py's own timestamp passes through a float, and would differ from a get's by a microsecond.
+    return Message(sequence, nanoseconds // 1000, message.subject, message.data, message.headers or {})

@@ -1,0 +1,117 @@
+"""Publishing and reading lifecycle facts."""
+
+import hashlib
+from dataclasses import dataclass
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import Message as Fact
+
+from ebbtide.bus.names import Names
+from ebbtide.bus.stream import Message, Stream
+from ebbtide.domain.errors import Halted
+from ebbtide.domain.times import format_time
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.runtime.clock import Clock
+
+TYPE_PREFIX = "ebbtide.lifecycle.v1."
+PARTS = "parts"
+_DECISION_FIELDS = {f.message_type.name: f.name for f in pb.Decision.DESCRIPTOR.fields if f.message_type}
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    sequence: int
+    time: int
+    shard: int
+    fact: Fact | None
+    """None for a message that the views have no use for."""
+
+
+class Lifecycle:
+    def __init__(self, stream: Stream, names: Names, clock: Clock) -> None:
+        self.stream = stream
+        self._names = names
+        self._clock = clock
+        self._announced: dict[str, int] = {}
+
+    async def publish(self, fact: Fact, shard: int, follows: int | None = None) -> int:
+        return await self._append(self._names.fact(fact.DESCRIPTOR.name, shard), fact, follows)
+
+    async def last(self, name: str, shard: int) -> Recorded | None:
+        message = await self.stream.last_on(self._names.fact(name, shard))
+        return decode(message) if message else None
+
+    async def commit(self, topic: str, shard: int, follows: int, decisions: list[Fact]) -> int:
+        """Decide, unless anyone decided since `follows`; then publish each decision as a fact."""
+        await self.announce(topic, shard)
+        wrapped = [pb.Decision(**{_DECISION_FIELDS[fact.DESCRIPTOR.name]: fact}) for fact in decisions]  # type: ignore[arg-type]
+        subject = self._names.commits(topic, shard)
+        self._announced.pop(subject, None)
+        sequence = await self._append(subject, pb.Commit(follows=follows, decisions=wrapped), follows)
+        for fact in decisions:
+            await self.publish(fact, shard)
+        self._announced[subject] = sequence
+        return sequence
+
+    async def announce(self, topic: str, shard: int) -> None:
+        """Publish the facts of the last commit, if whoever made it died before it could."""
+        subject = self._names.commits(topic, shard)
+        message = await self.stream.last_on(subject)
+        if message is None or self._announced.get(subject) == message.sequence:
+            return
+        if facts := decisions_in(decode(message)):
+            newest = await self.stream.last_on(self._names.fact(facts[-1].DESCRIPTOR.name, shard))
+            if newest is None or newest.sequence < message.sequence or decode_fact(newest) != facts[-1]:
+                for fact in facts:
+                    await self.publish(fact, shard)
+        self._announced[subject] = message.sequence
+
+    async def _append(self, subject: str, fact: Fact, follows: int | None) -> int:
+        fields = json_format.MessageToDict(
+            fact, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+        )
+        data = msgspec.json.encode(fields)
+        identity = subject.encode() + fact.SerializeToString(deterministic=True)
+        headers = {
+            "content-type": "application/json",
+            "ce-specversion": "1.0",
+            "ce-id": hashlib.sha256(identity).hexdigest()[:32],
+            "ce-source": f"/ebbtide/{self._names.log}",
+            "ce-type": fact.DESCRIPTOR.full_name,
+            "ce-time": format_time(self._clock.now()),
+        }
+        return await self.stream.append(subject, data, headers, follows)
+
+
+def decode_fact(message: Message) -> Fact | None:
+    """Return None for what is no fact of ours, or one that a later release added."""
+    name = message.headers.get("ce-type", "").removeprefix(TYPE_PREFIX)
+    if name not in pb.DESCRIPTOR.message_types_by_name:
+        return None
+    fact: Fact = getattr(pb, name)()
+    try:
+        return json_format.ParseDict(msgspec.json.decode(message.data), fact, ignore_unknown_fields=True)
+    except (msgspec.DecodeError, json_format.ParseError, TypeError, UnicodeDecodeError) as error:
+        raise Halted("bad_fact", f"lifecycle message {message.sequence} is not a {name}: {error}") from None
+
+
+def decode(message: Message) -> Recorded:
+    """A decision counts where it was committed, so its public copy is passed over."""
+    shard = message.subject.rpartition(".")[2]
+    copy = message.headers.get("ce-type", "").removeprefix(TYPE_PREFIX) in _DECISION_FIELDS
+    if copy or not shard.isdecimal():
+        return Recorded(message.sequence, message.time, 0, None)
+    return Recorded(message.sequence, message.time, int(shard), decode_fact(message))
+
+
+def decisions_in(recorded: Recorded) -> list[Fact]:
+    if not isinstance(recorded.fact, pb.Commit):
+        return []
+    facts = []
+    for decision in recorded.fact.decisions:
+        field = decision.WhichOneof("fact")
+        if field is None:
+            raise Halted("newer_format", f"commit {recorded.sequence} is from a later release. Upgrade.")
+        facts.append(getattr(decision, field))
+    return facts

@@ -1,0 +1,34 @@
+"""The names of a log's streams and subjects."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    log: str
+
+    @property
+    def lifecycle_stream(self) -> str:
+        return f"{self.log}-lifecycle"
+
+    @property
+    def workers_stream(self) -> str:
+        return f"{self.log}-workers"
+
+    def tail_stream(self, shard: int) -> str:
+        return f"{self.log}-events-{shard}"
+
+    def events(self, shard: int) -> str:
+        return f"{self.log}.events.{shard}"
+
+    def fact(self, name: str, shard: int | str) -> str:
+        return f"{self.log}.lifecycle.{name}.{shard}"
+
+    def commits(self, topic: str, shard: int | str) -> str:
+        return f"{self.log}.commits.{topic}.{shard}"
+
+    def command(self, name: str) -> str:
+        return f"{self.log}.commands.{name}"
+
+    def worker(self, service: str, instance: str) -> str:
+        return f"{self.log}.workers.{service}.{instance}"

@@ -1,0 +1,106 @@
+"""What Ebbtide needs of a stream. Everything above this is independent of NATS."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ebbtide.domain.errors import EbbtideError
+
+
+class BusError(EbbtideError):
+    """NATS gave no usable answer. After an append, the message may or may not be stored."""
+
+    code = "nats_unavailable"
+
+
+class NoStream(BusError):
+    code = "not_initialised"
+
+
+class StreamFull(BusError):
+    code = "tail_full"
+
+
+class Fenced(EbbtideError):
+    """The subject has moved on since we looked, and nothing was stored."""
+
+    code = "fenced"
+
+
+class Gap(EbbtideError):
+    code = "stream_gap"
+
+    def __init__(self, stream: str, sequence: int) -> None:
+        super().__init__(f"the stream {stream} no longer holds message {sequence}")
+        self.sequence = sequence
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    sequence: int
+    time: int
+    subject: str
+    data: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class StreamState:
+    first: int
+    last: int
+    messages: int
+    size_bytes: int
+    max_bytes: int
+    replicas: int
+    metadata: Mapping[str, str]
+
+
+class Stream(Protocol):
+    """Every answer comes from the stream's leader, or is checked against it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def epoch(self) -> int:
+        """Changes whenever the server may have been replaced, and what was known of it may be untrue."""
+
+    async def state(self) -> StreamState: ...
+
+    async def append(
+        self, subject: str, data: bytes, headers: Mapping[str, str] | None = None, follows: int | None = None
+    ) -> int:
+        """Store durably and return the sequence. With `follows`, only if that is the subject's last."""
+
+    async def get(self, sequence: int) -> Message | None: ...
+
+    async def last_on(self, subject: str) -> Message | None: ...
+
+    async def next_on(self, subject: str, after: int) -> Message | None: ...
+
+    async def fetch(self, first: int, last: int) -> list[Message]:
+        """Return a bounded batch of the earliest messages in the range; none only if it holds none."""
+
+    async def purge(self, below: int, subject: str | None = None) -> None:
+        """Remove the messages whose sequence is lower than `below`."""
+
+
+async def read_all(stream: Stream, first: int, last: int) -> AsyncIterator[Message]:
+    """Yield every message of a range, or raise Gap at the first one that is gone."""
+    while first <= last:
+        batch = await stream.fetch(first, last)
+        if not batch:
+            raise Gap(stream.name, first)
+        for message in batch:
+            if message.sequence != first:
+                raise Gap(stream.name, first)
+            yield message
+            first += 1
+
+
+async def read_present(stream: Stream, first: int, last: int) -> AsyncIterator[Message]:
+    """Yield the messages that a range still holds."""
+    while first <= last and (batch := await stream.fetch(first, last)):
+        for message in batch:
+            yield message
+        first = batch[-1].sequence + 1

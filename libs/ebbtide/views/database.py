@@ -1,0 +1,107 @@
+"""The connection to the views, on SQLite or PostgreSQL."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote
+
+from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.pool import QueuePool
+
+from ebbtide.domain.errors import EbbtideError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class ViewsUnavailable(EbbtideError):
+    code = "views_unavailable"
+
+
+class Views:
+    """Queries are plain functions of a connection. Each call is one transaction, and so one snapshot."""
+
+    def __init__(self, url: str, *, writable: bool = False) -> None:
+        parsed = make_url(url)
+        self.name = parsed.set(query={}).render_as_string(hide_password=True)
+        self._path = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
+        self._writable = writable
+        self._inode = 0
+        if self._path:
+            self._engine = self._sqlite(self._path)
+        else:
+            self._engine = create_engine(
+                parsed.set(drivername="postgresql+psycopg"),
+                isolation_level="READ COMMITTED" if writable else "REPEATABLE READ",
+                pool_pre_ping=True,
+                hide_parameters=True,
+                connect_args={"connect_timeout": 5},
+            )
+
+    async def run(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await asyncio.to_thread(lambda: self.run_now(query, *args, **kwargs))
+
+    async def look_up(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a lookup by key, which in a local file takes less time than a hop to a thread."""
+        if self._path:
+            return self.run_now(query, *args, **kwargs)
+        return await self.run(query, *args, **kwargs)
+
+    def run_now(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            if self._path:
+                self._follow_file(self._path)
+            with self._engine.begin() as connection:
+                return query(connection, *args, **kwargs)
+        except (DBAPIError, sqlite3.Error, PoolTimeout, OSError) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise ViewsUnavailable(f"the views in {self.name} can't be used: {cause}") from error
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _sqlite(self, path: Path) -> Engine:
+        def connect() -> sqlite3.Connection:
+            uri = f"file:{quote(os.fsencode(path))}?mode={'rwc' if self._writable else 'rw'}"
+            connection = sqlite3.connect(
+                uri, uri=True, timeout=30, isolation_level=None, check_same_thread=False
+            )
+            if self._writable:
+                connection.execute("PRAGMA auto_vacuum=FULL")
+                connection.execute("PRAGMA journal_mode=WAL")
+                connection.execute("PRAGMA journal_size_limit=16777216")
+                # Trimming trusts that the views will not forget a seal, even when the power fails.
+                connection.execute("PRAGMA synchronous=FULL")
+                connection.execute("PRAGMA cache_size=-32768")
+            else:
+                connection.execute("PRAGMA query_only=ON")
+            return connection
+
+        def begin(connection: Any) -> None:
+            connection.connection.driver_connection.execute("BEGIN IMMEDIATE" if self._writable else "BEGIN")
+
+        engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
+        event.listen(engine, "begin", begin)
+        return engine
+
+    def _follow_file(self, path: Path) -> None:
+        """Views are disposable, but an open connection would go on reading a deleted file for ever."""
+        try:
+            inode = path.stat().st_ino
+        except FileNotFoundError:
+            inode = 0
+            if self._writable:
+                for suffix in ("-wal", "-shm"):
+                    Path(f"{path}{suffix}").unlink(missing_ok=True)
+        if inode != self._inode:
+            self._engine.dispose()
+            self._inode = inode

@@ -1,0 +1,162 @@
+"""Queries about executions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    and_,
+    bindparam,
+    func,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+)
+
+from ebbtide.domain.executions import ExecutionInfo, ExtentInfo, Failure
+from ebbtide.domain.manifest import Segment
+from ebbtide.domain.parts import PartRef
+from ebbtide.domain.summary import Summary
+from ebbtide.views.batch import in_lists
+from ebbtide.views.tables import executions, extents, labels, parts
+
+_e = executions.c
+# Spelt as in the partial index, with a literal, or the database would not use that index.
+FRESH = and_(_e.waits_since.is_not(None), _e.failures == literal_column("0"))
+_BY_ID = select(executions).where(_e.execution_id.in_(bindparam("ids", expanding=True)))
+_EXTENTS = (
+    select(extents, parts.c.size_bytes, parts.c.sha256, parts.c.evicted_to, parts.c.state)
+    .join(parts, parts.c.name == extents.c.part)
+    .where(extents.c.execution_id.in_(bindparam("ids", expanding=True)))
+    .order_by(extents.c.min_sequence)
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Listing:
+    workflow: str | None = None
+    status: str | None = None
+    labels: list[str] = field(default_factory=list)
+    parent_id: str | None = None
+    source: str | None = None
+    started_from: int | None = None
+    started_to: int | None = None
+    before: tuple[int, str] | None = None
+    limit: int = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    due: int
+    waiting: int
+    failing: int
+
+
+def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, ExecutionInfo]:
+    """Return the executions that the views know, each with its extents."""
+    found: dict[str, ExecutionInfo] = {}
+    for some in in_lists(ids):
+        found |= {row.execution_id: _info(row) for row in connection.execute(_BY_ID, {"ids": some})}
+        for row in connection.execute(_EXTENTS, {"ids": some}):
+            part = PartRef(row.part, row.size_bytes, row.sha256, row.evicted_to is not None)
+            found[row.execution_id].extents.append(
+                ExtentInfo(
+                    part,
+                    row.min_sequence,
+                    row.max_sequence,
+                    row.record_count,
+                    row.raw_bytes,
+                    row.state == "set_aside",
+                )
+            )
+    return found
+
+
+def list_executions(connection: Connection, listing: Listing) -> list[ExecutionInfo]:
+    """Return a page, newest first."""
+    query = select(executions).where(_e.source != "removed")
+    order = executions
+    for position, pair in enumerate(listing.labels):
+        label = labels.alias()
+        same = and_(label.c.execution_id == _e.execution_id, label.c.started_at == _e.started_at)
+        query = query.join(label, same).where(label.c.pair == pair)
+        if position == 0:
+            order = label  # type: ignore[assignment]
+    started_at, execution_id = order.c.started_at, order.c.execution_id
+    for name in ("workflow", "status", "parent_id", "source"):
+        if (value := getattr(listing, name)) is not None:
+            query = query.where(_e[name] == value)
+    if listing.started_from is not None:
+        query = query.where(started_at >= listing.started_from)
+    if listing.started_to is not None:
+        query = query.where(started_at <= listing.started_to)
+    if listing.before is not None:
+        query = query.where(tuple_(started_at, execution_id) < listing.before)
+    query = query.order_by(started_at.desc(), execution_id.desc()).limit(listing.limit)
+    return [_info(row) for row in connection.execute(query)]
+
+
+def due_ids(connection: Connection, due_before: int, limit: int) -> list[str]:
+    """Return due executions that have not failed, the longest waiting first."""
+    query = select(_e.execution_id).where(FRESH, _e.waits_since <= due_before).order_by(_e.waits_since)
+    return list(connection.scalars(query.limit(limit)))
+
+
+def retry_ids(connection: Connection, now: int, failed_before: int, limit: int) -> list[str]:
+    """Return failed executions whose wait is over, or which failed before this archiver started."""
+    ready = or_(_e.retry_at <= now, _e.failed_at < failed_before)
+    query = select(_e.execution_id).where(_e.retry_at.is_not(None), ready).order_by(_e.retry_at)
+    return list(connection.scalars(query.limit(limit)))
+
+
+def next_due(connection: Connection, due_before: int, now: int) -> int | None:
+    """Return how long it is until more work falls due."""
+    end = connection.scalar(select(func.min(_e.waits_since)).where(FRESH, _e.waits_since > due_before))
+    retry = connection.scalar(
+        select(func.min(_e.retry_at)).where(_e.retry_at.is_not(None), _e.retry_at > now)
+    )
+    waits = [at - since for at, since in ((end, due_before), (retry, now)) if at is not None]
+    return min(waits, default=None)
+
+
+def count_backlog(connection: Connection, due_before: int) -> Backlog:
+    def count(*conditions: ColumnElement[bool]) -> int:
+        return connection.scalar(select(func.count()).select_from(executions).where(*conditions)) or 0
+
+    return Backlog(
+        due=count(FRESH, _e.waits_since <= due_before),
+        waiting=count(FRESH, _e.waits_since > due_before),
+        failing=count(_e.retry_at.is_not(None)),
+    )
+
+
+def failing_executions(connection: Connection, limit: int) -> list[ExecutionInfo]:
+    query = select(executions).where(_e.retry_at.is_not(None)).order_by(_e.retry_at).limit(limit)
+    return [_info(row) for row in connection.execute(query)]
+
+
+def _info(row: Row[Any]) -> ExecutionInfo:
+    return ExecutionInfo(
+        execution_id=row.execution_id,
+        shard=row.shard,
+        summary=msgspec.json.decode(row.summary, type=Summary) if row.summary else None,
+        last_sequence=row.last_sequence,
+        left_hot_through=row.left_hot_through,
+        archived_through=row.archived_through,
+        archived_at=row.archived_at,
+        segments=msgspec.json.decode(row.segments, type=list[Segment]),
+        date_references=msgspec.json.decode(row.date_references),
+        removed_through=row.removed_through,
+        incomplete=row.incomplete,
+        waits_since=row.waits_since,
+        started=row.started,
+        damage=row.damage,
+        failures=row.failures,
+        failure=msgspec.json.decode(row.failure, type=Failure) if row.failure else None,
+        retry_at=row.retry_at,
+    )

@@ -1,0 +1,195 @@
+"""The views' tables. Instants are microseconds. A change here needs a migration, which may only add."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Index, MetaData, Text, text
+from sqlmodel import Field, SQLModel
+
+# Byte order, so that PostgreSQL sorts and pages exactly as SQLite does.
+TEXT: Any = Text().with_variant(Text(collation="C"), "postgresql")
+metadata = MetaData()
+
+
+def words(default: Any = None, *, key: bool = False) -> Any:
+    return Field(default=default, sa_type=TEXT, primary_key=key)
+
+
+def number(default: int | None = 0, *, key: bool = False) -> Any:
+    options = {"autoincrement": False} if key else {}
+    return Field(default=default, sa_type=BigInteger, primary_key=key, sa_column_kwargs=options)
+
+
+def partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+class View(SQLModel):
+    metadata = metadata
+
+
+class Progress(View, table=True):
+    """One row: how far the projector has come, and the totals that would be slow to count."""
+
+    __tablename__ = "progress"
+    id: int = number(key=True)
+    log_id: str = words("")
+    incarnation: str = words("")
+    position: int = number()
+    position_time: int = number()
+    executions: int = number()
+    running: int = number()
+    archived: int = number()
+    archived_bytes: int = number()
+    quarantined_lines: int = number()
+    archive_off_node: bool = False
+
+
+class Shard(View, table=True):
+    __tablename__ = "shards"
+    shard: int = number(key=True)
+    sealed_through: int = number()
+    sealed_through_time: int = number()
+    last_seal: int = number()
+    last_commit: int = number()
+    floor: int = number()
+    trimmed_through: int = number()
+    copies_waived: bool = False
+    pruned_ranges: str = words("[]")
+    ever_dropped: bool = False
+    sealed_bytes: int = number()
+    rewritten_bytes: int = number()
+
+
+class Part(View, table=True):
+    """A row lasts until its part is retired, trimmed from the tail and gone from every store."""
+
+    __tablename__ = "parts"
+    name: str = words(key=True)
+    shard: int = number()
+    size_bytes: int = number()
+    sha256: str = words("")
+    record_count: int = number()
+    raw_bytes: int = number()
+    execution_count: int = number()
+    min_sequence: int = number()
+    max_sequence: int = number()
+    tail_ranges: str = words("[]")
+    tail_last: int = number()
+    created_at: int = number()
+    oldest_received_at: int = number()
+    state: str = words("live")
+    local: bool = True
+    released_at: int | None = number(None)
+    released_by: int | None = number(None)
+    successor: str | None = words()
+    dropped_records: int = number()
+    evicted_to: str | None = words()
+    running_bytes: int = number()
+    waiting_bytes: int = number()
+    failing_bytes: int = number()
+    removed_bytes: int = number()
+    unarchived_records: int = number()
+    latest_end: int | None = number(None)
+    refusal: str | None = words()
+    refusal_detail: str | None = words()
+
+
+class Extent(View, table=True):
+    """An execution's records in a live part, or in one that was set aside."""
+
+    __tablename__ = "extents"
+    __table_args__ = (Index("extents_by_part", "part"), {"sqlite_with_rowid": False})
+    execution_id: str = words(key=True)
+    part: str = words(key=True)
+    record_count: int = number()
+    raw_bytes: int = number()
+    min_sequence: int = number()
+    max_sequence: int = number()
+
+
+class Replica(View, table=True):
+    __tablename__ = "replicas"
+    name: str = words(key=True)
+    store_id: str = words("")
+    domain: str = words("")
+    off_node: bool = False
+    configured: bool = True
+    lacks_pruned: bool = False
+
+
+class Copy(View, table=True):
+    __tablename__ = "copies"
+    part: str = words(key=True)
+    replica: str = words(key=True)
+
+
+class Quarantined(View, table=True):
+    __tablename__ = "quarantine"
+    key: str = words(key=True)
+    line_count: int = number()
+    size_bytes: int = number()
+    first_reason: str = words("")
+
+
+class Execution(View, table=True):
+    __tablename__ = "executions"
+    __table_args__ = (
+        Index("executions_newest", "started_at", "execution_id"),
+        Index("executions_by_workflow", "workflow", "started_at", "execution_id"),
+        Index("executions_by_status", "status", "started_at", "execution_id"),
+        Index("executions_by_source", "source", "started_at", "execution_id"),
+        partial_index("executions_by_parent", "parent_id", where="parent_id IS NOT NULL"),
+        partial_index("executions_waiting", "waits_since", where="waits_since IS NOT NULL AND failures = 0"),
+        partial_index("executions_failing", "retry_at", where="retry_at IS NOT NULL"),
+        partial_index(
+            "executions_silent", "last_received_at", where="ended_at IS NULL AND source != 'removed'"
+        ),
+    )
+    execution_id: str = words(key=True)
+    shard: int = number()
+    summary: str = words("")
+    status: str = words("running")
+    workflow: str | None = words()
+    kind: str = words("")
+    parent_id: str | None = words()
+    started_at: int = number()
+    ended_at: int | None = number(None)
+    first_received_at: int = number()
+    last_received_at: int = number()
+    source: str = words("hot")
+    last_sequence: int = number()
+    left_hot_through: int = number()
+    archived_through: int = number()
+    archived_at: int | None = number(None)
+    archived_bytes: int = number()
+    segments: str = words("[]")
+    date_references: str = words("[]")
+    skipped_through: int = number()
+    removed_through: int = number()
+    incomplete: bool = False
+    waits_since: int | None = number(None)
+    started: bool = False
+    damage: str | None = words()
+    failures: int = number()
+    failure: str | None = words()
+    failed_at: int | None = number(None)
+    retry_at: int | None = number(None)
+
+
+class Label(View, table=True):
+    __tablename__ = "labels"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+    pair: str = words(key=True)
+    started_at: int = number(key=True)
+    execution_id: str = words(key=True)
+
+
+progress = metadata.tables["progress"]
+shards = metadata.tables["shards"]
+parts = metadata.tables["parts"]
+extents = metadata.tables["extents"]
+replicas = metadata.tables["replicas"]
+copies = metadata.tables["copies"]
+quarantine = metadata.tables["quarantine"]
+executions = metadata.tables["executions"]
+labels = metadata.tables["labels"]
