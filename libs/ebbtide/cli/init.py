@@ -1,0 +1,19 @@
+"""`ebbtide init`."""
+
+import asyncio
+
+import click
+
+from ebbtide.cli.context import settings
+from ebbtide.cli.terminal import complain
+from ebbtide.ops.initialise import initialise
+
+
+@click.command()
+@click.option("--new-archive", is_flag=True, help="Accept an empty archive in place of one that is lost.")
+def init(new_archive: bool) -> None:
+    """Create or update the streams, store markers and tables. It is safe to repeat."""
+    given = settings()
+    for warning in asyncio.run(initialise(given, new_archive=new_archive)):
+        complain("Warning", warning)
+    click.echo(f"The log {given.log} is ready.")

@@ -1,0 +1,34 @@
+"""`ebbtide run`."""
+
+import asyncio
+import signal
+
+import click
+import uvloop
+
+from ebbtide.cli.context import settings
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.runtime.logs import start_logging
+from ebbtide.runtime.process import Process, check_needs, run_once
+from ebbtide.runtime.service import find_service
+
+
+@click.command()
+@click.argument("name", metavar="SERVICE")
+@click.option("--once", is_flag=True, help="Do the work now due, and exit 1 if any of it failed.")
+def run(name: str, once: bool) -> None:
+    """Run one service."""
+    given, service = settings(), find_service(name)
+    check_needs(service, given)
+    start_logging(given)
+
+    async def until_signalled() -> None:
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        if not once:
+            await Process(service, given, stopping).run()
+        elif failed := await run_once(service, given, stopping):
+            raise EbbtideError(f"{failed} of the {name}'s tasks failed; the log above names them")
+
+    uvloop.run(until_signalled())

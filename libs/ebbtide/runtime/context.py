@@ -1,0 +1,82 @@
+"""What a service is handed. It opens each store with no more power than its job needs."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from random import Random
+from typing import TYPE_CHECKING
+
+from ebbtide.bus.bus import Bus
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.reasons import Rules
+from ebbtide.domain.times import HOUR
+from ebbtide.runtime.clock import Clock
+from ebbtide.runtime.metrics import Metrics
+from ebbtide.runtime.settings import Settings, variable
+from ebbtide.stores.base import Deleter, Reader, Writer
+from ebbtide.stores.opening import open_deleter, open_reader, open_writer
+from ebbtide.stores.urls import StoreUrl
+
+if TYPE_CHECKING:
+    from ebbtide.views.database import Views
+
+
+@dataclass
+class Context:
+    settings: Settings
+    bus: Bus
+    metrics: Metrics
+    clock: Clock
+    random: Random
+    resources: AsyncExitStack
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    once: bool = False
+
+    @property
+    def hot_url(self) -> StoreUrl:
+        if self.settings.hot_url is None:
+            raise UsageError(f"{variable('hot_url')} is not set")
+        return self.settings.hot_url
+
+    @property
+    def archiving(self) -> bool:
+        return self.why_not_archiving is None
+
+    @property
+    def why_not_archiving(self) -> str | None:
+        if not self.settings.archive_enabled:
+            return f"{variable('archive_enabled')} is off"
+        return f"{variable('archive_url')} is not set" if self.settings.archive_url is None else None
+
+    def rules(self) -> Rules:
+        due_before = self.clock.now() - int(self.settings.retention_hours * HOUR)
+        return Rules(
+            self.archiving, self.archiving and self.settings.prune_enabled, max(due_before, -(2**61))
+        )
+
+    async def reader(self, url: StoreUrl) -> Reader:
+        return await self.resources.enter_async_context(open_reader(url, self.metrics.stores))
+
+    async def writer(self, url: StoreUrl) -> Writer:
+        return await self.resources.enter_async_context(open_writer(url, self.metrics.stores))
+
+    async def deleter(self, url: StoreUrl) -> Deleter:
+        return await self.resources.enter_async_context(open_deleter(url, self.metrics.stores))
+
+    async def make_root(self, url: StoreUrl) -> None:
+        """Create a directory store that `ebbtide init` did not, or could not."""
+        async with open_writer(url, self.metrics.stores, create=True):
+            pass
+
+    async def replica_readers(self) -> list[Reader]:
+        return [await self.reader(url) for url in self.settings.replica_urls]
+
+    def views(self, *, writable: bool = False) -> "Views":
+        # Imported here, so that the services without views need not load SQLAlchemy.
+        from ebbtide.views.database import Views
+
+        if self.settings.database_url is None:
+            raise UsageError(f"{variable('database_url')} is not set")
+        views = Views(self.settings.database_url, writable=writable)
+        self.resources.callback(views.close)
+        return views

@@ -1,0 +1,165 @@
+"""Running one service as a process, from its start to a clean stop."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import socket
+from functools import partial
+from random import SystemRandom
+
+from ebbtide import __version__
+from ebbtide.bus.bus import Bus, open_bus, read_identity
+from ebbtide.bus.commands import Handler, answer
+from ebbtide.bus.connection import Connection
+from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
+from ebbtide.bus.stream import BusError
+from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.runtime.clock import SystemClock
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.http import Front, serving
+from ebbtide.runtime.metrics import Metrics
+from ebbtide.runtime.passes import Passes, wait_for
+from ebbtide.runtime.service import Service, Worker
+from ebbtide.runtime.settings import Settings, variable
+
+log = logging.getLogger(__name__)
+
+_FINISH_SECONDS = 15
+
+
+def check_needs(service: Service, settings: Settings) -> None:
+    if missing := [variable(name) for name in service.needs if getattr(settings, name) is None]:
+        raise UsageError(f"the {service.name} needs {' and '.join(missing)}")
+
+
+async def run_once(service: Service, settings: Settings, stopping: asyncio.Event) -> int:
+    """Do the work now due, and return how much of it failed."""
+    async with contextlib.AsyncExitStack() as resources:
+        connection = Connection(settings, service.name)
+        resources.push_async_callback(connection.close)
+        await connection.open(timeout_seconds=5)
+        clock = SystemClock()
+        bus = await open_bus(connection, settings, clock)
+        context = Context(
+            settings, bus, Metrics(service.name), clock, SystemRandom(), resources, stopping, True
+        )
+        worker = await service.build(context)
+        if worker.http_app() is not None:
+            raise UsageError(f"the {service.name} answers requests, and has no work to do once")
+        return await Passes(worker, stopping, lambda halted: None).until_done()
+
+
+class Process:
+    def __init__(self, service: Service, settings: Settings, stopping: asyncio.Event) -> None:
+        self._service = service
+        self._settings = settings
+        self._stopping = stopping
+        self._port = service.port if settings.port is None else settings.port
+        self._instance = re.sub(r"[^\w-]", "_", f"{socket.gethostname()}-{self._port}")
+        self._metrics = Metrics(service.name)
+        self._front = Front(self._metrics.registry)
+        self._connection = Connection(settings, service.name)
+        self._passed = asyncio.Event()
+
+    async def run(self) -> None:
+        async with contextlib.AsyncExitStack() as resources:
+            drain = await resources.enter_async_context(serving(self._front, self._settings.host, self._port))
+            resources.push_async_callback(self._connection.close)
+            if (bus := await self._wait_for_bus()) is None:
+                return
+            context = Context(
+                self._settings, bus, self._metrics, SystemClock(), SystemRandom(), resources, self._stopping
+            )
+            worker = await self._service.build(context)
+            passes = Passes(worker, self._stopping, self._show_halted)
+            await self._subscribe(bus, worker, passes)
+            working = asyncio.create_task(passes.until_stopped())
+            beating = asyncio.create_task(self._beat(bus, worker))
+            self._front.app = worker.http_app()
+            self._front.not_ready = self._not_ready
+            log.info("ready on port %d", self._port)
+            await asyncio.wait(
+                [asyncio.create_task(self._stopping.wait()), working, beating],
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            self._stopping.set()
+            passes.woken.set()
+            self._passed.set()
+            # Requests in flight still need NATS and the stores. A pass is safe to cut short at any await.
+            await asyncio.wait([drain(), working, beating], timeout=_FINISH_SECONDS)
+            for task in (working, beating):
+                task.cancel()
+                with contextlib.suppress(asyncio.CancelledError):
+                    await task
+        log.info("stopped")
+
+    def _not_ready(self) -> str | None:
+        if self._stopping.is_set():
+            return "stopping"
+        return None if self._connection.connected else f"NATS at {self._connection.address} can't be reached"
+
+    def _show_halted(self, halted: dict[str, str]) -> None:
+        self._front.halted = halted
+        self._metrics.show_halted(halted)
+        self._passed.set()
+
+    async def _wait_for_bus(self) -> Bus | None:
+        """Services start in any order, so NATS and `ebbtide init` may still be to come."""
+        opened = False
+        while not self._stopping.is_set():
+            try:
+                if not opened:
+                    await self._connection.open(timeout_seconds=2)
+                    opened = True
+                bus = await open_bus(self._connection, self._settings, SystemClock())
+            except BusError as error:
+                if error.code not in self._front.halted:
+                    log.warning("waiting: %s", error)
+                self._show_halted({error.code: str(error)})
+                self._front.not_ready = partial(str, error)
+                await wait_for(self._stopping, 0.5)
+            else:
+                self._show_halted({})
+                return bus
+        return None
+
+    async def _subscribe(self, bus: Bus, worker: Worker, passes: Passes) -> None:
+        async def wake(body: bytes) -> None:
+            passes.woken.set()
+
+        async def command(handler: Handler, body: bytes) -> bytes:
+            try:
+                return await answer(handler, body)
+            finally:
+                passes.woken.set()
+
+        for subject in worker.wakes_on:
+            self._connection.subscribe(f"{bus.names.log}.{subject}", wake)
+        for name, handler in worker.commands().items():
+            self._connection.subscribe(bus.names.command(name), partial(command, handler), self._service.name)
+        await self._connection.broker.start()
+        with contextlib.suppress(BusError), self._connection.answering("its subscriptions"):
+            await self._connection.client.flush()
+
+    async def _beat(self, bus: Bus, worker: Worker) -> None:
+        """Send a heartbeat whenever there is news, and every so often anyway."""
+        loop = asyncio.get_running_loop()
+        sent, sent_at, epoch = None, 0.0, self._connection.epoch
+        while True:
+            self._passed.clear()
+            stopped = self._stopping.is_set()
+            beat = Heartbeat(self._service.name, self._instance, __version__, stopped, self._front.halted)
+            beat.report = worker.report()
+            with contextlib.suppress(BusError):
+                if epoch != self._connection.epoch:
+                    if await read_identity(bus.lifecycle.stream, self._settings) != bus.identity:
+                        raise EbbtideError("NATS now holds another log, or a restored one; start again")
+                    epoch = self._connection.epoch
+                if beat != sent or loop.time() - sent_at >= INTERVAL_SECONDS:
+                    await send_heartbeat(bus, beat)
+                    sent, sent_at = beat, loop.time()
+            if stopped:
+                return
+            await wait_for(self._stopping, 0.2)
+            await wait_for(self._passed, 5)

@@ -1,0 +1,82 @@
+"""What a service is, to the runtime that runs it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any
+
+from ebbtide.domain.errors import EbbtideError, UsageError
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+    from ebbtide.bus.commands import Handler
+    from ebbtide.runtime.context import Context
+
+ENTRY_POINTS = "ebbtide.services"
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """How a pass went, and when the next is wanted."""
+
+    failed: int = 0
+    again: bool = False
+    wake_in_seconds: float | None = None
+
+    def __or__(self, other: "Pass") -> "Pass":
+        wakes = [each.wake_in_seconds for each in (self, other) if each.wake_in_seconds is not None]
+        return Pass(self.failed + other.failed, self.again or other.again, min(wakes, default=None))
+
+
+class Worker:
+    """A service's logic. A pass reads what is true now, so a missed wake-up costs only time."""
+
+    wakes_on: tuple[str, ...] = ()
+    """Subjects below the log's name."""
+    interval_seconds: float = 5.0
+    pause_seconds: float = 0.0
+    """The least time between passes that facts may ask for."""
+
+    async def run_pass(self) -> Pass:
+        return Pass()
+
+    def commands(self) -> "dict[str, Handler]":
+        return {}
+
+    def report(self) -> dict[str, Any]:
+        """Return what `ebbtide status` can learn only from this process."""
+        return {}
+
+    def http_app(self) -> "ASGIApp | None":
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    port: int
+    needs: tuple[str, ...]
+    """The settings without which it can't start."""
+    build: "Callable[[Context], Awaitable[Worker]]"
+
+
+def find_service(name: str) -> Service:
+    found = entry_points(group=ENTRY_POINTS)
+    if name not in found.names:
+        raise UsageError(f"there is no service {name!r}; the services are {', '.join(sorted(found.names))}")
+    service: Service = found[name].load()
+    return service
+
+
+async def each_in_turn(steps: Iterable[Callable[[], Awaitable[Pass]]]) -> Pass:
+    """Run every step, so that one that fails holds up no other; then raise the first failure."""
+    total, errors = Pass(), []
+    for step in steps:
+        try:
+            total |= await step()
+        except EbbtideError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return total
