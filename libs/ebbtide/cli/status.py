@@ -1,0 +1,90 @@
+"""`ebbtide status`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import msgspec
+from rich.filesize import decimal as size
+
+from ebbtide.cli.context import api_get
+from ebbtide.cli.terminal import counted, plain, print_json
+from ebbtide.domain.reasons import RELEASED_BY
+
+Json = dict[str, Any]
+_FLOORS = {
+    "empty": "the log is empty",
+    "fully_archived": "everything is archived and pruned",
+    "unblocked": "no execution holds it",
+}
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the api's answer.")
+def status(as_json: bool) -> None:
+    """Say what is stored where, and what waits for what."""
+    answer = api_get("/api/status")
+    if as_json:
+        print_json(msgspec.json.encode(answer))
+        return
+    for heading, text in _lines(answer):
+        click.echo(f"{heading:<12}{plain(text)}")
+
+
+def _lines(answer: Json) -> Iterator[tuple[str, str]]:
+    executions, tail, floor = answer["executions"], answer["tail"], answer["floor"]
+    yield "Executions", "{total:,} sealed: {running:,} running, {archived:,} archived".format(**executions)
+    unsealed = counted(tail["unsealed_records"], "event")
+    yield "Tail", f"{size(tail['bytes'])} of {size(tail['max_bytes'])}; {unsealed} not sealed yet"
+    if tail["quarantined_lines"]:
+        yield "", f"{counted(tail['quarantined_lines'], 'bad line')} in quarantine"
+    yield from _hot(answer["hot"], answer["prune"])
+    yield from _archive(answer["archive"])
+    yield "Floor", f"{floor['sequence']}: " + _FLOORS.get(floor["state"], f"held by {floor['blocked_by']}")
+    yield from _durability(answer["durability"])
+    if answer["views"]["lag_facts"]:
+        yield "Views", f"{counted(answer['views']['lag_facts'], 'fact')} behind"
+    yield from _services(answer["services"])
+
+
+def _hot(hot: Json, prune: Json) -> Iterator[tuple[str, str]]:
+    pruning = "on" if prune["enabled"] else "off"
+    yield "Hot", f"{size(hot['bytes'])} in {counted(hot['parts'], 'part')}; pruning is {pruning}"
+    for reason, held in hot["bytes_by_reason"].items():
+        if held:
+            yield "", f"{size(held)} {reason}, released by {RELEASED_BY.get(reason, 'a later release')}"
+
+
+def _archive(archive: Json) -> Iterator[tuple[str, str]]:
+    state = f"on, {archive['retention_hours']:g} hours after the end" if archive["enabled"] else "off"
+    yield (
+        "Archive",
+        f"{size(archive['bytes'])}; archiving is {state}"
+        + (f" ({archive['reason']})" if archive["reason"] else ""),
+    )
+    due, waiting, failing = (archive[f"{name}_executions"] for name in ("due", "within_window", "failing"))
+    yield "", f"{due:,} due, {waiting:,} within the window, {failing:,} failing"
+    for failure in archive["failures"][:5]:
+        yield "", "{execution_id}: attempt {attempt} failed at {stage}: {error}".format(**failure)
+
+
+def _durability(durability: Json) -> Iterator[tuple[str, str]]:
+    yield "Durability", durability["summary"]
+    for replica in durability["replicas"]:
+        lacking = (
+            f"lacks {counted(replica['parts_lacking'], 'part')}" if replica["parts_lacking"] else "up to date"
+        )
+        yield "", f"{replica['name']} (domain {replica['domain']}): {replica['error'] or lacking}"
+
+
+def _services(services: list[Json]) -> Iterator[tuple[str, str]]:
+    yield (
+        "Services",
+        ", ".join(sorted(s["service"] for s in services if s["state"] == "ok")) or "none is working",
+    )
+    for service in services:
+        if service["state"] == "halted":
+            for reason, detail in service["halted"].items():
+                yield "", f"{service['service']} is halted ({reason}): {detail}"
+        elif service["state"] != "ok":
+            yield "", "{service} is {state}: last heard from {seen_seconds_ago:g} s ago".format(**service)

@@ -1,0 +1,26 @@
+"""Running `merge` over records that are loaded a piece at a time."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from ebbtide.domain.merge import Merge
+from ebbtide.domain.records import END_OF_LOG, Record
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Records of one execution within known bounds: a span of a part, a segment, or a tail message."""
+
+    min_sequence: int
+    max_sequence: int
+    load: Callable[[], Awaitable[list[Record]]]
+
+
+async def merged(chunks: Iterable[Chunk], merger: Merge) -> AsyncIterator[list[Record]]:
+    """Yield the merged records in order, holding only the chunks that overlap."""
+    ordered = sorted(chunks, key=attrgetter("min_sequence"))
+    for position, chunk in enumerate(ordered, 1):
+        merger.add(await chunk.load())
+        if records := merger.take(ordered[position].min_sequence if position < len(ordered) else END_OF_LOG):
+            yield records

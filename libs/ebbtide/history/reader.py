@@ -1,0 +1,195 @@
+"""Reading one execution, whole and in order, wherever its records lie and however they move meanwhile."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+from sqlalchemy import Connection
+
+from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.archive.keys import manifest_key
+from ebbtide.archive.reading import read_manifest, segment_chunks
+from ebbtide.bus.bus import Bus
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.events import shard_of
+from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.identity import Identity
+from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.merge import Merge, Repeats
+from ebbtide.domain.records import Record, unpack
+from ebbtide.domain.summary import Summary, combine, observe
+from ebbtide.history.chunks import Chunk, merged
+from ebbtide.history.tail import Outdated, TailIndex
+from ebbtide.log.markers import check_store
+from ebbtide.parts.shelf import PartUnavailable, Shelf
+from ebbtide.stores.base import Reader, StoreError
+from ebbtide.views.database import Views
+from ebbtide.views.executions import find_executions
+from ebbtide.views.log import ShardInfo, read_progress, read_shard
+
+_ATTEMPTS = 6
+_REMEMBERED_EVENTS = 600_000
+_WORTH_REMEMBERING = 2000
+
+
+class NotFound(EbbtideError):
+    code = "not_found"
+
+
+class ArchiveUnconfigured(EbbtideError):
+    code = "archive_unconfigured"
+
+
+class ArchiveUnreachable(EbbtideError):
+    code = "archive_unreachable"
+
+
+class Incomplete(EbbtideError):
+    code = "incomplete"
+
+
+@dataclass(slots=True)
+class Reading:
+    """One read. `source` and `incomplete` are known once the first records have come."""
+
+    execution_id: str
+    after: int = 0
+    accept_incomplete: bool = False
+    source: str = "hot"
+    incomplete: bool = False
+    avoid_parts: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """An execution as of now: what the views say of it, and what the tail adds."""
+
+    summary: Summary
+    info: ExecutionInfo | None
+    unsealed_records: int
+
+
+class HistoryReader:
+    def __init__(self, bus: Bus, views: Views, shelf: Shelf, archive: Reader | None) -> None:
+        self._identity = bus.identity
+        self._views = views
+        self._shelf = shelf
+        self._archive = archive
+        self._tails = [TailIndex(tail, shard, len(bus.tails)) for shard, tail in enumerate(bus.tails)]
+        # Repeats can be told only from the start of a history; without this, paging would be quadratic.
+        self._repeats: LRUCache[tuple[str, int], Repeats] = LRUCache(_REMEMBERED_EVENTS, len)
+
+    async def read(self, reading: Reading) -> AsyncGenerator[list[Record], None]:
+        """Yield the records above `reading.after`. When something has moved, plan again and go on."""
+        attempt = 0
+        while True:
+            info, shard = await self._snapshot(reading.execution_id)
+            try:
+                async for records in self._follow_plan(reading, info, shard, insist=attempt > 0):
+                    reading.after, attempt = records[-1].sequence, 0
+                    yield records
+                return
+            except (Outdated, PartUnavailable, ArchiveCorrupt) as error:
+                attempt += 1
+                moved = isinstance(error, Outdated) or (await self._snapshot(reading.execution_id))[0] != info
+                if not moved and isinstance(error, PartUnavailable) and not reading.avoid_parts:
+                    reading.avoid_parts = moved = info is not None and info.archived_through > 0
+                if not moved or attempt == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(0.02 * (attempt - 1) ** 2)
+
+    async def describe(self, execution_id: str) -> Known:
+        attempt = 0
+        while True:
+            info, shard = await self._snapshot(execution_id)
+            try:
+                return await self._describe(execution_id, info, shard, insist=attempt > 0)
+            except Outdated:
+                attempt += 1
+                if attempt == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(0.02 * (attempt - 1) ** 2)
+
+    async def _snapshot(self, execution_id: str) -> tuple[ExecutionInfo | None, ShardInfo]:
+        return await self._views.look_up(_snapshot, self._identity, execution_id)
+
+    async def _describe(
+        self, execution_id: str, info: ExecutionInfo | None, shard: ShardInfo, insist: bool
+    ) -> Known:
+        tail = await self._tails[shard.shard].chunks(execution_id, shard, insist=insist)
+        news, count = None, 0
+        async for records in merged(tail, Merge(info.removed_through if info else 0, None)):
+            count += len(records)
+            for record in records:
+                news = observe(news, *unpack(record))
+        summary = info.summary if info else None
+        summary = summary if news is None else combine(summary, news)
+        if summary is None:
+            raise NotFound(f"there is no execution {execution_id!r}")
+        return Known(summary, info, count)
+
+    async def _follow_plan(
+        self, reading: Reading, info: ExecutionInfo | None, shard: ShardInfo, insist: bool
+    ) -> AsyncGenerator[list[Record], None]:
+        hot = await self._tails[shard.shard].chunks(reading.execution_id, shard, insist=insist)
+        if info is None and not hot:
+            raise NotFound(f"there is no execution {reading.execution_id!r}")
+        archived: list[Chunk] = []
+        removed_through = info.removed_through if info else 0
+        if info is not None:
+            covered = 0
+            reading.incomplete = info.incomplete
+            if info.incomplete and not reading.accept_incomplete:
+                raise Incomplete("this history is incomplete: a part of it was lost and set aside")
+            if info.source == "archive" or reading.avoid_parts:
+                manifest, archived = await self._from_archive(info)
+                covered, removed_through = (
+                    manifest.covered_through,
+                    max(removed_through, manifest.removed_through),
+                )
+                reading.source = "archive"
+            for extent in info.extents:
+                if extent.max_sequence > max(covered, removed_through) and not extent.set_aside:
+                    hot += await self._shelf.chunks(extent.part, reading.execution_id)
+        # The archive holds no repeats, so by itself it needs no memory of what came before the page.
+        key = (reading.execution_id, removed_through)
+        repeats = self._repeats.pop(key, Repeats()) if hot else None
+        skip = reading.after if repeats is None else min(reading.after, repeats.through)
+        chunks = [chunk for chunk in archived + hot if chunk.max_sequence > skip]
+        after = reading.after
+        try:
+            async for records in merged(chunks, Merge(max(removed_through, skip), repeats)):
+                if fresh := [record for record in records if record.sequence > after]:
+                    yield fresh
+        except StoreError as error:
+            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+        finally:
+            if repeats is not None and _WORTH_REMEMBERING <= len(repeats) <= _REMEMBERED_EVENTS:
+                self._repeats[key] = repeats
+
+    async def _from_archive(self, info: ExecutionInfo) -> tuple[Manifest, list[Chunk]]:
+        if self._archive is None:
+            raise ArchiveUnconfigured("part of this history is archived, but EBBTIDE_ARCHIVE_URL is not set")
+        key = manifest_key(info.execution_id)
+        try:
+            manifest = await read_manifest(self._archive, info.execution_id)
+        except StoreError as error:
+            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+        if manifest is None:
+            try:
+                await check_store(self._archive, "archive", self._identity)
+            except EbbtideError as error:
+                raise ArchiveUnreachable(str(error)) from error
+            raise ArchiveCorrupt(key, "is missing")
+        if manifest.covered_through < info.archived_through:
+            raise ArchiveCorrupt(key, "covers less than was archived")
+        return manifest, segment_chunks(self._archive, manifest.segments)
+
+
+def _snapshot(
+    connection: Connection, identity: Identity, execution_id: str
+) -> tuple[ExecutionInfo | None, ShardInfo]:
+    read_progress(connection, identity)
+    shard = read_shard(connection, shard_of(execution_id, identity.shard_count))
+    return find_executions(connection, [execution_id]).get(execution_id), shard

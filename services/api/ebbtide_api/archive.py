@@ -1,0 +1,121 @@
+"""The routes that answer from the bucket alone, with no view and no stream."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client import Counter
+
+from ebbtide.archive.codec import FOREIGN_SCHEMA
+from ebbtide.archive.keys import date_prefix
+from ebbtide.archive.reading import list_date, read_manifest, read_segment
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.manifest import Manifest, Segment
+from ebbtide.domain.records import Record
+from ebbtide.history.reader import ArchiveUnconfigured, ArchiveUnreachable, NotFound
+from ebbtide.runtime.web import json_response
+from ebbtide.stores.base import Reader, StoreError
+from ebbtide_api import models
+from ebbtide_api.params import check_date, decode_cursor, encode_cursor, execution_id_of
+
+MAX_IDS = 5000
+_WHOLE_BYTES = 16 * 1024 * 1024
+
+
+class ArchiveRoutes:
+    def __init__(self, archive: Reader | None, reads: Counter) -> None:
+        self._archive = archive
+        self._reads = reads
+
+    def add_to(self, router: APIRouter) -> None:
+        router.get("/api/archive/executions", response_model=models.ArchiveDatePage)(self.by_date)
+        router.get("/api/archive/executions/{execution_id:path}", response_model=models.ArchivedExecution)(
+            self.one
+        )
+
+    async def one(self, execution_id: str) -> Response:
+        """Every archived record of an execution."""
+        execution_id = execution_id_of(execution_id)
+        with self._reading() as archive:
+            manifest = await read_manifest(archive, execution_id)
+            if manifest is None:
+                raise NotFound(f"the archive has no execution {execution_id!r}")
+            pieces = _answer(archive, manifest)
+            # All but a huge history is verified before the status is sent.
+            ready, size = [], 0
+            while size < _WHOLE_BYTES and (piece := await anext(pieces, None)):
+                ready.append(piece)
+                size += len(piece)
+        self._reads.labels("archive").inc()
+        if size < _WHOLE_BYTES:
+            return Response(b"".join(ready), media_type="application/json")
+        return StreamingResponse(_chain(ready, pieces), media_type="application/json")
+
+    async def by_date(
+        self, date: str, limit: Annotated[int, Query(ge=1)] = 500, cursor: str | None = None
+    ) -> Response:
+        """The archived executions that started on a UTC date, at most 5,000 a page."""
+        date, limit = check_date("date", date), min(limit, MAX_IDS)
+        after = decode_cursor(cursor, str) if cursor else ""
+        if after and not after.startswith(date_prefix(date)):
+            raise UsageError("`cursor` belongs to another date")
+        with self._reading() as archive:
+            page = await list_date(archive, date, after, limit)
+        return json_response(
+            {
+                "date": date,
+                "execution_ids": page.execution_ids,
+                "keys_seen": page.keys_seen,
+                "unrecognised": page.unrecognised,
+                "truncated": page.last_key is not None,
+                "limit_applied": limit,
+                "next": page.last_key and encode_cursor(page.last_key),
+            }
+        )
+
+    @contextmanager
+    def _reading(self) -> Iterator[Reader]:
+        if self._archive is None:
+            raise ArchiveUnconfigured("there is no archive: EBBTIDE_ARCHIVE_URL is not set")
+        try:
+            yield self._archive
+        except StoreError as error:
+            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+
+
+async def _answer(archive: Reader, manifest: Manifest) -> AsyncIterator[bytes]:
+    source = {
+        "source": "archive",
+        "records": manifest.record_count,
+        "data_key": manifest.data_key,
+        "archived_at": manifest.archived_at,
+    }
+    head = {"execution_id": manifest.execution_id, "source": source}
+    yield (
+        msgspec.json.encode(head | ({"incomplete": True} if manifest.incomplete else {}))[:-1]
+        + b',"records":['
+    )
+    for position, segment in enumerate(manifest.segments):
+        yield (b"," if position else b"") + b",".join(await _lines(archive, manifest, segment))
+    yield b"]}"
+
+
+async def _lines(archive: Reader, manifest: Manifest, segment: Segment) -> list[bytes]:
+    records = await read_segment(archive, segment)
+    return [_with_text_id(r) if manifest.schema_version == FOREIGN_SCHEMA else r.line for r in records]
+
+
+def _with_text_id(record: Record) -> bytes:
+    """NoETL's ids are integers above 2^53, which many clients would round."""
+    fields = msgspec.json.decode(record.line, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode(fields | ({} if record.event_id is None else {"event_id": record.event_id}))
+
+
+async def _chain(ready: list[bytes], rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    while ready:
+        yield ready.pop(0)
+    async for piece in rest:
+        yield piece

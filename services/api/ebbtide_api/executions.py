@@ -1,0 +1,171 @@
+"""The routes that read executions wherever they lie."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client import Counter
+from sqlalchemy import Connection
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.records import END_OF_LOG, Record, join_records
+from ebbtide.domain.summary import Summary
+from ebbtide.domain.times import format_time
+from ebbtide.history.reader import HistoryReader, Reading
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.web import json_response
+from ebbtide.views.database import Views
+from ebbtide.views.executions import Listing, list_executions
+from ebbtide.views.log import read_progress
+from ebbtide_api import models
+from ebbtide_api.params import check_text, decode_cursor, encode_cursor, execution_id_of, instant_of
+
+NDJSON = "application/x-ndjson"
+MAX_RECORDS = 10_000
+MAX_SUMMARIES = 1000
+_PAGE_BYTES = 64 * 1024 * 1024
+
+Status = Literal["", "running", "completed", "failed", "cancelled", "abandoned"]
+Instant = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+
+
+class ExecutionRoutes:
+    def __init__(self, context: Context, views: Views, reader: HistoryReader, reads: Counter) -> None:
+        self._context = context
+        self._views = views
+        self._reader = reader
+        self._reads = reads
+
+    def add_to(self, router: APIRouter) -> None:
+        router.get("/api/executions", response_model=models.ExecutionPage)(self.list_executions)
+        router.get("/api/executions/{execution_id:path}/events", response_model=models.HistoryPage)(
+            self.history
+        )
+        router.get("/api/executions/{execution_id:path}", response_model=models.ExecutionSummary)(
+            self.summary
+        )
+
+    async def history(
+        self,
+        request: Request,
+        execution_id: str,
+        after: Annotated[int, Query(ge=0, le=END_OF_LOG)] = 0,
+        limit: Annotated[int, Query(ge=1)] = 1000,
+        accept_incomplete: bool = False,
+    ) -> Response:
+        """A page of at most 10,000 records; with `Accept: application/x-ndjson`, the whole history."""
+        reading = Reading(execution_id_of(execution_id), after, accept_incomplete)
+        batches = self._reader.read(reading)
+        if NDJSON in request.headers.get("accept", ""):
+            # Whatever can be known before the first record still gets its own status.
+            first: list[Record] = await anext(batches, [])
+            self._reads.labels(reading.source).inc()
+            headers = {"Ebbtide-Source": reading.source} | (
+                {"Ebbtide-Incomplete": "true"} if reading.incomplete else {}
+            )
+            return StreamingResponse(self._lines(first, batches), headers=headers, media_type=NDJSON)
+        page, more = await _take_page(batches, min(limit, MAX_RECORDS))
+        self._reads.labels(reading.source).inc()
+        self._context.metrics.records_read.inc(len(page))
+        answer = {
+            "execution_id": reading.execution_id,
+            "source": reading.source,
+            "records": [msgspec.Raw(record.line) for record in page],
+            "next": page[-1].sequence if more else None,
+        }
+        return json_response(answer | ({"incomplete": True} if reading.incomplete else {}))
+
+    async def summary(self, execution_id: str) -> Response:
+        execution_id = execution_id_of(execution_id)
+        known = await self._reader.describe(execution_id)
+        return json_response(_summary(execution_id, known.summary, known.info))
+
+    async def list_executions(
+        self,
+        workflow: str | None = None,
+        status: Status = "",
+        label: Annotated[list[str] | None, Query(description="`key:value`; several must all match")] = None,
+        parent_id: str | None = None,
+        source: Literal["", "hot", "archive"] = "",
+        started_from: Annotated[
+            str | None, Query(alias="from", description="A date or a time, included")
+        ] = None,
+        started_to: Annotated[str | None, Query(alias="to", description="A date or a time, included")] = None,
+        limit: Annotated[int, Query(ge=1)] = MAX_SUMMARIES,
+        cursor: str | None = None,
+    ) -> Response:
+        """Sealed executions, hot and archived alike, by `started_at`, newest first."""
+        labels = [pair for pair in label or [] if check_text("label", pair)]
+        if len(labels) > 16 or not all(":" in pair for pair in labels):
+            raise UsageError("`label` must be written key:value, at most 16 times")
+        before = decode_cursor(cursor, tuple[Instant, str]) if cursor else None
+        check_text("cursor", before and before[1])
+        limit = min(limit, MAX_SUMMARIES)
+        listing = Listing(
+            workflow=check_text("workflow", workflow),
+            status=status or None,
+            labels=labels,
+            parent_id=check_text("parent_id", parent_id),
+            source=source or None,
+            started_from=instant_of("from", started_from, end_of_day=False),
+            started_to=instant_of("to", started_to, end_of_day=True),
+            before=before,
+            limit=limit + 1,
+        )
+        found = [(info, info.summary) for info in await self._views.run(self._list, listing) if info.summary]
+        last, summary = found[limit - 1] if len(found) > limit else (None, None)
+        return json_response(
+            {
+                "executions": [_summary(info.execution_id, summary, info) for info, summary in found[:limit]],
+                "next": encode_cursor((summary.started_at, last.execution_id)) if last and summary else None,
+            }
+        )
+
+    def _list(self, connection: Connection, listing: Listing) -> list[ExecutionInfo]:
+        read_progress(connection, self._context.bus.identity)
+        return list_executions(connection, listing)
+
+    async def _lines(
+        self, records: list[Record], rest: AsyncGenerator[list[Record], None]
+    ) -> AsyncIterator[bytes]:
+        """An error here aborts the connection, so that no client can take a part for the whole."""
+        async with aclosing(rest):
+            while records:
+                self._context.metrics.records_read.inc(len(records))
+                yield join_records(records)
+                records = await anext(rest, [])
+
+
+async def _take_page(batches: AsyncGenerator[list[Record], None], limit: int) -> tuple[list[Record], bool]:
+    page: list[Record] = []
+    size = 0
+    async with aclosing(batches):
+        async for records in batches:
+            for record in records:
+                if len(page) == limit or size > _PAGE_BYTES:
+                    return page, True
+                page.append(record)
+                size += len(record.line)
+    return page, False
+
+
+def _summary(execution_id: str, summary: Summary, info: ExecutionInfo | None) -> dict[str, Any]:
+    return {
+        "execution_id": execution_id,
+        "status": summary.status,
+        "workflow": summary.workflow,
+        "kind": summary.kind_or_default,
+        "labels": summary.labels,
+        "parent_id": summary.parent_id,
+        "refs": summary.refs,
+        "started_at": format_time(summary.started_at),
+        "completed_at": None if summary.completed_at is None else format_time(summary.completed_at),
+        "source": info.source if info else "hot",
+        "archived_at": format_time(info.archived_at) if info and info.archived_at else None,
+        "incomplete": bool(info and info.incomplete),
+        "holds": [],
+    }

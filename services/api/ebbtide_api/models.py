@@ -1,0 +1,66 @@
+"""The shapes of the answers, for the OpenAPI document."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Source = Literal["hot", "archive"]
+
+
+class Record(BaseModel, extra="allow"):
+    """The event as it was sent, with its place in the log."""
+
+    global_sequence: int
+    event_type: str
+
+
+class HistoryPage(BaseModel):
+    execution_id: str
+    source: Source
+    records: list[Record]
+    next: int | None
+    incomplete: bool = False
+
+
+class ExecutionSummary(BaseModel):
+    execution_id: str
+    status: str
+    workflow: str | None
+    kind: str
+    labels: dict[str, str]
+    parent_id: str | None
+    refs: list[str]
+    started_at: str
+    completed_at: str | None
+    source: Source
+    archived_at: str | None
+    incomplete: bool
+    holds: list[dict[str, Any]]
+
+
+class ExecutionPage(BaseModel):
+    executions: list[ExecutionSummary]
+    next: str | None
+
+
+class ArchiveSource(BaseModel):
+    source: Literal["archive"]
+    records: int
+    data_key: str | None
+    archived_at: str | None
+
+
+class ArchivedExecution(BaseModel):
+    execution_id: str
+    source: ArchiveSource
+    records: list[Record]
+
+
+class ArchiveDatePage(BaseModel):
+    date: str
+    execution_ids: list[str]
+    keys_seen: int
+    unrecognised: int
+    truncated: bool
+    limit_applied: int
+    next: str | None

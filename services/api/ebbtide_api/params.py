@@ -1,0 +1,65 @@
+"""Reading ids, dates and cursors from a request."""
+
+import base64
+import re
+from datetime import date
+from typing import TypeVar
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.events import InvalidEvent, check_id
+from ebbtide.domain.times import normalise_time, parse_time
+from ebbtide.history.reader import NotFound
+from ebbtide.runtime.web import Refused
+
+T = TypeVar("T")
+
+
+def execution_id_of(segment: str) -> str:
+    """The router leaves the path as it was sent, so that an id is decoded exactly once."""
+    try:
+        return check_id("execution_id", unquote_to_bytes(segment.encode("latin-1")).decode())
+    except (InvalidEvent, UnicodeDecodeError) as error:
+        raise NotFound(f"no execution can have this id: {error}") from None
+
+
+def check_date(name: str, text: str) -> str:
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text, re.ASCII):
+            return date.fromisoformat(text).isoformat()
+    except ValueError:
+        pass
+    raise Refused(
+        400, "invalid_date", f"`{name}` must be a date that exists, as YYYY-MM-DD, not {text[:40]!r}"
+    )
+
+
+def instant_of(name: str, text: str | None, *, end_of_day: bool) -> int | None:
+    if not text:
+        return None
+    if len(text) <= len("YYYY-MM-DD"):
+        return parse_time(check_date(name, text) + ("T23:59:59.999999Z" if end_of_day else "T00:00:00Z"))
+    try:
+        # An offset's `+` that was not percent-encoded arrives as a space.
+        return parse_time(normalise_time(re.sub(r" (\d\d:\d\d)$", r"+\1", text)))
+    except ValueError as error:
+        raise Refused(400, "invalid_date", f"`{name}` {text[:40]!r} {error}") from None
+
+
+def check_text(name: str, text: str | None) -> str | None:
+    if text and "\0" in text:
+        raise UsageError(f"`{name}` holds a NUL character")
+    return text or None
+
+
+def encode_cursor(value: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(value)).decode().rstrip("=")
+
+
+def decode_cursor(cursor: str, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
+    except (ValueError, msgspec.DecodeError):
+        raise UsageError("`cursor` must be the `next` of an earlier page") from None

@@ -1,0 +1,56 @@
+"""The api answers queries across all tiers."""
+
+from fastapi import Request, Response
+from starlette.types import ASGIApp
+
+from ebbtide.history.reader import HistoryReader, NotFound
+from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.parts.shelf import Shelf
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Pass, Service, Worker
+from ebbtide.runtime.web import Measured, new_app, problem, reads_counter
+from ebbtide.stores.base import Reader
+from ebbtide.views.log import read_progress
+from ebbtide_api.archive import ArchiveRoutes
+from ebbtide_api.executions import ExecutionRoutes
+from ebbtide_api.status import StatusRoutes
+
+
+class Api(Worker):
+    def __init__(self, context: Context, shelf: Shelf, archive: Reader | None) -> None:
+        self._identity = context.bus.identity
+        self._views = views = context.views()
+        reads = reads_counter(context.metrics)
+        reader = HistoryReader(context.bus, views, shelf, archive)
+        app = new_app("Ebbtide api")
+        StatusRoutes(context, views).add_to(app.router)
+        ExecutionRoutes(context, views, reader, reads).add_to(app.router)
+        ArchiveRoutes(archive, reads).add_to(app.router)
+
+        @app.exception_handler(NotFound)
+        async def not_found(request: Request, error: NotFound) -> Response:
+            reads.labels("not_found").inc()
+            return problem(404, error.code, str(error), source="not_found")
+
+        self._app = Measured(app, context.metrics)
+
+    def http_app(self) -> ASGIApp:
+        return self._app
+
+    async def run_pass(self) -> Pass:
+        """Look at the views, so that `halted` tells of their outage before a user does."""
+        await self._views.look_up(read_progress, self._identity)
+        return Pass()
+
+
+async def build(context: Context) -> Api:
+    hot = await context.reader(context.hot_url)
+    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    archive = None
+    if context.settings.archive_url:
+        archive = await context.reader(context.settings.archive_url)
+        await refuse_wrong_store(archive, "archive", context.bus.identity)
+    return Api(context, Shelf(hot, await context.replica_readers()), archive)
+
+
+SERVICE = Service("api", port=8420, needs=("hot_url", "database_url"), build=build)

@@ -1,0 +1,235 @@
+"""Copying one execution to the archive, and healing a copy that is damaged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ebbtide.archive import keys
+from ebbtide.archive.codec import (
+    ArchiveCorrupt,
+    date_reference,
+    decode_manifest,
+    encode_manifest,
+    encode_segment,
+)
+from ebbtide.archive.manifests import describe, remembered_manifest
+from ebbtide.archive.reading import segment_chunks
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest, Segment
+from ebbtide.domain.merge import Merge, Repeats
+from ebbtide.domain.records import Record, unpack
+from ebbtide.domain.summary import Summary, combine, observe
+from ebbtide.history.chunks import Chunk, merged
+from ebbtide.parts.shelf import Shelf
+from ebbtide.stores.base import Stored, Writer
+from ebbtide.stores.proven import put_proven, read_back
+
+SEGMENT_BYTES = 8 * 1024 * 1024
+_ATTEMPTS = 4
+
+
+class Contended(EbbtideError):
+    """The archive holds something that this attempt did not expect."""
+
+    code = "archive_contended"
+
+
+class NotArchivable(EbbtideError):
+    code = "not_archivable"
+
+
+@dataclass(frozen=True, slots=True)
+class Copied:
+    outcome: str
+    manifest: Manifest | None = None
+    summary: Summary | None = None
+    records_written: int = 0
+
+
+class Copy:
+    """`stage` and `key` say where it was, should it fail."""
+
+    def __init__(
+        self,
+        info: ExecutionInfo,
+        shelf: Shelf,
+        archive: Writer,
+        compression: str,
+        count: Callable[[str], None],
+    ) -> None:
+        self._info = info
+        self._id = info.execution_id
+        self._shelf = shelf
+        self._archive = archive
+        self._compression = compression
+        self._count = count
+        self.stage, self.key = "read", ""
+
+    async def run(self, now: int) -> Copied:
+        info = self._info
+        # The usual case spends no request on asking what is there: create-only writes would tell.
+        careful = info.started or info.archived_through > 0 or info.removed_through > 0 or info.failures > 0
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self._attempt(careful, now)
+            except Contended:
+                careful = True
+        return await self._attempt(careful, now)
+
+    async def _attempt(self, careful: bool, now: int) -> Copied:
+        info = self._info
+        stored = await self._at("read", keys.manifest_key(self._id)).get(self.key) if careful else None
+        old = self._register(stored)
+        covered, removed = (old.covered_through, old.removed_through) if old else (0, 0)
+        if info.last_sequence <= removed:
+            return Copied("out_of_coverage")
+        if removed < info.removed_through:
+            raise NotArchivable("the expirer has yet to write the tombstone of the earlier history")
+        if covered < info.left_hot_through:
+            raise ArchiveCorrupt(keys.manifest_key(self._id), "covers less than has left the hot tier")
+        cuts = await self._orphan_ends(old) if careful else set()
+        healed: set[str] = set()
+        while True:
+            try:
+                summary, added = await self._extend(old, cuts, careful)
+                break
+            except ArchiveCorrupt as damage:
+                if old is None or damage.key in healed:
+                    raise
+                await self._heal(old, damage)
+                healed.add(damage.key)
+        if summary is None:
+            return Copied("out_of_coverage")
+        if old is None or added:
+            new = describe(self._id, summary, (old.segments if old else []) + added, old, now)
+        else:
+            new = old
+        new = replace(
+            new,
+            covered_through=max(covered, info.last_sequence),
+            incomplete=new.incomplete or info.incomplete,
+        )
+        changed = await self._write_manifest(new, stored)
+        await self._write_date_reference(new)
+        outcome = "archived" if not covered else "re_archived" if changed or healed else "already_archived"
+        return Copied(outcome, new, summary, sum(segment.record_count for segment in added))
+
+    def _register(self, stored: Stored | None) -> Manifest | None:
+        """Return the manifest; one that is lost, damaged or older than its fact is rebuilt from that."""
+        remembered = remembered_manifest(self._info)
+        try:
+            found = decode_manifest(stored.data, self.key) if stored else None
+        except ArchiveCorrupt:
+            if remembered is None:
+                raise
+            found = None
+        if found and found.schema_version != SCHEMA_VERSION:
+            raise NotArchivable(f"{self.key} was written by another program, and is left alone")
+        if remembered and (found is None or found.covered_through < remembered.covered_through):
+            return remembered
+        return found
+
+    async def _orphan_ends(self, old: Manifest | None) -> set[int]:
+        """A segment whose manifest was never written is adopted by cutting at the same place again."""
+        prefix = keys.execution_prefix(self._id)
+        bounds = [keys.segment_bounds(entry.key) async for entry in self._at("read", prefix).list(prefix)]
+        return {last for first, last in filter(None, bounds) if first > (old.covered_through if old else 0)}
+
+    async def _extend(
+        self, old: Manifest | None, cuts: set[int], careful: bool
+    ) -> tuple[Summary | None, list[Segment]]:
+        """Read the whole history, which proves the listed segments, and write what only the parts hold."""
+        covered, removed = (old.covered_through, old.removed_through) if old else (0, 0)
+        self._at("read", "")
+        chunks = await self._hot_chunks(above=removed if self._info.damage else covered)
+        chunks += segment_chunks(self._archive, old.segments if old else [])
+        summary: Summary | None = None
+        added: list[Segment] = []
+        waiting: list[Record] = []
+        size = 0
+        async for records in merged(chunks, Merge(removed, Repeats())):
+            for record in records:
+                summary = observe(summary, *unpack(record))
+                if record.archived:
+                    continue
+                if record.sequence <= covered:
+                    raise NotArchivable(
+                        f"the manifest covers sequence {record.sequence}, but no segment holds it"
+                    )
+                waiting.append(record)
+                size += len(record.line) + 1
+                if size >= SEGMENT_BYTES or record.sequence in cuts:
+                    added.append(await self._write_segment(waiting, careful))
+                    waiting, size = [], 0
+        if summary and self._info.incomplete:
+            summary = combine(self._info.summary, summary)
+        if summary and not summary.endings:
+            raise NotArchivable("the views say that it has ended, but none of its records has an outcome")
+        if waiting:
+            added.append(await self._write_segment(waiting, careful))
+        return summary, added
+
+    async def _hot_chunks(self, above: int) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        for extent in self._info.extents:
+            if extent.max_sequence > above and not extent.set_aside:
+                chunks += await self._shelf.chunks(extent.part, self._id)
+        return chunks
+
+    async def _write_segment(self, records: list[Record], careful: bool) -> Segment:
+        segment, data = encode_segment(self._id, records, self._compression)
+        archive = self._at("write", segment.data_key)
+        if not await archive.create(self.key, data):
+            if not careful:
+                raise Contended(f"{self.key} exists")
+            # It lies above what the manifest covers, so none lists it, and other bytes may be replaced.
+            if (stored := await archive.get(self.key)) and stored.data != data:
+                await archive.replace(self.key, data, stored.version)
+        await read_back(self._at("verify", self.key), self.key, data)
+        self._count("verified_durable")
+        self._at("read", "")
+        return segment
+
+    async def _heal(self, old: Manifest, damage: ArchiveCorrupt) -> None:
+        """The parts may hold only half of a segment, so nothing but its very bytes may replace it."""
+        position = [segment.data_key for segment in old.segments].index(damage.key)
+        segment, archive = old.segments[position], self._at("heal", damage.key)
+        hot = [
+            c for c in await self._hot_chunks(old.removed_through) if c.min_sequence <= segment.max_sequence
+        ]
+        found: list[Record] = []
+        chunks = segment_chunks(archive, old.segments[:position]) + hot
+        async for records in merged(chunks, Merge(old.removed_through, Repeats())):
+            found += [r for r in records if segment.min_sequence <= r.sequence <= segment.max_sequence]
+        rebuilt, data = (
+            encode_segment(self._id, found, keys.compression_of(self.key)) if found else (None, b"")
+        )
+        if rebuilt is None or rebuilt.data_sha256 != segment.data_sha256:
+            raise ArchiveCorrupt(self.key, "is damaged, and the hot tier no longer holds all of its records")
+        await put_proven(archive, self.key, data)
+        self._count("verified_durable")
+
+    async def _write_manifest(self, manifest: Manifest, stored: Stored | None) -> bool:
+        archive, data = self._at("manifest", keys.manifest_key(self._id)), encode_manifest(manifest)
+        if stored and stored.data == data:
+            return False
+        if not await (
+            archive.replace(self.key, data, stored.version) if stored else archive.create(self.key, data)
+        ):
+            raise Contended(f"{self.key} keeps changing")
+        return True
+
+    async def _write_date_reference(self, manifest: Manifest) -> None:
+        """After the manifest, which lists it: no crash can leave a reference that erasure would not find."""
+        if reference := date_reference(manifest):
+            key, data = reference
+            archive = self._at("index", key)
+            if not await archive.create(key, data):
+                await put_proven(archive, key, data)
+            self._count("indexed")
+
+    def _at(self, stage: str, key: str) -> Writer:
+        self.stage, self.key = stage, key
+        return self._archive

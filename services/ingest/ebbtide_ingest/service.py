@@ -1,0 +1,69 @@
+"""Ingest validates events from HTTP and appends them to the tail."""
+
+import asyncio
+from functools import partial
+
+from fastapi import Request, Response
+from pydantic import BaseModel
+from starlette.types import ASGIApp
+
+from ebbtide.bus.appender import Appender
+from ebbtide.bus.stream import BusError
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Service, Worker
+from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
+from ebbtide_ingest.body import lines_by_shard, read_body
+from ebbtide_ingest.schema import EVENTS_BODY
+
+_MESSAGE_BYTES = 1024 * 1024
+_INLINE_BYTES = 2 * 1024 * 1024
+
+
+class Accepted(BaseModel):
+    accepted: int
+
+
+class Ingest(Worker):
+    def __init__(self, context: Context, tail_max_bytes: int) -> None:
+        bus = context.bus
+        self._metrics = context.metrics
+        self._max_line_bytes = min(bus.limits.message_bytes, tail_max_bytes)
+        target = min(_MESSAGE_BYTES, bus.limits.message_bytes, tail_max_bytes // 8)
+        self._appenders = [
+            Appender(partial(tail.append, bus.names.events(shard)), target)
+            for shard, tail in enumerate(bus.tails)
+        ]
+        reads_counter(context.metrics)
+        app = new_app("Ebbtide ingest")
+        app.post("/api/events", response_model=Accepted, openapi_extra=EVENTS_BODY)(self.append_events)
+        self._app = Measured(app, context.metrics)
+
+    def http_app(self) -> ASGIApp:
+        return self._app
+
+    async def append_events(self, request: Request) -> Response:
+        """Append JSON lines, an array or one object. The answer comes once every event is durable."""
+        body = await read_body(request)
+        parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes)
+        lines = parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
+        del body, parse
+        return json_response({"accepted": await self._append(lines)})
+
+    async def _append(self, lines: dict[int, list[bytes]]) -> int:
+        try:
+            for shard, some in lines.items():
+                await self._appenders[shard].append(some)
+        except BusError as error:
+            advice = "Some of the events may be stored; sending again is safe for those with an event_id."
+            raise Refused(503, error.code, f"{error}. {advice}") from None
+        count = sum(map(len, lines.values()))
+        self._metrics.records_written.inc(count)
+        return count
+
+
+async def build(context: Context) -> Ingest:
+    limit = (await context.bus.tails[0].state()).max_bytes
+    return Ingest(context, limit if limit > 0 else context.settings.tail_max_bytes)
+
+
+SERVICE = Service("ingest", port=8421, needs=(), build=build)

@@ -1,0 +1,109 @@
+"""Applying a batch of facts, and the position after them, in one transaction."""
+
+from google.protobuf.message import Message as Fact
+from sqlalchemy import Connection, delete, select
+
+from ebbtide.bus.lifecycle import Recorded, decisions_in
+from ebbtide.domain.identity import Identity
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.views import tables
+from ebbtide.views.batch import Row, Rows
+from ebbtide_projector.executions import ExecutionRows, storable
+from ebbtide_projector.parts import PartRows
+
+
+def reset(connection: Connection, identity: Identity) -> None:
+    """Empty the views, and tie them to this log."""
+    _lock(connection)
+    for table in tables.metadata.sorted_tables:
+        connection.execute(delete(table))
+    progress = Rows(connection, tables.progress)
+    progress.ensure(0).update(log_id=identity.log_id, incarnation=identity.incarnation)
+    progress.flush()
+
+
+def apply(connection: Connection, batch: list[Recorded]) -> bool:
+    """Return False, having changed nothing, if the views are not just before the batch."""
+    if _lock(connection) != batch[0].sequence - 1:
+        return False
+    progress = Rows(connection, tables.progress)
+    fold = _Fold(connection, progress.ensure(0))
+    fold.executions.rows.load(filter(None, (getattr(each.fact, "execution_id", None) for each in batch)))
+    for recorded in batch:
+        if recorded.fact is not None:
+            fold.apply(recorded.fact, recorded)
+    fold.flush()
+    progress.ensure(0).update(position=batch[-1].sequence, position_time=batch[-1].time)
+    progress.flush()
+    return True
+
+
+def _lock(connection: Connection) -> int | None:
+    """Of two projectors, the second waits here, and then finds that the position has moved."""
+    position: int | None = connection.scalar(select(tables.progress.c.position).with_for_update())
+    return position
+
+
+class _Fold:
+    def __init__(self, connection: Connection, totals: Row) -> None:
+        self._totals = totals
+        self._quarantine = Rows(connection, tables.quarantine)
+        self.executions = ExecutionRows(connection)
+        self.parts = PartRows(connection, self.executions)
+
+    def apply(self, fact: Fact, at: Recorded) -> None:
+        match fact:
+            case pb.ExecutionArchived():
+                self.executions.archived(fact, at.shard)
+            case pb.ArchiveStarted():
+                self.executions.rows.load(fact.execution_ids)
+                self.executions.started(fact)
+            case pb.ArchiveSkipped():
+                self.executions.skipped(fact)
+            case pb.ArchiveFailed():
+                self.executions.failed(fact)
+            case pb.ArchiveDamaged():
+                self.executions.damaged(fact)
+            case pb.PartSealed():
+                self.parts.sealed(fact, at)
+            case pb.EventsQuarantined():
+                self._quarantined(fact)
+            case pb.ReplicasChanged():
+                self._totals["archive_off_node"] = fact.archive_off_node
+                self.parts.replicas_changed(fact)
+            case pb.PartReplicated():
+                self.parts.replicated(fact)
+            case pb.CopiesDropped():
+                self.parts.copies_dropped(fact)
+            case pb.TailTrimmed():
+                self.parts.trimmed(fact, at)
+            case pb.PartRefused():
+                self.parts.refused(fact)
+            case pb.PartsDeleted():
+                self.parts.deleted(fact)
+            case pb.Commit():
+                self.parts.shards.ensure(at.shard)["last_commit"] = at.sequence
+                for decision in decisions_in(at):
+                    self.apply(decision, at)
+            case pb.FloorAdvanced():
+                shard = self.parts.shards.ensure(at.shard)
+                shard["floor"] = max(shard["floor"], fact.sequence)
+            case pb.PartPruned():
+                self.parts.pruned(fact, at)
+            case pb.PartsCompacted():
+                self.parts.compacted(fact, at)
+            case pb.PartEvicted():
+                self.parts.evicted(fact, at)
+            case pb.PartSetAside():
+                self.parts.set_aside(fact)
+
+    def flush(self) -> None:
+        self.parts.flush(self.executions.flush(self._totals))
+        self._quarantine.flush()
+
+    def _quarantined(self, fact: pb.EventsQuarantined) -> None:
+        row = self._quarantine.ensure(fact.key)
+        self._totals["quarantined_lines"] += fact.line_count - row["line_count"]
+        row.update(
+            line_count=fact.line_count, size_bytes=fact.size_bytes, first_reason=storable(fact.first_reason)
+        )

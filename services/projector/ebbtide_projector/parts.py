@@ -1,0 +1,260 @@
+"""Folding facts into the rows of parts, their extents and their copies."""
+
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    and_,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
+
+from ebbtide.bus.lifecycle import Recorded
+from ebbtide.domain.ranges import Range, union
+from ebbtide.lifecycle.convert import instant
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.views.batch import Row, Rows, in_lists
+from ebbtide.views.parts import NEEDED
+from ebbtide.views.tables import copies, executions, extents, parts, replicas, shards
+from ebbtide_projector.executions import ExecutionRows, as_json, storable
+
+_CONTENTS = ("running_bytes", "waiting_bytes", "failing_bytes", "removed_bytes", "unarchived_records")
+
+
+class PartRows:
+    def __init__(self, connection: Connection, execution_rows: ExecutionRows) -> None:
+        self._connection = connection
+        self._executions = execution_rows
+        self.shards = Rows(connection, shards)
+        self._recount: set[str] = set()
+        self._may_forget = False
+
+    def sealed(self, fact: pb.PartSealed, at: Recorded) -> None:
+        shard = self.shards.ensure(at.shard)
+        shard["last_seal"] = at.sequence
+        if fact.sealed_through > shard["sealed_through"]:
+            shard["sealed_through"] = fact.sealed_through
+            shard["sealed_through_time"] = instant(fact.sealed_through_time)
+        if self._find(fact.part.name) is None:
+            shard["sealed_bytes"] += fact.part.size_bytes
+            self._add(fact.part, at, tail_last=fact.sealed_through)
+            self._executions.rows.load(extent.execution_id for extent in fact.part.executions)
+            for extent in fact.part.executions:
+                self._executions.sealed(extent, at.shard, instant(fact.part.oldest_received_at))
+
+    def pruned(self, fact: pb.PartPruned, at: Recorded) -> None:
+        if not (part := self._find(fact.part)):
+            return
+        for execution_id, through in self._take_extents(fact.part):
+            self._executions.left_hot(execution_id, through)
+        self._retire(part, at, state="pruned")
+        self._set(parts.c.successor == fact.part, state="pruned", successor=None)
+        shard = self.shards.ensure(at.shard)
+        shard["pruned_ranges"] = as_json(
+            union(_ranges(shard["pruned_ranges"]) + _ranges(part["tail_ranges"]))
+        )
+        shard["ever_dropped"] |= part["record_count"] > 0
+
+    def compacted(self, fact: pb.PartsCompacted, at: Recorded) -> None:
+        carried = {extent.execution_id: extent.dropped_through for extent in fact.output.executions}
+        for part in filter(None, map(self._find, fact.inputs)):
+            for execution_id, through in self._take_extents(part["name"]):
+                self._executions.left_hot(execution_id, carried.get(execution_id, through))
+            self._retire(part, at, state="compacted")
+        # Earlier inputs follow along, so a successor is always one step away.
+        self._set(
+            or_(parts.c.name.in_(fact.inputs), parts.c.successor.in_(fact.inputs)),
+            successor=fact.output.name,
+            dropped_records=parts.c.dropped_records + fact.dropped_records,
+        )
+        self._add(fact.output, at, tail_last=0)
+        shard = self.shards.ensure(at.shard)
+        shard["rewritten_bytes"] += fact.output.size_bytes
+        shard["ever_dropped"] |= fact.dropped_records > 0
+
+    def evicted(self, fact: pb.PartEvicted, at: Recorded) -> None:
+        self._set(
+            parts.c.name == fact.part, evicted_to=fact.replica, released_at=at.time, released_by=at.sequence
+        )
+
+    def set_aside(self, fact: pb.PartSetAside) -> None:
+        for execution_id, through in self._extents(fact.part):
+            self._executions.lost(execution_id, through)
+        self._set(parts.c.name == fact.part, state="set_aside", refusal_detail=storable(fact.reason))
+
+    def refused(self, fact: pb.PartRefused) -> None:
+        self._set(
+            and_(parts.c.name == fact.part, parts.c.state == "live"),
+            refusal=fact.reason or None,
+            refusal_detail=storable(fact.detail) or None,
+        )
+
+    def deleted(self, fact: pb.PartsDeleted) -> None:
+        for part in filter(None, map(self._find, fact.parts)):
+            self._set(parts.c.name == part["name"], local=False)
+            if _left_records_behind(part):
+                holders = select(copies.c.replica).where(copies.c.part == part["name"])
+                self._connection.execute(
+                    update(replicas).where(replicas.c.name.not_in(holders)).values(lacks_pruned=True)
+                )
+        self._may_forget = True
+
+    def trimmed(self, fact: pb.TailTrimmed, at: Recorded) -> None:
+        shard = self.shards.ensure(at.shard)
+        shard["trimmed_through"] = max(shard["trimmed_through"], fact.through)
+        shard["copies_waived"] = fact.copies_waived
+        self._may_forget = True
+
+    def replicated(self, fact: pb.PartReplicated) -> None:
+        execute = self._connection.execute
+        same_store = exists().where(replicas.c.name == fact.replica, replicas.c.store_id == fact.store_id)
+        known = exists().where(copies.c.part == fact.part, copies.c.replica == fact.replica)
+        if execute(select(parts.c.name).where(parts.c.name == fact.part, same_store, ~known)).first():
+            execute(insert(copies).values(part=fact.part, replica=fact.replica))
+
+    def copies_dropped(self, fact: pb.CopiesDropped) -> None:
+        execute = self._connection.execute
+        for some in in_lists(fact.parts):
+            execute(delete(copies).where(copies.c.replica == fact.replica, copies.c.part.in_(some)))
+            if any(map(_left_records_behind, filter(None, map(self._find, some)))):
+                execute(update(replicas).where(replicas.c.name == fact.replica).values(lacks_pruned=True))
+        self._may_forget = True
+
+    def replicas_changed(self, fact: pb.ReplicasChanged) -> None:
+        execute = self._connection.execute
+        self.shards.flush()
+        execute(update(replicas).values(configured=False))
+        rows = Rows(self._connection, replicas)
+        for replica in fact.replicas:
+            new = rows.get(replica.name) is None
+            row = rows.ensure(replica.name)
+            if new or replica.store_id != row["store_id"]:
+                execute(delete(copies).where(copies.c.replica == replica.name))
+                row["lacks_pruned"] = bool(execute(select(exists().where(shards.c.ever_dropped))).scalar())
+            row.update(
+                store_id=replica.store_id, domain=replica.domain, off_node=replica.off_node, configured=True
+            )
+        rows.flush()
+        self._may_forget = True
+
+    def flush(self, changed_executions: list[str]) -> None:
+        self.shards.flush()
+        for some in in_lists(changed_executions):
+            touched = select(extents.c.part).where(extents.c.execution_id.in_(some)).distinct()
+            self._recount.update(self._connection.scalars(touched))
+        for some in in_lists(self._recount):
+            self._count_contents(list(some))
+        if self._may_forget:
+            trimmed = (
+                select(shards.c.trimmed_through).where(shards.c.shard == parts.c.shard).scalar_subquery()
+            )
+            self._connection.execute(
+                delete(parts).where(
+                    parts.c.state.in_(["pruned", "compacted"]),
+                    ~parts.c.local,
+                    parts.c.tail_last <= trimmed,
+                    ~exists().where(copies.c.part == parts.c.name),
+                )
+            )
+
+    def _add(self, part: pb.Part, at: Recorded, tail_last: int) -> None:
+        columns = ("execution_id", "record_count", "raw_bytes", "min_sequence", "max_sequence")
+        rows: list[Row] = [
+            {name: getattr(e, name) for name in columns} | {"part": part.name} for e in part.executions
+        ]
+        self._connection.execute(
+            insert(parts),
+            {
+                "name": part.name,
+                "shard": at.shard,
+                "size_bytes": part.size_bytes,
+                "sha256": part.sha256,
+                "record_count": part.record_count,
+                "raw_bytes": sum(row["raw_bytes"] for row in rows),
+                "execution_count": len(rows),
+                "min_sequence": min((row["min_sequence"] for row in rows), default=0),
+                "max_sequence": max((row["max_sequence"] for row in rows), default=0),
+                "tail_ranges": as_json([(each.first, each.last) for each in part.tail_ranges]),
+                "tail_last": tail_last,
+                "created_at": at.time,
+                "oldest_received_at": instant(part.oldest_received_at),
+            },
+        )
+        if rows:
+            self._connection.execute(insert(extents), rows)
+            self._recount.add(part.name)
+
+    def _retire(self, part: Row, at: Recorded, state: str) -> None:
+        self._recount.discard(part["name"])
+        self._set(
+            parts.c.name == part["name"],
+            state=state,
+            released_at=at.time,
+            released_by=at.sequence,
+            refusal=None,
+            refusal_detail=None,
+            latest_end=None,
+            **dict.fromkeys(_CONTENTS, 0),
+        )
+        self._may_forget = True
+
+    def _find(self, name: str) -> Row | None:
+        row = self._connection.execute(select(parts).where(parts.c.name == name)).mappings().first()
+        return dict(row) if row else None
+
+    def _set(self, which: ColumnElement[bool], **values: object) -> None:
+        self._connection.execute(update(parts).where(which).values(**values))
+
+    def _extents(self, part: str) -> list[tuple[str, int]]:
+        query = select(extents.c.execution_id, extents.c.max_sequence).where(extents.c.part == part)
+        found = [(row.execution_id, row.max_sequence) for row in self._connection.execute(query)]
+        self._executions.rows.load(execution_id for execution_id, _ in found)
+        return found
+
+    def _take_extents(self, part: str) -> list[tuple[str, int]]:
+        found = self._extents(part)
+        self._connection.execute(delete(extents).where(extents.c.part == part))
+        return found
+
+    def _count_contents(self, names: list[str]) -> None:
+        e, raw = executions.c, extents.c.raw_bytes
+        troubled = or_(e.failures > 0, e.damage.is_not(None))
+        waiting = and_(NEEDED, e.ended_at.is_not(None), ~troubled)
+
+        def total(condition: ColumnElement[bool], amount: ColumnElement[int] = raw) -> ColumnElement[int]:
+            return func.sum(case((condition, amount), else_=0))
+
+        query = (
+            select(
+                extents.c.part,
+                func.max(case((waiting, func.coalesce(e.waits_since, e.ended_at)))),
+                total(and_(NEEDED, e.ended_at.is_(None))),
+                total(waiting),
+                total(and_(NEEDED, troubled)),
+                total(extents.c.min_sequence <= e.removed_through),
+                total(NEEDED, extents.c.record_count),
+            )
+            .join_from(extents, executions, extents.c.execution_id == e.execution_id)
+            .where(extents.c.part.in_(names))
+            .group_by(extents.c.part)
+        )
+        for name, latest_end, *totals in self._connection.execute(query).all():
+            self._set(
+                parts.c.name == name,
+                latest_end=latest_end,
+                **dict(zip(_CONTENTS, map(int, totals), strict=True)),
+            )
+
+
+def _left_records_behind(part: Row) -> bool:
+    return bool((part["state"] == "pruned" and part["record_count"]) or part["dropped_records"])
+
+
+def _ranges(stored: str) -> list[Range]:
+    return msgspec.json.decode(stored, type=list[Range])

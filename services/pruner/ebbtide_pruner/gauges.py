@@ -1,0 +1,59 @@
+"""The pruner's metrics. They work with pruning off, too."""
+
+from prometheus_client import Gauge
+
+from ebbtide.domain.reasons import REFUSALS, RELEASED_BY, Rules, hot_bytes, why_kept
+from ebbtide.domain.times import SECOND
+from ebbtide.runtime.context import Context
+from ebbtide.views.parts import Blocker
+from ebbtide.views.survey import Survey
+
+
+class Gauges:
+    def __init__(self, context: Context) -> None:
+        metrics = context.metrics
+        self._clock = context.clock
+        self._blocker: Blocker | None = None
+        self.reclaimed = metrics.counter(
+            "prune_bytes_reclaimed_total", "Bytes of hot files that were deleted."
+        )
+        self.swept = metrics.counter(
+            "parts_swept_total", "Part files deleted because their announcement lost."
+        )
+        self._refused = metrics.counter("prune_refused_total", "Parts kept, once a pass.", reason=REFUSALS)
+        self._hot_bytes = metrics.gauge(
+            "hot_bytes", "Bytes on the hot volume, by why they stay.", reason=RELEASED_BY
+        )
+        self._floor = metrics.gauge("retention_floor_sequence", "Everything below has passed the gate.")
+        self._blocked_by: Gauge = metrics.gauge(
+            "retention_floor_blocked_by_execution",
+            "1 for the execution that holds the floor.",
+            execution_id=[""],
+        )
+        metrics.gauge(
+            "retention_oldest_non_archivable_age_seconds", "Since that execution's first event came."
+        ).set_function(self._blocked_seconds)
+        metrics.gauge("prune_enabled", "1 if hot parts may go.").set(context.rules().prune_enabled)
+
+    def show(self, survey: Survey, rules: Rules, unannounced_bytes: int) -> None:
+        by_reason = hot_bytes(survey.parts, rules, survey.quarantine_bytes, unannounced_bytes)
+        for reason, size in by_reason.items():
+            self._hot_bytes.labels(reason).set(size)
+        self._floor.set(min(shard.floor for shard in survey.shards))
+        before, now = (found.execution_id if found else "" for found in (self._blocker, survey.blocker))
+        self._blocked_by.labels(now).set(bool(now))
+        if before != now:
+            self._blocked_by.remove(before)
+        self._blocker = survey.blocker
+
+    def count_refusals(self, survey: Survey, rules: Rules) -> dict[str, int]:
+        kept: dict[str, int] = {}
+        for reason in (why_kept(part, rules) for part in survey.parts if part.live):
+            kept[reason] = kept.get(reason, 0) + 1
+        if rules.prune_enabled:
+            for reason in REFUSALS:
+                self._refused.labels(reason).inc(kept.get(reason, 0))
+        return kept
+
+    def _blocked_seconds(self) -> float:
+        return max(self._clock.now() - self._blocker.first_received_at, 0) / SECOND if self._blocker else 0

@@ -1,0 +1,34 @@
+"""A shard's parts during one pass, and the fenced commits that change them."""
+
+from google.protobuf.message import Message as Fact
+
+from ebbtide.bus.bus import Bus
+from ebbtide.bus.lifecycle import PARTS
+from ebbtide.domain.floor import next_floor
+from ebbtide.domain.parts import PartInfo
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.views.survey import Survey
+
+
+class Ledger:
+    """A commit follows the last one that the views knew: a stale view or a second pruner decides nothing."""
+
+    def __init__(self, bus: Bus, survey: Survey, shard: int) -> None:
+        self._bus = bus
+        self._sealed_through = survey.shards[shard].sealed_through
+        self.shard = shard
+        self.follows = survey.shards[shard].last_commit
+        self.floor = survey.shards[shard].floor
+        self.live = [part for part in survey.parts_of(shard) if part.live]
+
+    async def is_current(self) -> bool:
+        last = await self._bus.lifecycle.stream.last_on(self._bus.names.commits(PARTS, self.shard))
+        return self.follows == (last.sequence if last else 0)
+
+    async def commit(self, decisions: list[Fact], gone: list[PartInfo], new: PartInfo | None = None) -> None:
+        names = {part.name for part in gone}
+        remaining = [part for part in self.live if part.name not in names] + ([new] if new else [])
+        floor = next_floor(self.floor, self._sealed_through, remaining)
+        rise: list[Fact] = [pb.FloorAdvanced(sequence=floor)] if floor > self.floor else []
+        self.follows = await self._bus.lifecycle.commit(PARTS, self.shard, self.follows, rise + decisions)
+        self.floor, self.live = floor, remaining

@@ -1,0 +1,84 @@
+"""Putting parts through the gate, and making each refusal known."""
+
+import logging
+from collections.abc import Mapping
+
+from ebbtide.domain.eligibility import retry_delay
+from ebbtide.domain.gate import Refusal
+from ebbtide.domain.parts import PartInfo
+from ebbtide.history.chunks import Chunk
+from ebbtide.history.gating import gate
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import check_store
+from ebbtide.parts.format import PartDamaged
+from ebbtide.parts.shelf import LoadedPart, PartUnavailable, Shelf
+from ebbtide.runtime.context import Context
+from ebbtide.stores.base import Reader
+
+log = logging.getLogger(__name__)
+
+
+class Verdicts:
+    def __init__(self, context: Context, shelf: Shelf, archive: Reader) -> None:
+        self._context = context
+        self._shelf = shelf
+        self._archive = archive
+        self._refused: dict[str, tuple[int, int]] = {}
+        """For each refused part, how often, and when to try again."""
+        self.refusals = 0
+
+    def may_try(self, part: PartInfo) -> bool:
+        return self._refused.get(part.name, (0, 0))[1] <= self._context.clock.now()
+
+    def next_retry(self, parts: list[PartInfo]) -> int | None:
+        """Return when to try a refused part again, and forget those that are gone."""
+        self._refused = {p.name: self._refused[p.name] for p in parts if p.live and p.name in self._refused}
+        now = self._context.clock.now()
+        return min((at for _, at in self._refused.values() if at > now), default=None)
+
+    async def load(self, parts: list[PartInfo]) -> dict[str, LoadedPart]:
+        """Return the parts that can be read, each proved against its digest."""
+        loaded = {}
+        for part in parts:
+            try:
+                loaded[part.name] = await self._shelf.load(part.ref)
+            except (PartUnavailable, PartDamaged) as error:
+                await self.record(part, Refusal("unreadable", str(error)))
+        return loaded
+
+    async def gate(self, shard: int, hot: Mapping[str, list[Chunk]]) -> dict[str, Refusal]:
+        """Return the refusals, and tell the archiver of the copies that it must heal."""
+        if not hot:
+            return {}
+        await check_store(self._archive, "archive", self._context.bus.identity)
+        refusals = await gate(self._archive, hot)
+        for execution_id, refusal in refusals.items():
+            if refusal.reason != "unreadable":
+                log.warning("execution %r failed the gate: %s", execution_id, refusal.detail)
+                fact = pb.ArchiveDamaged(
+                    execution_id=execution_id,
+                    reason=refusal.reason,
+                    detail=refusal.detail,
+                    found_at=stamp(self._context.clock.now()),
+                )
+                await self._context.bus.lifecycle.publish(fact, shard)
+        return refusals
+
+    async def record(self, part: PartInfo, refusal: Refusal | None) -> None:
+        now = self._context.clock.now()
+        if refusal is not None:
+            self.refusals += 1
+            times = self._refused.get(part.name, (0, 0))[0]
+            self._refused[part.name] = (
+                times + 1,
+                now + retry_delay(times, self._context.settings.prune_interval_secs),
+            )
+        reason, detail = (refusal.reason, refusal.detail) if refusal else (None, "")
+        if reason != part.refusal:
+            log.info(
+                "part %s: %s", part.name, f"kept as {reason}: {detail}" if reason else "no longer refused"
+            )
+            fact = pb.PartRefused(part=part.name, reason=reason, detail=detail, refused_at=stamp(now))
+            await self._context.bus.lifecycle.publish(fact, part.shard)
+            part.refusal = reason

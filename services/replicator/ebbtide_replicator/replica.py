@@ -1,0 +1,117 @@
+"""One replica: opening it, and keeping its copies."""
+
+import logging
+
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.times import SECOND
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import Unmarked, check_store, claim_store
+from ebbtide.log.pruned import PrunedNote, note_pruned
+from ebbtide.parts.format import PartDamaged
+from ebbtide.parts.shelf import PartMissing, Shelf, read_whole
+from ebbtide.runtime.context import Context
+from ebbtide.stores.base import Deleter, StoreError
+from ebbtide.stores.domains import failure_domain, is_off_node
+from ebbtide.stores.proven import put_proven
+from ebbtide.stores.urls import StoreUrl
+from ebbtide.views.log import ShardInfo
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 2 * SECOND
+
+
+class Replica:
+    def __init__(self, context: Context, url: StoreUrl, store: Deleter, shelf: Shelf) -> None:
+        self._context = context
+        self._url = url
+        self._shelf = shelf
+        self._looked_at = 0
+        self._noted: dict[int, PrunedNote] = {}
+        self.store = store
+        self.name = url.name
+        self.store_id = ""
+        self.error: str | None = "not opened yet"
+        self.proved: set[str] = set()
+        """The parts that were read back from it in this pass."""
+
+    @property
+    def reachable(self) -> bool:
+        return self.error is None
+
+    def describe(self, known_store_id: str) -> pb.Replica:
+        return pb.Replica(
+            name=self.name,
+            store_id=self.store_id or known_store_id,
+            domain=failure_domain(self._url),
+            off_node=is_off_node(self._url),
+        )
+
+    async def open(self) -> None:
+        """Begin a pass. A replica that was wiped gets a new marker, and so is filled again."""
+        self.proved.clear()
+        context = self._context
+        if abs(context.clock.now() - self._looked_at) < _LOOK_EVERY:
+            return
+        try:
+            try:
+                marker = await check_store(self.store, "replica", context.bus.identity)
+            except (Unmarked, StoreError) as error:
+                if self._url.scheme != "file" and not isinstance(error, Unmarked):
+                    raise
+                await context.make_root(self._url)
+                marker = await claim_store(self.store, "replica", context.bus.identity, context.random)
+        except EbbtideError as error:
+            self.fail(error)
+            return
+        if marker.store_id != self.store_id:
+            self._noted.clear()
+        if self.error and self.store_id:
+            log.info("replica %s is reachable again", self.name)
+        self.store_id, self.error, self._looked_at = marker.store_id, None, context.clock.now()
+
+    def fail(self, error: EbbtideError) -> None:
+        if self.error is None or not self._looked_at:
+            log.warning("replica %s can't be used, and will be tried again: %s", self.name, error)
+        self.error, self._looked_at = str(error), self._context.clock.now()
+
+    async def copy(self, part: PartInfo) -> None:
+        await put_proven(self.store, part.ref.key, await self._shelf.whole(part.ref))
+        self.proved.add(part.name)
+        self._context.metrics.records_written.inc(part.record_count)
+        fact = pb.PartReplicated(
+            part=part.name,
+            replica=self.name,
+            store_id=self.store_id,
+            verified_at=stamp(self._context.clock.now()),
+        )
+        await self._context.bus.lifecycle.publish(fact, part.shard)
+
+    async def prove(self, part: PartInfo) -> None:
+        """Read the copy now. One that is missing or damaged stops counting, and is made again."""
+        if part.name in self.proved:
+            return
+        try:
+            await read_whole(self.store, part.ref)
+            self.proved.add(part.name)
+        except (PartMissing, PartDamaged) as error:
+            log.warning("replica %s: part %s: %s; copying it again", self.name, part.name, error)
+            await self.announce_dropped([part], "damaged")
+            await self.copy(part)
+
+    async def note(self, shard: ShardInfo) -> None:
+        note = PrunedNote(shard.pruned_ranges, shard.ever_dropped)
+        if note != self._noted.get(shard.shard, PrunedNote()):
+            await note_pruned(self.store, shard.shard, note)
+            self._noted[shard.shard] = note
+
+    async def announce_dropped(self, parts: list[PartInfo], cause: str) -> None:
+        fact = pb.CopiesDropped(
+            replica=self.name,
+            parts=[part.name for part in parts],
+            cause=cause,
+            dropped_at=stamp(self._context.clock.now()),
+        )
+        await self._context.bus.lifecycle.publish(fact, parts[0].shard)

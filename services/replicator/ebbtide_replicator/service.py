@@ -1,0 +1,187 @@
+"""The replicator copies parts to every replica, and trims the tail behind them."""
+
+import asyncio
+import logging
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from ebbtide.domain.durability import ReplicaInfo, keeps_retired_copies, parts_to_copy
+from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.times import SECOND
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.log.releases import check_one_history, check_released
+from ebbtide.parts.shelf import PartUnavailable, Shelf
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
+from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.domains import is_off_node
+from ebbtide.stores.proven import VerifyFailed
+from ebbtide.views.log import CatchUp, ShardInfo
+from ebbtide.views.parts import retired_parts_on
+from ebbtide.views.survey import Survey, take_survey
+from ebbtide_replicator.gauges import Gauges
+from ebbtide_replicator.replica import Replica
+from ebbtide_replicator.trim import trim_tail
+
+log = logging.getLogger(__name__)
+
+_COPIES_PER_PASS = 32
+_DELETES_PER_PASS = 500
+
+
+class Replicator(Worker):
+    wakes_on = ("lifecycle.PartSealed.*", "commits.parts.*")
+    interval_seconds = 3.0
+    pause_seconds = 0.1
+
+    def __init__(self, context: Context, hot: Writer, replicas: list[Replica]) -> None:
+        self._context = context
+        self._bus = context.bus
+        self._hot = hot
+        self._replicas = replicas
+        self._views = context.views()
+        self._catch_up = CatchUp(self._views, context.bus)
+        self._gauges = Gauges(context)
+        self._archive_off_node = is_off_node(context.settings.archive_url)
+        self._announced: pb.ReplicasChanged | None = None
+        self._current = False
+
+    def report(self) -> dict[str, Any]:
+        return {"replicas": {replica.name: replica.error for replica in self._replicas}}
+
+    async def run_pass(self) -> Pass:
+        await asyncio.gather(*(replica.open() for replica in self._replicas))
+        survey = await self._survey()
+        if await self._announce_replicas(survey):
+            survey = await self._survey()
+        tally: Counter[str] = Counter()
+        await asyncio.gather(*(self._fill(replica, survey, tally) for replica in self._replicas))
+        if tally["copied"]:
+            survey = await self._survey()
+
+        async def trim(shard: ShardInfo) -> Pass:
+            tally["trimmed"] += await trim_tail(self._bus, self._hot, self._replicas, survey, shard)
+            return Pass()
+
+        try:
+            await each_in_turn(
+                [partial(trim, shard) for shard in survey.shards]
+                + [partial(self._retire_copies, replica, survey, tally) for replica in self._replicas]
+            )
+        finally:
+            await self._gauges.show(survey, {replica.name for replica in self._replicas if replica.reachable})
+        if tally.total():
+            counts = (tally[name] for name in ("copied", "failed", "trimmed", "retired"))
+            log.info("replication pass: copied=%d failed=%d trimmed_messages=%d copies_retired=%d", *counts)
+        unreachable = sum(not replica.reachable for replica in self._replicas)
+        return Pass(tally["failed"] + unreachable, again=bool(tally["more"]) and self._current)
+
+    async def _survey(self) -> Survey:
+        self._current = await self._catch_up.wait()
+        return await self._views.run(take_survey, self._bus.identity, blocker=False)
+
+    async def _announce_replicas(self, survey: Survey) -> bool:
+        known = {replica.name: replica for replica in survey.replicas}
+        replicas = [r.describe(known[r.name].store_id if r.name in known else "") for r in self._replicas]
+        fact = pb.ReplicasChanged(replicas=replicas, archive_off_node=self._archive_off_node)
+        as_known = {(r.name, r.store_id, r.domain, r.off_node) for r in survey.replicas}
+        same = as_known == {(r.name, r.store_id, r.domain, r.off_node) for r in replicas}
+        if (same and survey.progress.archive_off_node == self._archive_off_node) or (
+            fact == self._announced and not self._current
+        ):
+            return False
+        dated = pb.ReplicasChanged(changed_at=stamp(self._context.clock.now()))
+        dated.MergeFrom(fact)
+        await self._bus.lifecycle.publish(dated, 0)
+        self._announced = fact
+        return True
+
+    def _as_known(self, replica: Replica, survey: Survey) -> ReplicaInfo:
+        return next((r for r in survey.replicas if r.name == replica.name), ReplicaInfo(replica.name))
+
+    async def _fill(self, replica: Replica, survey: Survey, tally: Counter[str]) -> None:
+        if not replica.reachable:
+            return
+        copied = 0
+        try:
+            for shard in survey.shards:
+                await replica.note(shard)
+            for part in parts_to_copy(survey.parts, self._as_known(replica, survey), self._archive_off_node):
+                if (copied == _COPIES_PER_PASS and not self._context.once) or self._context.stopping.is_set():
+                    tally["more"] += 1
+                    break
+                try:
+                    await replica.copy(part)
+                    copied += 1
+                except PartUnavailable as error:
+                    log.warning("%s", error)
+                    tally["failed"] += 1
+        except (StoreError, VerifyFailed) as error:
+            replica.fail(error)
+            tally["failed"] += 1
+        tally["copied"] += copied
+
+    async def _retire_copies(self, replica: Replica, survey: Survey, tally: Counter[str]) -> Pass:
+        """Delete the copies of retired parts after the hot files' grace, since a reader may be on one."""
+        if not replica.reachable or not self._context.settings.prune_enabled:
+            return Pass()
+        keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
+        retired = await self._views.run(retired_parts_on, replica.name, lossless_only=keeps)
+        by_name = {part.name: part for part in survey.parts}
+        cutoff = self._context.clock.now() - int(self._context.settings.prune_grace_secs * SECOND)
+        for shard in survey.shards:
+            # Only what this survey knew, so that the replica's note covers it.
+            due = [
+                part
+                for part in retired
+                if part.shard == shard.shard
+                and (part.released_at or 0) <= cutoff
+                and (part.released_by or 0) <= survey.progress.position
+            ]
+            try:
+                going = [
+                    p for p in due[:_DELETES_PER_PASS] if await self._superseded(p, replica, by_name, shard)
+                ]
+                if going:
+                    await check_one_history(self._bus, self._hot, shard.shard, survey.progress)
+                    await check_released(self._bus, going)
+                    await replica.note(shard)
+                    await replica.store.delete([part.ref.key for part in going])
+                    await replica.announce_dropped(going, "retired")
+                    tally["retired"] += len(going)
+            except (StoreError, VerifyFailed) as error:
+                replica.fail(error)
+                tally["failed"] += 1
+        return Pass()
+
+    async def _superseded(
+        self, part: PartInfo, replica: Replica, by_name: dict[str, PartInfo], shard: ShardInfo
+    ) -> bool:
+        if part.successor is None:
+            noted = shard.pruned_ranges
+            return all(any(a <= first and last <= b for a, b in noted) for first, last in part.tail_ranges)
+        successor = by_name.get(part.successor)
+        if successor is None or not successor.live or replica.name not in successor.copies:
+            return False
+        try:
+            await replica.prove(successor)
+        except PartUnavailable:
+            return False
+        return True
+
+
+async def build(context: Context) -> Replicator:
+    hot = await context.writer(context.hot_url)
+    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    shelf = Shelf(hot, await context.replica_readers())
+    replicas = [
+        Replica(context, url, await context.deleter(url), shelf) for url in context.settings.replica_urls
+    ]
+    await asyncio.gather(*(refuse_wrong_store(r.store, "replica", context.bus.identity) for r in replicas))
+    return Replicator(context, hot, replicas)
+
+
+SERVICE = Service("replicator", port=8424, needs=("hot_url", "database_url"), build=build)

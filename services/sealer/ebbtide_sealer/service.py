@@ -1,0 +1,94 @@
+"""The sealer cuts the tail into immutable parts, by size, count or age."""
+
+import logging
+from functools import partial
+
+from ebbtide.bus.commands import Handler, Json
+from ebbtide.domain.parts import PARTS_PREFIX
+from ebbtide.domain.times import SECOND
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
+from ebbtide.stores.base import Writer
+from ebbtide_sealer.shard import ShardSealer
+
+log = logging.getLogger(__name__)
+
+
+class Sealer(Worker):
+    def __init__(self, context: Context, hot: Writer) -> None:
+        self.interval_seconds = context.settings.seal_tick_secs
+        self._context = context
+        self._hot = hot
+        self._shards = [ShardSealer(context, hot, n, self._count) for n in range(len(context.bus.tails))]
+        self._sealed_parts = self._sealed_records = 0
+        self._counted_at: int | None = None
+        metrics = context.metrics
+        self._by_age = metrics.counter("age_sealed_total", "Parts sealed because their first event was old.")
+        self._quarantined = metrics.counter("quarantined_total", "Tail lines that were not events.")
+        self._parts = metrics.gauge("manifest_parts", "Part files in the hot store.")
+        metrics.gauge("oldest_unsealed_age_seconds", "Since the oldest unsealed event came.").set_function(
+            self._oldest_age_seconds
+        )
+
+    def commands(self) -> dict[str, Handler]:
+        return {"seal": self.seal_now}
+
+    async def run_pass(self) -> Pass:
+        before = self._sealed_parts
+        outcome = await self._seal(everything=self._context.once)
+        await self._count_parts()
+        # Under load more has come in meanwhile, and waiting for the tick would only let it pile up.
+        return outcome | Pass(again=self._sealed_parts > before and not self._context.once)
+
+    async def seal_now(self, request: Json) -> Json:
+        parts, records = self._sealed_parts, self._sealed_records
+        while (await self._seal(everything=True)).again:
+            pass
+        return {"sealed_parts": self._sealed_parts - parts, "sealed_records": self._sealed_records - records}
+
+    async def _seal(self, everything: bool) -> Pass:
+        async def step(shard: ShardSealer) -> Pass:
+            return Pass(again=await shard.seal_due(everything=everything))
+
+        return await each_in_turn(partial(step, shard) for shard in self._shards)
+
+    def _count(self, fact: pb.PartSealed | pb.EventsQuarantined) -> None:
+        if isinstance(fact, pb.EventsQuarantined):
+            self._quarantined.inc(fact.line_count)
+            log.warning("quarantined %d lines in %s: %r", fact.line_count, fact.key, fact.first_reason)
+            return
+        part = fact.part
+        self._sealed_parts += 1
+        self._sealed_records += part.record_count
+        self._parts.inc()
+        self._by_age.inc(fact.trigger == "age")
+        self._context.metrics.records_written.inc(part.record_count)
+        log.info(
+            "sealed %s: trigger=%s records=%d executions=%d bytes=%d",
+            *(part.name, fact.trigger, part.record_count, len(part.executions), part.size_bytes),
+        )
+
+    async def _count_parts(self) -> None:
+        """List the parts again only when the pruner has deleted some."""
+        bus = self._context.bus
+        deleted = await bus.lifecycle.stream.last_on(bus.names.fact("PartsDeleted", "*"))
+        sequence = deleted.sequence if deleted else 0
+        if sequence != self._counted_at:
+            self._parts.set(len([entry async for entry in self._hot.list(PARTS_PREFIX)]))
+            self._counted_at = sequence
+
+    def _oldest_age_seconds(self) -> float:
+        now = self._context.clock.now()
+        since = [shard.open.first_received_at for shard in self._shards if not shard.open.empty]
+        return max(now - min(since, default=now), 0) / SECOND
+
+
+async def build(context: Context) -> Sealer:
+    hot = await context.writer(context.hot_url)
+    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    return Sealer(context, hot)
+
+
+SERVICE = Service("sealer", port=8423, needs=("hot_url",), build=build)
