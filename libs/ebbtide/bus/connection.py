@@ -75,12 +75,18 @@ class Connection:
         """Turn the client's errors into ours. Nothing is queued while offline, to be sent who knows when."""
         if not self.connected:
             raise BusError(f"NATS at {self.address} can't be reached")
+        task = asyncio.current_task()
+        cancellations = task.cancelling() if task else 0
         try:
             yield
         except (TimeoutError, OSError, nats.errors.Error) as error:
             # A denied permission looks like a timeout: the reason goes only to the error callback.
             cause = self._denied.pop(subject.lower(), None) or str(error) or "no answer in time"
             raise BusError(f"NATS at {self.address} failed on {subject}: {cause}") from None
+        finally:
+            # nats-py waits with Python 3.11's `wait_for`, which drops a cancellation that meets an answer.
+            if task and task.cancelling() > cancellations:
+                raise asyncio.CancelledError
 
     async def api(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Call JetStream's API, whose answers hold more than nats-py passes on."""
