@@ -9,6 +9,8 @@ from ebbtide.domain.tail import Decoded
 # More than the JSON of an extent's, and of an ending's, fixed fields can take.
 EXTENT_FACT_BYTES = 420
 _ENDING_FACT_BYTES = 200
+# More than NATS counts against a stream's limit for each message, beside its data.
+_MESSAGE_OVERHEAD_BYTES = 160
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,12 @@ def full(part: OpenPart, thresholds: Thresholds) -> str | None:
     if part.size_bytes >= thresholds.max_bytes:
         return "bytes"
     return "records" if part.record_count >= thresholds.max_records else None
+
+
+def crowds_tail(part: OpenPart, tail_max_bytes: int) -> bool:
+    """A tail smaller than a part would fill up and refuse producers before any threshold was reached."""
+    messages = part.next_message - part.first_message
+    return 0 < tail_max_bytes <= 2 * (part.size_bytes + messages * _MESSAGE_OVERHEAD_BYTES)
 
 
 def too_old(part: OpenPart, thresholds: Thresholds, now: int) -> bool:

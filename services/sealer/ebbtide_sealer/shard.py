@@ -9,7 +9,7 @@ from ebbtide.bus.lifecycle import Recorded
 from ebbtide.bus.stream import Fenced, Gap, Message, read_all
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.parts import part_name
-from ebbtide.domain.sealing import OpenPart, Thresholds, full, too_old
+from ebbtide.domain.sealing import OpenPart, Thresholds, crowds_tail, full, too_old
 from ebbtide.domain.tail import decode_message
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import instant, stamp
@@ -128,8 +128,7 @@ class ShardSealer:
             self._on_fact(fact)
         self.open.add(decoded, len(message.data), growth)
         self._context.metrics.records_read.inc(len(decoded.good))
-        # A tail smaller than a part would fill up and refuse producers before any threshold was reached.
-        crowded = 0 < tail_max_bytes <= 2 * self.open.size_bytes
+        crowded = crowds_tail(self.open, tail_max_bytes)
         if trigger := full(self.open, self._thresholds) or ("bytes" if crowded else None):
             await self._seal(trigger)
 
