@@ -49,6 +49,9 @@ def lines_by_shard(body: bytes, shard_count: int, max_line_bytes: int) -> dict[i
             event = parse_event(text)
             line = encode_event(event)
             if len(line) > limit:
+                # Quoting integer ids adds bytes, which must not count against the sender.
+                line = min(line, text.replace(b"\n", b" "), key=len)
+            if len(line) > limit:
                 raise EventTooLarge(None, f"the event takes {len(line):,} bytes; the limit is {limit:,}")
         except InvalidEvent as error:
             raise refusal(number, error) from None
