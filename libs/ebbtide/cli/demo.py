@@ -41,10 +41,14 @@ def _stage(name: str, text: str) -> None:
 
 def _run_executions(system: Demo, histories: dict[str, list[Event]]) -> int:
     # The endings are held back, or the pruner would be at work before the hot volume is measured.
-    events = [event for history in histories.values() for event in history if not event.outcome]
-    size = system.send(sorted(events, key=lambda event: event.time or ""))
-    _stage("Ingest", f"{len(events):,} events of {len(histories)} executions are durable: {size:,} bytes")
-    system.seal()
+    count = size = 0
+    every = list(histories.values())
+    for group in (every[:-_RUNNING], every[-_RUNNING:]):  # A part stays while any execution in it runs.
+        events = [event for history in group for event in history if not event.outcome]
+        count += len(events)
+        size += system.send(sorted(events, key=lambda event: event.time or ""))
+        system.seal()
+    _stage("Ingest", f"{count:,} events of {len(histories)} executions are durable: {size:,} bytes")
     hot = system.status_when("the seal", lambda now: now["executions"]["total"] == len(histories))["hot"]
     _stage("Seal", f"{hot['bytes']:,} bytes in {counted(hot['parts'], 'hot part')}; all are still running")
     return int(hot["bytes"])
@@ -64,7 +68,7 @@ def _prune(system: Demo, before: int) -> None:
         "the pruner", lambda now: now["hot"]["parts"] == 1 and now["hot"]["bytes"] < before / 4
     )
     after = pruned["hot"]["bytes"]
-    _stage("Prune", f"hot volume: {before:,} bytes before, {after:,} bytes after, for the {_RUNNING} running")
+    _stage("Prune", f"hot volume: {before:,} bytes before, {after:,} bytes after; running ones stay")
 
 
 def _read_back(system: Demo, histories: dict[str, list[Event]]) -> None:
