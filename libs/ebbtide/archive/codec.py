@@ -55,9 +55,8 @@ def decode_manifest(data: bytes, key: str) -> Manifest:
         raise ArchiveCorrupt(key, "is the manifest of another execution")
     if sum(segment.record_count for segment in manifest.segments) != manifest.record_count:
         raise ArchiveCorrupt(key, "lists segments that do not add up to its record count")
-    prefix = keys.execution_prefix(manifest.execution_id)
-    if not all(segment.data_key.startswith(prefix) for segment in manifest.segments):
-        raise ArchiveCorrupt(key, "lists a segment of another execution")
+    if not all(keys.belongs_to(segment.data_key, manifest.execution_id) for segment in manifest.segments):
+        raise ArchiveCorrupt(key, "lists a segment outside its own folder")
     return manifest
 
 
@@ -112,6 +111,17 @@ def decode_segment(data: bytes | None, segment: Segment) -> list[Record]:
     if not all(segment.min_sequence <= record.sequence <= segment.max_sequence for record in records):
         raise ArchiveCorrupt(key, "holds records outside its sequence range")
     return records
+
+
+def equal_segment(data: bytes, segment: Segment, records: list[Record]) -> Segment | None:
+    """Return the entry for `data` if it holds these very records, however it was compressed."""
+    theirs = msgspec.structs.replace(
+        segment, data_sha256=hashlib.sha256(data).hexdigest(), size_bytes=len(data)
+    )
+    try:
+        return theirs if join_records(decode_segment(data, theirs)) == join_records(records) else None
+    except ArchiveCorrupt:
+        return None
 
 
 def _decompress(data: bytes, compression: str) -> bytes:

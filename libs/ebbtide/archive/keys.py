@@ -12,6 +12,7 @@ DATES_PREFIX = "date="
 MANIFEST_NAME = "manifest.json"
 
 _SEGMENT = re.compile(r"execution_id=[^/]+/events-(\d{20})-(\d{20})\.jsonl(\.gz|\.zst)?")
+_FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _DATE_REFERENCE = re.compile(r"date=\d{4}-\d\d-\d\d/execution_id=([^/]+)\.json")
 
 
@@ -32,6 +33,11 @@ def decode_id(encoded: str) -> str | None:
 
 def execution_prefix(execution_id: str) -> str:
     return f"{EXECUTIONS_PREFIX}{encode_id(execution_id)}/"
+
+
+def belongs_to(key: str, execution_id: str) -> bool:
+    prefix = execution_prefix(execution_id)
+    return key.startswith(prefix) and _FILE_NAME.fullmatch(key, len(prefix)) is not None
 
 
 def manifest_key(execution_id: str) -> str:

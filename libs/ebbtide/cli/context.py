@@ -1,6 +1,8 @@
 """How a command finds the running system."""
 
+import getpass
 import os
+import socket
 from functools import cache
 from typing import Any
 
@@ -23,3 +25,12 @@ def api() -> Api:
 def api_get(path: str, **params: Any) -> dict[str, Any]:
     with api() as client:
         return client.get(path, **params)
+
+
+def operator() -> str:
+    """Who runs the command, as this machine knows them."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"

@@ -19,8 +19,11 @@ COMMANDS = {
     "history": ("ebbtide.cli.history:history", "Print an execution's events, wherever they lie."),
     "ls": ("ebbtide.cli.ls:ls", "List executions, newest first."),
     "status": ("ebbtide.cli.status:status", "Say what is stored where, and what waits for what."),
+    "why": ("ebbtide.cli.why:why", "Say what keeps an execution or a part hot."),
     "watch": ("ebbtide.cli.watch:watch", "Print lifecycle facts as they happen."),
     "seal": ("ebbtide.cli.seal:seal", "Cut the unsealed tail into parts now."),
+    "prune": ("ebbtide.cli.prune:prune", "With --dry-run, say which parts would go."),
+    "abandon": ("ebbtide.cli.abandon:abandon", "End a stuck execution."),
     "version": ("ebbtide.cli.version:version", "Print the version."),
 }
 

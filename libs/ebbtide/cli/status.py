@@ -39,6 +39,7 @@ def _lines(answer: Json) -> Iterator[tuple[str, str]]:
     if tail["quarantined_lines"]:
         yield "", f"{counted(tail['quarantined_lines'], 'bad line')} in quarantine"
     yield from _hot(answer["hot"], answer["prune"])
+    yield from _target(answer["hot"])
     yield from _archive(answer["archive"])
     yield "Floor", f"{floor['sequence']}: " + _FLOORS.get(floor["state"], f"held by {floor['blocked_by']}")
     yield from _durability(answer["durability"])
@@ -53,6 +54,20 @@ def _hot(hot: Json, prune: Json) -> Iterator[tuple[str, str]]:
     for reason, held in hot["bytes_by_reason"].items():
         if held:
             yield "", f"{size(held)} {reason}, released by {RELEASED_BY.get(reason, 'a later release')}"
+
+
+def _target(hot: Json) -> Iterator[tuple[str, str]]:
+    if hot["evicted_parts"]:
+        yield "", f"{counted(hot['evicted_parts'], 'part')} evicted, and read from an off-node replica"
+    if target := hot["target"]:
+        wanted = [f"at most {size(target['bytes'])}"] if target["bytes"] else []
+        wanted += (
+            [f"{target['min_free_percent']:g}% of the volume free"] if target["min_free_percent"] else []
+        )
+        state = "met" if target["met"] else f"{size(target['over_bytes'])} over, and being freed"
+        if target["unmet_reason"]:
+            state = f"{size(target['over_bytes'])} over, and can't be met: {target['detail']}"
+        yield "Target", f"{' and '.join(wanted)}: {state}"
 
 
 def _archive(archive: Json) -> Iterator[tuple[str, str]]:

@@ -22,7 +22,7 @@ def waits_since(*, ended_at: int | None, archived: bool, behind: bool, damaged: 
 
 def choose_batch(fresh: list[T], retries: list[T], bound: int) -> list[T]:
     """Earlier failures get the spare room, or a tenth of the pass, so that neither kind starves."""
-    retried = retries[: max(bound - len(fresh), bound // 10)]
+    retried = retries[: max(bound - len(fresh), bound // 10, min(bound - 1, 1))]
     return fresh[: bound - len(retried)] + retried
 
 

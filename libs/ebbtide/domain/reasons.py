@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.parts import PartInfo
 
 REFUSALS = ("running", "within_window", "awaiting_backlog", "not_durable", "unindexed", "unreadable")
@@ -35,10 +36,10 @@ def why_kept(part: PartInfo, rules: Rules) -> str:
     """Return the reason that will outlast the part's others."""
     if part.state == "set_aside":
         return "set_aside"
-    if not part.live:
-        return "pending_deletion"
     if part.refusal == "unreadable":
         return "unreadable"
+    if not part.live or (part.evicted_to and part.local):
+        return "pending_deletion"
     if part.failing_bytes:
         return "unindexed" if part.refusal == "unindexed" else "not_durable"
     if part.running_bytes:
@@ -46,6 +47,17 @@ def why_kept(part: PartInfo, rules: Rules) -> str:
     if part.latest_end is not None:
         return why_waiting(part.latest_end, rules)
     return "prunable" if rules.prune_enabled else "prune_disabled"
+
+
+def why_hot(execution: ExecutionInfo, rules: Rules) -> str:
+    """Return why a sealed execution has records in parts; `archived` if that is only the parts' doing."""
+    if execution.damage or execution.failures:
+        return "unindexed" if (execution.damage or "").startswith("unindexed") else "not_durable"
+    if execution.waits_since is not None:
+        return why_waiting(execution.waits_since, rules)
+    if execution.summary is not None and not execution.summary.endings:
+        return "running"
+    return "archived" if execution.extents else "not_hot"
 
 
 def why_waiting(waits_since: int, rules: Rules) -> str:
@@ -60,5 +72,5 @@ def hot_bytes(parts: list[PartInfo], rules: Rules, quarantined: int, unannounced
     by_reason = dict.fromkeys(RELEASED_BY, 0) | {"quarantine": quarantined, "unannounced": unannounced}
     for part in parts:
         if part.local:
-            by_reason["pending_deletion" if part.evicted_to else why_kept(part, rules)] += part.size_bytes
+            by_reason[why_kept(part, rules)] += part.size_bytes
     return by_reason

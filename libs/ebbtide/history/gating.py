@@ -1,7 +1,7 @@
 """Reading the evidence on which the gate decides. Nothing here comes from a view or a cache."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.reading import date_reference_matches, read_manifest, segment_chunks
@@ -9,11 +9,25 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.gate import Evidence, Refusal, judge
 from ebbtide.domain.merge import Merge, Repeats, SequenceConflict
 from ebbtide.history.chunks import Chunk, merged
+from ebbtide.parts.shelf import LoadedPart
 from ebbtide.runtime.budget import Budget
 from ebbtide.stores.base import Reader
 
 _CONCURRENCY = 32
 _MEMORY_BYTES = 24 * 1024 * 1024
+
+
+def by_execution(parts: Iterable[LoadedPart]) -> dict[str, list[Chunk]]:
+    """Who is in a part is read from its own index, never from a view."""
+    hot: dict[str, list[Chunk]] = {}
+    for part in parts:
+        for execution_id in part.index.executions:
+            hot.setdefault(execution_id, []).extend(part.chunks(execution_id))
+    return hot
+
+
+def refusal_of(part: LoadedPart, refusals: Mapping[str, Refusal]) -> Refusal | None:
+    return next((refusals[key] for key in part.index.executions if key in refusals), None)
 
 
 async def gate(archive: Reader, hot: Mapping[str, list[Chunk]]) -> dict[str, Refusal]:

@@ -13,6 +13,7 @@ from ebbtide.bus.provision import provision
 from ebbtide.bus.stream import NoStream
 from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.identity import Identity
+from ebbtide.log.evicted import check_evicted
 from ebbtide.log.markers import Role, Unmarked, check_store, claim_store, read_marker
 from ebbtide.log.rewind import REMEDY, read_sealed_note
 from ebbtide.runtime.settings import Settings, variable
@@ -59,7 +60,7 @@ async def initialise(settings: Settings, *, new_archive: bool = False) -> list[s
                 reachable.append((role, store))
             except StoreError as error:
                 warnings.append(_tolerated(role, error))
-        _prepare_views(settings, identity)
+        await _prepare_views(settings, identity)
         seen = JetStream(connection, Names(settings.log).lifecycle_stream)
         for role, store in reachable:
             try:
@@ -114,13 +115,14 @@ async def _has_archived(lifecycle: JetStream, settings: Settings) -> bool:
         return False
 
 
-def _prepare_views(settings: Settings, identity: Identity) -> None:
+async def _prepare_views(settings: Settings, identity: Identity) -> None:
     if settings.database_url is None:
         return
     with closing(Views(settings.database_url, writable=True)) as views:
         views.run_now(migrate)
         if views.run_now(stored_progress).log_id not in ("", identity.log_id):
             raise UsageError(f"EBBTIDE_DATABASE_URL, {views.name}, holds the views of another log")
+        await check_evicted(views, settings)
 
 
 def _payload_warnings(connection: Connection) -> list[str]:

@@ -140,6 +140,17 @@ def failing_executions(connection: Connection, limit: int) -> list[ExecutionInfo
     return [_info(row) for row in connection.execute(query)]
 
 
+def longest_silent(
+    connection: Connection, after: tuple[int, str] | None, limit: int
+) -> list[tuple[int, str]]:
+    """Return running executions, each after the time when its last sealed event came, earliest first."""
+    order = (_e.last_received_at, _e.execution_id)
+    query = select(*order).where(_e.ended_at.is_(None), _e.source != literal_column("'removed'"))
+    if after is not None:
+        query = query.where(tuple_(*order) > after)
+    return [(row[0], row[1]) for row in connection.execute(query.order_by(*order).limit(limit))]
+
+
 def _info(row: Row[Any]) -> ExecutionInfo:
     return ExecutionInfo(
         execution_id=row.execution_id,

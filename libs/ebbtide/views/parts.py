@@ -1,13 +1,16 @@
 """Queries about parts."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, and_, exists, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, or_, select
 
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.ranges import Range
+from ebbtide.views.batch import in_lists
 from ebbtide.views.tables import copies, executions, extents, parts, shards
 
 _p, _e = parts.c, executions.c
@@ -44,6 +47,42 @@ def retired_parts_on(connection: Connection, replica: str, *, lossless_only: boo
     )
 
 
+def evicted_parts(connection: Connection) -> list[PartInfo]:
+    return _parts(connection, and_(_p.state == "live", _p.evicted_to.is_not(None)))
+
+
+def settled_in(connection: Connection, names: list[str]) -> dict[str, int]:
+    """Return, for executions in these parts, the sequence through which they are archived or removed."""
+    settled = {}
+    for some in in_lists(names):
+        query = _in_parts(some, _e.execution_id, _e.archived_through, _e.removed_through, _e.damage)
+        for row in connection.execute(query):
+            settled[row.execution_id] = max(row.removed_through, 0 if row.damage else row.archived_through)
+    return settled
+
+
+def within_window_in(connection: Connection, names: list[str], due_before: int) -> list[str]:
+    """Return the finished executions in these parts that are not due yet, the first to end first."""
+    found: set[tuple[int, str]] = set()
+    for some in in_lists(names):
+        query = _in_parts(some, _e.waits_since, _e.execution_id).where(_e.waits_since > due_before)
+        found.update((row.waits_since, row.execution_id) for row in connection.execute(query))
+    return [execution_id for _, execution_id in sorted(found)]
+
+
+def holders_of(connection: Connection, name: str, limit: int) -> list[str]:
+    """Return executions that keep a part, those that have not ended first."""
+    query = _in_parts([name], _e.execution_id).where(NEEDED)
+    return list(
+        connection.scalars(query.order_by(_e.ended_at.is_not(None), extents.c.min_sequence).limit(limit))
+    )
+
+
+def _in_parts(names: Sequence[str], *columns: ColumnElement[Any]) -> Select[Any]:
+    joined = select(*columns).join_from(extents, executions, extents.c.execution_id == _e.execution_id)
+    return joined.where(extents.c.part.in_(names))
+
+
 def find_blocker(connection: Connection, live: list[PartInfo]) -> Blocker | None:
     """Return the execution with the lowest hot sequence that the archive does not hold."""
     found: Blocker | None = None
@@ -51,9 +90,8 @@ def find_blocker(connection: Connection, live: list[PartInfo]) -> Blocker | None
         if found and found.sequence < part.min_sequence:
             break
         row = connection.execute(
-            select(_e.execution_id, extents.c.min_sequence, _e.status, _e.first_received_at)
-            .join_from(extents, executions, extents.c.execution_id == _e.execution_id)
-            .where(extents.c.part == part.name, NEEDED)
+            _in_parts([part.name], _e.execution_id, extents.c.min_sequence, _e.status, _e.first_received_at)
+            .where(NEEDED)
             .order_by(extents.c.min_sequence)
             .limit(1)
         ).first()

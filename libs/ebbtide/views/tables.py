@@ -168,6 +168,7 @@ class Execution(View, table=True):
     removed_through: int = number()
     incomplete: bool = False
     waits_since: int | None = number(None)
+    requested: bool = False
     started: bool = False
     damage: str | None = words()
     failures: int = number()

@@ -4,27 +4,31 @@ from fastapi import Request, Response
 from starlette.types import ASGIApp
 
 from ebbtide.history.reader import HistoryReader, NotFound
+from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
 from ebbtide.runtime.web import Measured, new_app, problem, reads_counter
 from ebbtide.stores.base import Reader
+from ebbtide.views.database import Views
 from ebbtide.views.log import read_progress
 from ebbtide_api.archive import ArchiveRoutes
 from ebbtide_api.executions import ExecutionRoutes
+from ebbtide_api.explanations import ExplanationRoutes
 from ebbtide_api.status import StatusRoutes
 
 
 class Api(Worker):
-    def __init__(self, context: Context, shelf: Shelf, archive: Reader | None) -> None:
+    def __init__(self, context: Context, views: Views, shelf: Shelf, archive: Reader | None) -> None:
         self._identity = context.bus.identity
-        self._views = views = context.views()
+        self._views = views
         reads = reads_counter(context.metrics)
         reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
         StatusRoutes(context, views).add_to(app.router)
         ExecutionRoutes(context, views, reader, reads).add_to(app.router)
+        ExplanationRoutes(context, views, reader).add_to(app.router)
         ArchiveRoutes(archive, reads).add_to(app.router)
 
         @app.exception_handler(NotFound)
@@ -50,7 +54,9 @@ async def build(context: Context) -> Api:
     if context.settings.archive_url:
         archive = await context.reader(context.settings.archive_url)
         await refuse_wrong_store(archive, "archive", context.bus.identity)
-    return Api(context, Shelf(hot, await context.replica_readers()), archive)
+    views = context.views()
+    await refuse_lost_replica(views, context.settings)
+    return Api(context, views, Shelf(hot, await context.replica_readers()), archive)
 
 
 SERVICE = Service("api", port=8420, needs=("hot_url", "database_url"), build=build)

@@ -90,6 +90,8 @@ class StatusRoutes:
                     "parts": sum(part.local for part in survey.parts),
                     "live_parts": sum(part.live for part in survey.parts),
                     "bytes_by_reason": by_reason,
+                    "evicted_parts": sum(part.live and not part.local for part in survey.parts),
+                    "target": pruner.get("target"),
                     "sealed_bytes": sum(shard.sealed_bytes for shard in survey.shards),
                     "rewritten_bytes": sum(shard.rewritten_bytes for shard in survey.shards),
                 },

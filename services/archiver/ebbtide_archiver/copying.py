@@ -1,6 +1,7 @@
 """Copying one execution to the archive, and healing a copy that is damaged."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from ebbtide.archive.codec import (
     decode_manifest,
     encode_manifest,
     encode_segment,
+    equal_segment,
 )
 from ebbtide.archive.manifests import describe, remembered_manifest
 from ebbtide.archive.reading import segment_chunks
@@ -24,10 +26,13 @@ from ebbtide.domain.summary import Summary, combine, observe
 from ebbtide.history.chunks import Chunk, merged
 from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.base import Stored, Writer
-from ebbtide.stores.proven import put_proven, read_back
+from ebbtide.stores.proven import VerifyFailed, put_proven, read_back
 
 SEGMENT_BYTES = 8 * 1024 * 1024
 _ATTEMPTS = 4
+
+_Orphans = dict[tuple[int, int], str]
+"""The compression of each unlisted segment, by its bounds."""
 
 
 class Contended(EbbtideError):
@@ -89,11 +94,11 @@ class Copy:
             raise NotArchivable("the expirer has yet to write the tombstone of the earlier history")
         if covered < info.left_hot_through:
             raise ArchiveCorrupt(keys.manifest_key(self._id), "covers less than has left the hot tier")
-        cuts = await self._orphan_ends(old) if careful else set()
+        orphans = await self._find_orphans(old) if careful else {}
         healed: set[str] = set()
         while True:
             try:
-                summary, added = await self._extend(old, cuts, careful)
+                summary, added = await self._extend(old, orphans, careful)
                 break
             except ArchiveCorrupt as damage:
                 if old is None or damage.key in healed:
@@ -112,7 +117,9 @@ class Copy:
             incomplete=new.incomplete or info.incomplete,
         )
         changed = await self._write_manifest(new, stored)
-        await self._write_date_reference(new)
+        displaced = await self._write_date_reference(new)
+        if info.segments or displaced:
+            await self._confirm_manifest(new)
         outcome = "archived" if not covered else "re_archived" if changed or healed else "already_archived"
         return Copied(outcome, new, summary, sum(segment.record_count for segment in added))
 
@@ -131,14 +138,17 @@ class Copy:
             return remembered
         return found
 
-    async def _orphan_ends(self, old: Manifest | None) -> set[int]:
+    async def _find_orphans(self, old: Manifest | None) -> _Orphans:
         """A segment whose manifest was never written is adopted by cutting at the same place again."""
         prefix = keys.execution_prefix(self._id)
-        bounds = [keys.segment_bounds(entry.key) async for entry in self._at("read", prefix).list(prefix)]
-        return {last for first, last in filter(None, bounds) if first > (old.covered_through if old else 0)}
+        return {
+            bounds: keys.compression_of(entry.key)
+            async for entry in self._at("read", prefix).list(prefix)
+            if (bounds := keys.segment_bounds(entry.key)) and bounds[0] > (old.covered_through if old else 0)
+        }
 
     async def _extend(
-        self, old: Manifest | None, cuts: set[int], careful: bool
+        self, old: Manifest | None, orphans: _Orphans, careful: bool
     ) -> tuple[Summary | None, list[Segment]]:
         """Read the whole history, which proves the listed segments, and write what only the parts hold."""
         covered, removed = (old.covered_through, old.removed_through) if old else (0, 0)
@@ -160,15 +170,15 @@ class Copy:
                     )
                 waiting.append(record)
                 size += len(record.line) + 1
-                if size >= SEGMENT_BYTES or record.sequence in cuts:
-                    added.append(await self._write_segment(waiting, careful))
+                if size >= SEGMENT_BYTES or (waiting[0].sequence, record.sequence) in orphans:
+                    added.append(await self._write_segment(waiting, orphans, careful))
                     waiting, size = [], 0
         if summary and self._info.incomplete:
             summary = combine(self._info.summary, summary)
         if summary and not summary.endings:
             raise NotArchivable("the views say that it has ended, but none of its records has an outcome")
         if waiting:
-            added.append(await self._write_segment(waiting, careful))
+            added.append(await self._write_segment(waiting, orphans, careful))
         return summary, added
 
     async def _hot_chunks(self, above: int) -> list[Chunk]:
@@ -178,15 +188,19 @@ class Copy:
                 chunks += await self._shelf.chunks(extent.part, self._id)
         return chunks
 
-    async def _write_segment(self, records: list[Record], careful: bool) -> Segment:
-        segment, data = encode_segment(self._id, records, self._compression)
+    async def _write_segment(self, records: list[Record], orphans: _Orphans, careful: bool) -> Segment:
+        compression = orphans.get((records[0].sequence, records[-1].sequence), self._compression)
+        segment, data = encode_segment(self._id, records, compression)
         archive = self._at("write", segment.data_key)
         if not await archive.create(self.key, data):
             if not careful:
                 raise Contended(f"{self.key} exists")
-            # It lies above what the manifest covers, so none lists it, and other bytes may be replaced.
             if (stored := await archive.get(self.key)) and stored.data != data:
-                await archive.replace(self.key, data, stored.version)
+                # An archiver with another compressor may list these records at any moment, by its digest.
+                if theirs := equal_segment(stored.data, segment, records):
+                    segment, data = theirs, stored.data
+                else:
+                    await archive.replace(self.key, data, stored.version)
         await read_back(self._at("verify", self.key), self.key, data)
         self._count("verified_durable")
         self._at("read", "")
@@ -208,7 +222,7 @@ class Copy:
         )
         if rebuilt is None or rebuilt.data_sha256 != segment.data_sha256:
             raise ArchiveCorrupt(self.key, "is damaged, and the hot tier no longer holds all of its records")
-        await put_proven(archive, self.key, data)
+        await put_proven(self._at("verify", self.key), self.key, data)
         self._count("verified_durable")
 
     async def _write_manifest(self, manifest: Manifest, stored: Stored | None) -> bool:
@@ -221,14 +235,34 @@ class Copy:
             raise Contended(f"{self.key} keeps changing")
         return True
 
-    async def _write_date_reference(self, manifest: Manifest) -> None:
-        """After the manifest, which lists it: no crash can leave a reference that erasure would not find."""
+    async def _write_date_reference(self, manifest: Manifest) -> bool:
+        """After the manifest, which lists it: no crash can leave a reference that erasure would not find.
+
+        Return whether one was there already.
+        """
+        taken = False
         if reference := date_reference(manifest):
             key, data = reference
             archive = self._at("index", key)
-            if not await archive.create(key, data):
+            taken = not await archive.create(key, data)
+            if taken or self._info.damage:
                 await put_proven(archive, key, data)
             self._count("indexed")
+        return taken
+
+    async def _confirm_manifest(self, manifest: Manifest) -> None:
+        """The gate proves a first manifest before anything hangs on it; pruned records hang on a later one.
+
+        And if a newer one has come meanwhile, we may just have put our date reference over its own.
+        """
+        stored = await self._at("verify", keys.manifest_key(self._id)).get(self.key)
+        with suppress(ArchiveCorrupt):
+            found = decode_manifest(stored.data, self.key) if stored else None
+            if found == manifest:
+                return
+            if found and found.covered_through > manifest.covered_through:
+                raise Contended(f"{self.key} keeps changing")
+        raise VerifyFailed(f"{self._archive.name} acknowledged {self.key}, but does not hold it")
 
     def _at(self, stage: str, key: str) -> Writer:
         self.stage, self.key = stage, key

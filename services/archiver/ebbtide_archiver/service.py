@@ -4,24 +4,30 @@ import asyncio
 import logging
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
+from ebbtide.bus.commands import Handler
 from ebbtide.domain.eligibility import choose_batch, retry_delay
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.times import SECOND
+from ebbtide.history.reader import HistoryReader
 from ebbtide.lifecycle.convert import execution_archived, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import check_store, claim_store, refuse_wrong_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
-from ebbtide.runtime.service import Pass, Service, Worker
+from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Writer
 from ebbtide.views import executions as queries
+from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, read_progress
+from ebbtide_archiver.abandoning import Abandoner
 from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy
 
 log = logging.getLogger(__name__)
@@ -43,15 +49,21 @@ class _Due:
 
 
 class Archiver(Worker):
-    wakes_on = ("lifecycle.PartSealed.*", "lifecycle.ArchiveDamaged.*", "lifecycle.PartSetAside.*")
+    wakes_on = (
+        "lifecycle.PartSealed.*",
+        "lifecycle.ArchiveDamaged.*",
+        "lifecycle.PartSetAside.*",
+        "lifecycle.ArchiveRequested.*",
+    )
     pause_seconds = 0.25
 
-    def __init__(self, context: Context, shelf: Shelf, archive: Writer | None) -> None:
+    def __init__(self, context: Context, views: Views, shelf: Shelf, archive: Writer | None) -> None:
         self.interval_seconds = context.settings.archive_interval_secs
         self._context = context
         self._settings = context.settings
         self._lifecycle = context.bus.lifecycle
-        self._views = context.views()
+        self._views = views
+        self._abandoner = Abandoner(context, views, HistoryReader(context.bus, views, shelf, archive))
         self._catch_up = CatchUp(self._views, context.bus)
         self._shelf = shelf
         self._archive = archive
@@ -70,8 +82,14 @@ class Archiver(Worker):
     def report(self) -> dict[str, Any]:
         return {"off": self._context.why_not_archiving, "retention_hours": self._settings.retention_hours}
 
+    def commands(self) -> dict[str, Handler]:
+        return {"abandon": self._abandoner.on_command}
+
     async def run_pass(self) -> Pass:
         current = await self._catch_up.wait()
+        return await each_in_turn([self._abandoner.abandon_silent, partial(self._archive_due, current)])
+
+    async def _archive_due(self, current: bool) -> Pass:
         backlog = await self._views.run(queries.count_backlog, self._context.rules().due_before)
         self._archivable.set(backlog.due)
         self._failing.set(backlog.failing)
@@ -179,6 +197,11 @@ class Archiver(Worker):
                     return await self._archive_one(archive, now_known, fresh=True)
             await self._report_failure(info, copy, error)
             return "archive_failed"
+        except Exception as error:
+            # Unreported, it would stay first in line and end every pass.
+            log.exception("execution %r met an unforeseen error", info.execution_id)
+            await self._report_failure(info, copy, EbbtideError(repr(error)))
+            return "archive_failed"
         await self._report(info, copied)
         return copied.outcome
 
@@ -226,7 +249,9 @@ async def build(context: Context) -> Archiver:
         await refuse_wrong_store(archive, "archive", context.bus.identity)
     else:
         log.info("archiving is off: %s", context.why_not_archiving)
-    return Archiver(context, Shelf(hot, await context.replica_readers()), archive)
+    views = context.views()
+    await refuse_lost_replica(views, context.settings)
+    return Archiver(context, views, Shelf(hot, await context.replica_readers()), archive)
 
 
 SERVICE = Service("archiver", port=8425, needs=("hot_url", "database_url"), build=build)

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, and_, bindparam, delete, insert
 
-from ebbtide.domain.eligibility import waits_since
+from ebbtide.domain.eligibility import AT_ONCE, waits_since
 from ebbtide.domain.executions import Failure
 from ebbtide.domain.summary import Summary, combine
 from ebbtide.lifecycle.convert import instant, unpack_segment, unpack_summary
@@ -48,6 +48,11 @@ class ExecutionRows:
         elif through > row["removed_through"]:
             row["incomplete"] = True
 
+    def requested(self, fact: pb.ArchiveRequested) -> None:
+        for execution_id in fact.execution_ids:
+            if (row := self.rows.get(execution_id)) and row["waits_since"] is not None:
+                self._update(row, requested=True)
+
     def started(self, fact: pb.ArchiveStarted) -> None:
         for execution_id in fact.execution_ids:
             if (row := self.rows.get(execution_id)) and row["waits_since"] is not None:
@@ -71,6 +76,7 @@ class ExecutionRows:
             segments=as_json([unpack_segment(segment) for segment in fact.segments]),
             date_references=as_json(list(fact.date_references)),
             incomplete=row["incomplete"] or fact.incomplete,
+            requested=False,
             started=False,
             damage=None,
             **_NO_FAILURE,
@@ -131,6 +137,8 @@ class ExecutionRows:
         )
         if row["waits_since"] is None:
             row.update(_NO_FAILURE)
+        elif row["requested"]:
+            row["waits_since"] = AT_ONCE
         left = row["left_hot_through"] > row["removed_through"]
         row["source"] = "removed" if not row["summary"] else "archive" if left else "hot"
 

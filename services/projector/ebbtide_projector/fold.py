@@ -58,6 +58,9 @@ class _Fold:
             case pb.ArchiveStarted():
                 self.executions.rows.load(fact.execution_ids)
                 self.executions.started(fact)
+            case pb.ArchiveRequested():
+                self.executions.rows.load(fact.execution_ids)
+                self.executions.requested(fact)
             case pb.ArchiveSkipped():
                 self.executions.skipped(fact)
             case pb.ArchiveFailed():

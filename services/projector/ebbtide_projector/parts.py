@@ -90,14 +90,14 @@ class PartRows:
 
     def refused(self, fact: pb.PartRefused) -> None:
         self._set(
-            and_(parts.c.name == fact.part, parts.c.state == "live"),
+            and_(parts.c.name == fact.part, parts.c.state != "set_aside"),
             refusal=fact.reason or None,
             refusal_detail=storable(fact.detail) or None,
         )
 
     def deleted(self, fact: pb.PartsDeleted) -> None:
         for part in filter(None, map(self._find, fact.parts)):
-            self._set(parts.c.name == part["name"], local=False)
+            self._set(parts.c.name == part["name"], local=False, refusal=None, refusal_detail=None)
             if _left_records_behind(part):
                 holders = select(copies.c.replica).where(copies.c.part == part["name"])
                 self._connection.execute(

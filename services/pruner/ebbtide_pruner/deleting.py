@@ -6,12 +6,30 @@ from ebbtide.bus.bus import Bus
 from ebbtide.domain.parts import PartInfo
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.releases import check_one_history, check_released
+from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.views.survey import Survey
+from ebbtide_pruner.relieving import OffNodeCopies
 
 log = logging.getLogger(__name__)
 
 _FILES_AT_ONCE = 500
+
+
+async def still_replaced(
+    due: list[PartInfo], survey: Survey, shelf: Shelf, copies: OffNodeCopies
+) -> list[PartInfo]:
+    """Return the files whose stand-in, a successor or an off-node copy, can be read even now."""
+    by_name = {part.name: part for part in survey.parts}
+    good: dict[str | None, bool] = {None: True}
+    for name in {part.successor for part in due if part.successor}:
+        try:
+            await shelf.whole(by_name[name].ref)
+            good[name] = True
+        except PartUnavailable as error:
+            log.error("%s; the parts that it replaces stay", error)
+            good[name] = False
+    return [part for part in due if (await copies.holder_of(part) if part.live else good[part.successor])]
 
 
 async def delete_files(bus: Bus, hot: Deleter, survey: Survey, shard: int, due: list[PartInfo]) -> int:

@@ -35,7 +35,8 @@ class Gauges:
         ).set_function(self._blocked_seconds)
         metrics.gauge("prune_enabled", "1 if hot parts may go.").set(context.rules().prune_enabled)
 
-    def show(self, survey: Survey, rules: Rules, unannounced_bytes: int) -> None:
+    def show(self, survey: Survey, rules: Rules, unannounced_bytes: int) -> int:
+        """Return the bytes on the hot volume."""
         by_reason = hot_bytes(survey.parts, rules, survey.quarantine_bytes, unannounced_bytes)
         for reason, size in by_reason.items():
             self._hot_bytes.labels(reason).set(size)
@@ -45,6 +46,7 @@ class Gauges:
         if before != now:
             self._blocked_by.remove(before)
         self._blocker = survey.blocker
+        return sum(by_reason.values())
 
     def count_refusals(self, survey: Survey, rules: Rules) -> dict[str, int]:
         kept: dict[str, int] = {}

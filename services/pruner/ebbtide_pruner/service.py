@@ -1,107 +1,194 @@
-"""The pruner drops the hot parts that the archive is proved to stand in for."""
+"""The pruner drops, compacts and evicts hot parts."""
 
 import logging
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from ebbtide.bus.commands import Handler, Json
 from ebbtide.bus.lifecycle import PARTS
 from ebbtide.bus.stream import Fenced
+from ebbtide.domain.compaction import Bounds, plan_compaction
 from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
+from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import refuse_wrong_store
 from ebbtide.log.releases import check_one_history
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
-from ebbtide.stores.base import Deleter
+from ebbtide.stores.base import Deleter, Reader
+from ebbtide.stores.domains import is_off_node
+from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp
 from ebbtide.views.survey import Survey, take_survey
-from ebbtide_pruner.deleting import delete_files
+from ebbtide_pruner.compacting import Compactor
+from ebbtide_pruner.deleting import delete_files, still_replaced
 from ebbtide_pruner.dropping import prune_batch
 from ebbtide_pruner.gauges import Gauges
 from ebbtide_pruner.ledger import Ledger
+from ebbtide_pruner.rehearsal import rehearse
+from ebbtide_pruner.relieving import OffNodeCopies, Reliever
 from ebbtide_pruner.sweeping import sweep
 from ebbtide_pruner.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
 
+_COMPACTIONS_PER_PASS = 25
+_PRESSED_INTERVAL_SECONDS = 2.0
+_DID = ("pruned", "compacted", "evicted", "hurried", "deleted", "swept", "reclaimed_bytes")
+
 
 class Pruner(Worker):
-    wakes_on = ("lifecycle.PartSealed.*", "lifecycle.ExecutionArchived.*", "lifecycle.ArchiveFailed.*")
-    pause_seconds = 0.5
+    wakes_on = tuple(
+        f"lifecycle.{fact}.*"
+        for fact in ("PartSealed", "PartReplicated", "ExecutionArchived", "ArchiveFailed")
+    )
+    pause_seconds = 0.3
 
-    def __init__(self, context: Context, hot: Deleter, verdicts: Verdicts | None) -> None:
-        self.interval_seconds = context.settings.prune_interval_secs
+    def __init__(
+        self, context: Context, views: Views, hot: Deleter, replicas: list[Reader], archive: Reader | None
+    ) -> None:
+        settings = context.settings
+        self.interval_seconds = settings.prune_interval_secs
         self._context = context
         self._bus = context.bus
+        self._views = views
         self._hot = hot
-        self._verdicts = verdicts
-        self._views = context.views()
-        self._catch_up = CatchUp(self._views, context.bus)
+        self._archive = archive
+        self._enabled = context.rules().prune_enabled
+        self._shelf = Shelf(hot, replicas)
+        off_node = [
+            store for store, url in zip(replicas, settings.replica_urls, strict=True) if is_off_node(url)
+        ]
+        self._copies = OffNodeCopies(context, off_node)
+        self._verdicts = Verdicts(context, self._shelf, archive)
+        self._compactor = Compactor(context, views, hot, self._verdicts)
+        self._reliever = Reliever(context, views, hot, self._copies)
+        self._catch_up = CatchUp(views, context.bus)
         self._gauges = Gauges(context)
-        self._grace = int(context.settings.prune_grace_secs * SECOND)
+        self._grace = int(settings.prune_grace_secs * SECOND)
         self._current = False
-        self._unannounced_bytes = 0
-        self._swept_at = 0
+        self._excess_bytes = self._unannounced_bytes = self._swept_at = 0
 
     def report(self) -> dict[str, Any]:
-        return {"enabled": self._verdicts is not None, "unannounced_bytes": self._unannounced_bytes}
+        target = self._reliever.report()
+        return {"enabled": self._enabled, "unannounced_bytes": self._unannounced_bytes, "target": target}
+
+    def commands(self) -> dict[str, Handler]:
+        return {"prune-dry-run": self.dry_run}
+
+    async def dry_run(self, request: Json) -> Json:
+        await self._catch_up.wait()
+        survey = await self._views.run(take_survey, self._bus.identity, blocker=False)
+        after, rules = str(request.get("after", "")), self._context.rules()
+        return await rehearse(survey.parts, after, rules, self._bounds(), self._shelf, self._archive)
 
     async def run_pass(self) -> Pass:
         survey = await self._survey()
         examined = sum(part.live for part in survey.parts)
         tally: Counter[str] = Counter()
-        steps = [partial(self._sweep, survey, tally)]
-        if self._verdicts:
-            # Files first: on a full volume, nothing else can be written until they are gone.
-            steps += [partial(self._delete, survey, shard.shard, tally) for shard in survey.shards]
-            steps += [
-                partial(self._decide, self._verdicts, survey, shard.shard, tally) for shard in survey.shards
-            ]
+        refusals = self._verdicts.refusals
         try:
-            outcome = await each_in_turn(steps)
+            outcome = await each_in_turn(self._steps(survey, tally))
         finally:
             if tally.total():
                 survey = await self._survey()
+            else:
+                await self._show(survey)
             self._gauges.reclaimed.inc(tally["reclaimed_bytes"])
-            self._log(examined, tally, self._gauges.count_refusals(survey, self._context.rules()), survey)
-        return outcome | Pass(wake_in_seconds=self._next_look(survey))
+            self._log(examined, tally, survey)
+        # A new part can be planned with only once the views have counted its contents.
+        again = bool(tally["compacted"]) and self._current
+        return outcome | Pass(self._verdicts.refusals - refusals, again, self._next_look(survey, tally))
+
+    def _steps(self, survey: Survey, tally: Counter[str]) -> list[Callable[[], Awaitable[Pass]]]:
+        steps: list[Callable[[], Awaitable[Pass]]] = [partial(self._sweep, survey, tally)]
+        if self._enabled:
+            self._copies.begin_pass()
+            self._compactor.forget_all_but(survey.parts)
+            ledgers = [Ledger(self._bus, survey, shard.shard) for shard in survey.shards]
+            # Files first: on a full volume, nothing else can be written until they are gone.
+            steps += [partial(self._delete, survey, ledger.shard, tally) for ledger in ledgers]
+            steps += [
+                partial(self._fenced, partial(self._prune, survey, ledger, tally)) for ledger in ledgers
+            ]
+            steps += [partial(self._fenced, partial(self._relieve, survey, ledgers, tally))]
+            steps += [
+                partial(self._fenced, partial(self._compact, survey, ledger, tally)) for ledger in ledgers
+            ]
+        return steps
 
     async def _survey(self) -> Survey:
         self._current = await self._catch_up.wait()
         survey = await self._views.run(take_survey, self._bus.identity)
-        self._gauges.show(survey, self._context.rules(), self._unannounced_bytes)
+        await self._show(survey)
         return survey
 
-    async def _decide(self, verdicts: Verdicts, survey: Survey, shard: int, tally: Counter[str]) -> Pass:
-        await self._bus.lifecycle.announce(PARTS, shard)
-        ledger = Ledger(self._bus, survey, shard)
-        refusals = verdicts.refusals
+    async def _show(self, survey: Survey) -> None:
+        hot_bytes = self._gauges.show(survey, self._context.rules(), self._unannounced_bytes)
+        self._excess_bytes = await self._reliever.measure(survey, hot_bytes)
+
+    async def _fenced(self, step: Callable[[], Awaitable[None]]) -> Pass:
         try:
-            for batch in in_batches([part for part in prunable(ledger.live) if verdicts.may_try(part)]):
-                if self._context.stopping.is_set():
-                    break
-                await self._check(ledger, survey)
-                tally["pruned"] += len(await prune_batch(batch, verdicts, ledger))
+            await step()
         except Fenced:
-            log.info("shard %d: the views are behind the last commit; looking again", shard)
+            log.info("the views are behind the last commit; looking again")
             return Pass(failed=1, wake_in_seconds=1)
-        finally:
-            tally["gate_refused"] += verdicts.refusals - refusals
-        return Pass(failed=verdicts.refusals - refusals)
+        return Pass()
 
     async def _check(self, ledger: Ledger, survey: Survey) -> None:
         await check_one_history(self._bus, self._hot, ledger.shard, survey.progress)
         if not await ledger.is_current():
             raise Fenced("the views lack a commit")
 
+    async def _prune(self, survey: Survey, ledger: Ledger, tally: Counter[str]) -> None:
+        await self._bus.lifecycle.announce(PARTS, ledger.shard)
+        for batch in in_batches([part for part in prunable(ledger.live) if self._verdicts.may_try(part)]):
+            if self._context.stopping.is_set():
+                break
+            await self._check(ledger, survey)
+            tally["pruned"] += len(await prune_batch(batch, self._verdicts, ledger))
+
+    async def _relieve(self, survey: Survey, ledgers: list[Ledger], tally: Counter[str]) -> None:
+        if self._excess_bytes > 0:
+            for ledger in ledgers:
+                await self._check(ledger, survey)
+            await self._reliever.relieve(survey, self._excess_bytes, ledgers, tally)
+
+    async def _compact(self, survey: Survey, ledger: Ledger, tally: Counter[str]) -> None:
+        bounds = self._bounds()
+        # What was just evicted is not known to be, and merging it would bring its bytes back.
+        for _ in range(0 if tally["evicted"] else _COMPACTIONS_PER_PASS):
+            planned = plan_compaction(self._compactor.candidates(ledger.live), bounds) if bounds else []
+            if not planned or self._context.stopping.is_set():
+                break
+            await self._check(ledger, survey)
+            tally["compacted"] += len(await self._compactor.compact(planned, ledger))
+
+    def _bounds(self) -> Bounds | None:
+        settings, allowed = self._context.settings, self._reliever.allowed
+        if not settings.compact_enabled:
+            return None
+        return Bounds(
+            settings.compact_max_parts,
+            settings.compact_max_bytes,
+            self._context.rules().due_before,
+            None if allowed is None else max(allowed // 16, 16 * 1024),
+            self._reliever.pressed,
+        )
+
     async def _delete(self, survey: Survey, shard: int, tally: Counter[str]) -> Pass:
         cutoff = self._context.clock.now() - self._grace
         due = [part for part in released(survey.parts_of(shard)) if (part.released_at or 0) <= cutoff]
-        tally["reclaimed_bytes"] += await delete_files(self._bus, self._hot, survey, shard, due)
-        tally["deleted"] += len(due)
-        return Pass()
+        going = await still_replaced(due, survey, self._shelf, self._copies)
+        tally["reclaimed_bytes"] += await delete_files(self._bus, self._hot, survey, shard, going)
+        tally["deleted"] += len(going)
+        for part in due:
+            if part not in going:
+                await self._verdicts.hold_back(part)
+        return Pass(failed=len(due) - len(going))
 
     async def _sweep(self, survey: Survey, tally: Counter[str]) -> Pass:
         """A listing grows with the volume, so a large one is listed only once an interval."""
@@ -112,33 +199,38 @@ class Pruner(Worker):
         self._swept_at, self._unannounced_bytes = now, swept.undecided_bytes
         self._gauges.swept.inc(swept.files)
         tally["swept"] += swept.files
-        return Pass(wake_in_seconds=2 if swept.undecided_bytes else None)
+        return Pass(wake_in_seconds=5 if swept.undecided_bytes else None)
 
-    def _next_look(self, survey: Survey) -> float | None:
+    def _next_look(self, survey: Survey, tally: Counter[str]) -> float | None:
         if not self._current:
             return 1
-        if self._verdicts is None:
+        if not self._enabled:
             return None
+        now = self._context.clock.now()
         times = [(part.released_at or 0) + self._grace for part in released(survey.parts)]
-        times += filter(None, [self._verdicts.next_retry(survey.parts)])
-        return max((min(times) - self._context.clock.now()) / SECOND, 0.5) if times else None
+        # A file that is overdue though nothing was done is held back, and a moment will not change that.
+        waits = [(at - now) / SECOND if at > now or tally.total() else 5 for at in times]
+        waits += [(at - now) / SECOND for at in filter(None, [self._verdicts.next_retry(survey.parts)])]
+        waits += [_PRESSED_INTERVAL_SECONDS] if self._reliever.pressed else []
+        return min(waits, default=None)
 
-    def _log(self, examined: int, tally: Counter[str], kept: dict[str, int], survey: Survey) -> None:
-        did = " ".join(f"{name}={tally[name]}" for name in ("pruned", "deleted", "swept", "reclaimed_bytes"))
+    def _log(self, examined: int, tally: Counter[str], survey: Survey) -> None:
+        kept = self._gauges.count_refusals(survey, self._context.rules())
+        did = " ".join(f"{name}={tally[name]}" for name in _DID)
         refused = ",".join(f"{reason}:{count}" for reason, count in sorted(kept.items())) or "none"
         floors = ",".join(str(shard.floor) for shard in survey.shards)
         log.info("prune pass: examined=%d %s refused=%s floor=%s", examined, did, refused, floors)
 
 
 async def build(context: Context) -> Pruner:
-    hot = await context.deleter(context.hot_url)
+    hot, views = await context.deleter(context.hot_url), context.views()
     await refuse_wrong_store(hot, "hot", context.bus.identity)
-    verdicts = None
-    if context.rules().prune_enabled and context.settings.archive_url:
+    await refuse_lost_replica(views, context.settings)
+    archive = None
+    if context.settings.archive_url:
         archive = await context.reader(context.settings.archive_url)
         await refuse_wrong_store(archive, "archive", context.bus.identity)
-        verdicts = Verdicts(context, Shelf(hot, await context.replica_readers()), archive)
-    return Pruner(context, hot, verdicts)
+    return Pruner(context, views, hot, await context.replica_readers(), archive)
 
 
 SERVICE = Service("pruner", port=8426, needs=("hot_url", "database_url"), build=build)

@@ -8,6 +8,7 @@ from ebbtide.domain.gate import Refusal
 from ebbtide.domain.parts import PartInfo
 from ebbtide.history.chunks import Chunk
 from ebbtide.history.gating import gate
+from ebbtide.history.reader import ArchiveUnconfigured
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import check_store
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Verdicts:
-    def __init__(self, context: Context, shelf: Shelf, archive: Reader) -> None:
+    def __init__(self, context: Context, shelf: Shelf, archive: Reader | None) -> None:
         self._context = context
         self._shelf = shelf
         self._archive = archive
@@ -51,6 +52,8 @@ class Verdicts:
         """Return the refusals, and tell the archiver of the copies that it must heal."""
         if not hot:
             return {}
+        if self._archive is None:
+            raise ArchiveUnconfigured("the gate needs EBBTIDE_ARCHIVE_URL")
         await check_store(self._archive, "archive", self._context.bus.identity)
         refusals = await gate(self._archive, hot)
         for execution_id, refusal in refusals.items():
@@ -64,6 +67,11 @@ class Verdicts:
                 )
                 await self._context.bus.lifecycle.publish(fact, shard)
         return refusals
+
+    async def hold_back(self, part: PartInfo) -> None:
+        """Say why a file outstays its grace."""
+        stand_in = f"its successor, {part.successor}," if part.successor else "its off-node copy"
+        await self.record(part, Refusal("unreadable", f"{stand_in} can't be read"))
 
     async def record(self, part: PartInfo, refusal: Refusal | None) -> None:
         now = self._context.clock.now()

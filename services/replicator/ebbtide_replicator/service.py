@@ -11,6 +11,7 @@ from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.evicted import check_evicted, refuse_lost_replica
 from ebbtide.log.markers import refuse_wrong_store
 from ebbtide.log.releases import check_one_history, check_released
 from ebbtide.parts.shelf import PartUnavailable, Shelf
@@ -19,6 +20,7 @@ from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.domains import is_off_node
 from ebbtide.stores.proven import VerifyFailed
+from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, ShardInfo
 from ebbtide.views.parts import retired_parts_on
 from ebbtide.views.survey import Survey, take_survey
@@ -37,12 +39,12 @@ class Replicator(Worker):
     interval_seconds = 3.0
     pause_seconds = 0.1
 
-    def __init__(self, context: Context, hot: Writer, replicas: list[Replica]) -> None:
+    def __init__(self, context: Context, views: Views, hot: Writer, replicas: list[Replica]) -> None:
         self._context = context
         self._bus = context.bus
         self._hot = hot
         self._replicas = replicas
-        self._views = context.views()
+        self._views = views
         self._catch_up = CatchUp(self._views, context.bus)
         self._gauges = Gauges(context)
         self._archive_off_node = is_off_node(context.settings.archive_url)
@@ -93,6 +95,7 @@ class Replicator(Worker):
             fact == self._announced and not self._current
         ):
             return False
+        await check_evicted(self._views, self._context.settings)
         dated = pb.ReplicasChanged(changed_at=stamp(self._context.clock.now()))
         dated.MergeFrom(fact)
         await self._bus.lifecycle.publish(dated, 0)
@@ -181,7 +184,9 @@ async def build(context: Context) -> Replicator:
         Replica(context, url, await context.deleter(url), shelf) for url in context.settings.replica_urls
     ]
     await asyncio.gather(*(refuse_wrong_store(r.store, "replica", context.bus.identity) for r in replicas))
-    return Replicator(context, hot, replicas)
+    views = context.views()
+    await refuse_lost_replica(views, context.settings)
+    return Replicator(context, views, hot, replicas)
 
 
 SERVICE = Service("replicator", port=8424, needs=("hot_url", "database_url"), build=build)

@@ -184,6 +184,16 @@ class ArchiveStarted(_message.Message):
     started_at: _timestamp_pb2.Timestamp
     def __init__(self, execution_ids: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
+class ArchiveRequested(_message.Message):
+    __slots__ = ("execution_ids", "cause", "requested_at")
+    EXECUTION_IDS_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_ids: _containers.RepeatedScalarFieldContainer[str]
+    cause: str
+    requested_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_ids: _Optional[_Iterable[str]] = ..., cause: _Optional[str] = ..., requested_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
 class Segment(_message.Message):
     __slots__ = ("data_key", "data_sha256", "record_count", "min_sequence", "max_sequence", "size_bytes")
     DATA_KEY_FIELD_NUMBER: _ClassVar[int]

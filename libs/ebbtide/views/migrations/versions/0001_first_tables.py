@@ -41,6 +41,7 @@ def upgrade() -> None:
         sa.Column("removed_through", sa.BigInteger(), nullable=False),
         sa.Column("incomplete", sa.Boolean(), nullable=False),
         sa.Column("waits_since", sa.BigInteger(), nullable=True),
+        sa.Column("requested", sa.Boolean(), nullable=False),
         sa.Column("started", sa.Boolean(), nullable=False),
         sa.Column("damage", TEXT, nullable=True),
         sa.Column("failures", sa.BigInteger(), nullable=False),

@@ -1,0 +1,179 @@
+"""Carrying the records that are still needed into a new part. What is left out passes the gate first."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ebbtide.domain.compaction import is_worth_keeping
+from ebbtide.domain.merge import Merge
+from ebbtide.domain.parts import PartInfo, part_name
+from ebbtide.domain.ranges import union
+from ebbtide.domain.records import Record, join_records, unpack
+from ebbtide.domain.summary import Summary, observe
+from ebbtide.history.chunks import Chunk, merged
+from ebbtide.history.gating import by_execution
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.parts.shelf import LoadedPart
+from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
+from ebbtide.runtime.context import Context
+from ebbtide.stores.base import Deleter
+from ebbtide.stores.proven import VerifyFailed, put_proven
+from ebbtide.views.database import Views
+from ebbtide.views.parts import settled_in
+from ebbtide_pruner.ledger import Ledger
+from ebbtide_pruner.verdicts import Verdicts
+
+log = logging.getLogger(__name__)
+
+_EXTENT_FACT_BYTES = 200
+_RANGE_FACT_BYTES = 60
+
+
+@dataclass(frozen=True, slots=True)
+class _Input:
+    info: PartInfo
+    part: LoadedPart
+
+
+class Compactor:
+    def __init__(self, context: Context, views: Views, hot: Deleter, verdicts: Verdicts) -> None:
+        self._context = context
+        self._views = views
+        self._hot = hot
+        self._verdicts = verdicts
+        self._in_vain: dict[str, int] = {}
+        """Parts that a rewrite did not improve, with the bytes that they needed then."""
+        self._done = context.metrics.counter(
+            "compactions_total", "Compactions.", outcome=("kept", "discarded")
+        )
+        self._written = context.metrics.counter("compaction_bytes_written_total", "Bytes of compacted parts.")
+
+    def candidates(self, live: list[PartInfo]) -> list[PartInfo]:
+        return [p for p in live if self._in_vain.get(p.name) != p.needed_bytes and self._verdicts.may_try(p)]
+
+    def forget_all_but(self, parts: list[PartInfo]) -> None:
+        self._in_vain = {p.name: self._in_vain[p.name] for p in parts if p.name in self._in_vain}
+
+    async def compact(self, planned: list[PartInfo], ledger: Ledger) -> list[PartInfo]:
+        """Return the parts that were replaced. Until the commit, giving up at any point changes nothing."""
+        loaded = await self._verdicts.load(planned)
+        settled = await self._views.run(settled_in, list(loaded))
+        inputs = self._fitting([_Input(p, loaded[p.name]) for p in planned if p.name in loaded], settled)
+        if not inputs:
+            return []
+        hot = by_execution(each.part for each in inputs)
+        dropped = await self._gate(hot, settled, ledger.shard)
+        built, digests = await self._build(inputs, hot, dropped, ledger)
+        infos = [each.info for each in inputs]
+        if not is_worth_keeping(infos, built.ref.size_bytes):
+            self._in_vain |= {info.name: info.needed_bytes for info in infos}
+            self._done.labels("discarded").inc()
+            return []
+        await _check_output(LoadedPart(built.ref.name, built.data), digests)
+        await put_proven(self._hot, built.ref.key, built.data)
+        output = describe_part(built.ref, built.index, summaries=False)
+        for extent in output.executions:
+            extent.dropped_through = dropped.get(extent.execution_id, 0)
+        fact = pb.PartsCompacted(
+            inputs=[info.name for info in infos],
+            output=output,
+            input_bytes=sum(info.size_bytes for info in infos),
+            dropped_records=sum(each.part.index.record_count for each in inputs) - output.record_count,
+        )
+        starts = [extent.min_sequence for extent in output.executions]
+        await ledger.commit([fact], infos, min(starts, default=None))
+        self._done.labels("kept").inc()
+        self._written.inc(built.ref.size_bytes)
+        self._context.metrics.records_written.inc(output.record_count)
+        log.info("compacted %d parts of %d bytes into %s", len(infos), fact.input_bytes, built.ref.name)
+        return infos
+
+    def _fitting(self, inputs: list[_Input], settled: Mapping[str, int]) -> list[_Input]:
+        """Take as many inputs as one fact can announce. One always fits: it was announced itself."""
+        carried: set[str] = set()
+        size = 0
+        for count, each in enumerate(inputs):
+            entries = each.part.index.executions
+            new = {key for key in entries if entries[key].max_sequence > settled.get(key, 0)} - carried
+            size += sum(_EXTENT_FACT_BYTES + 2 * len(key.encode()) for key in new)
+            size += _RANGE_FACT_BYTES * len(each.part.index.tail_ranges)
+            carried |= new
+            if count and size > self._context.bus.limits.fact_bytes:
+                return inputs[:count]
+        return inputs
+
+    async def _gate(
+        self, hot: dict[str, list[Chunk]], settled: Mapping[str, int], shard: int
+    ) -> dict[str, int]:
+        """Return, for each execution that passed, the sequence through which its records may be left out."""
+        nominated = {
+            key: below
+            for key, chunks in hot.items()
+            if (below := [_through(c, settled[key]) for c in chunks if c.min_sequence <= settled.get(key, 0)])
+        }
+        refusals = await self._verdicts.gate(shard, nominated)
+        return {
+            key: max(chunk.max_sequence for chunk in chunks)
+            for key, chunks in nominated.items()
+            if key not in refusals
+        }
+
+    async def _build(
+        self, inputs: list[_Input], hot: dict[str, list[Chunk]], dropped: Mapping[str, int], ledger: Ledger
+    ) -> tuple[BuiltPart, dict[str, bytes]]:
+        writer = PartWriter()
+        digests = {}
+        oldest: int | None = None
+        for execution_id, chunks in hot.items():
+            summary: Summary | None = None
+
+            def carry(records: list[Record]) -> None:
+                nonlocal summary, oldest
+                writer.add(records)
+                for record in records:
+                    received = unpack(record)
+                    summary = observe(summary, *received)
+                    oldest = min(oldest or received.received_at, received.received_at)
+
+            digest = await _walk(chunks, dropped.get(execution_id, 0), carry)
+            if summary is not None:
+                writer.close_execution(execution_id, summary)
+                digests[execution_id] = digest
+        incarnation, token = self._context.bus.identity.incarnation, self._context.random.getrandbits(48)
+        built = writer.finish(
+            name=part_name(ledger.shard, "compact", incarnation, ledger.follows, token),
+            shard=ledger.shard,
+            tail_ranges=union(covered for each in inputs for covered in each.part.index.tail_ranges),
+            inputs=[each.info.name for each in inputs],
+            oldest_received_at=oldest or inputs[0].info.oldest_received_at,
+        )
+        return built, digests
+
+
+def _through(chunk: Chunk, sequence: int) -> Chunk:
+    async def load(whole: Chunk) -> list[Record]:
+        return [record for record in await whole.load() if record.sequence <= sequence]
+
+    return (
+        chunk
+        if chunk.max_sequence <= sequence
+        else replace(chunk, max_sequence=sequence, load=partial(load, chunk))
+    )
+
+
+async def _walk(chunks: list[Chunk], above: int, visit: Callable[[list[Record]], None]) -> bytes:
+    """Visit the records above a sequence, repeats included, and return their digest."""
+    digest = hashlib.sha256()
+    async for records in merged([c for c in chunks if c.max_sequence > above], Merge(above, None)):
+        digest.update(join_records(records))
+        visit(records)
+    return digest.digest()
+
+
+async def _check_output(output: LoadedPart, digests: dict[str, bytes]) -> None:
+    """Read the new part as any reader would: the inputs go on the strength of this."""
+    found = {key: await _walk(output.chunks(key), 0, lambda records: None) for key in output.index.executions}
+    if found != digests:
+        raise VerifyFailed(f"part {output.index.name} does not read back as the records that went into it")
