@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,8 @@ class Demo:
 @contextmanager
 def start_demo(environ: Mapping[str, str]) -> Iterator[Demo]:
     with tempfile.TemporaryDirectory(prefix="ebbtide-demo-") as folder:
-        plan = plan_local(Path(folder, "data"), _own_environ(environ), port=0, archive=True, prune=True)
+        environ = _own_environ(environ) | _bytecode_cache(Path(folder, "bytecode"))
+        plan = plan_local(Path(folder, "data"), environ, port=0, archive=True, prune=True)
         log_path = Path(folder, "services.log")
         with (
             log_path.open("w", encoding="utf-8", errors="replace", buffering=1) as log,
@@ -94,3 +96,10 @@ def _own_environ(environ: Mapping[str, str]) -> dict[str, str]:
         if name == variable("nats_server") or not name.startswith((PREFIX, NOETL_PREFIX))
     }
     return kept | {variable(name): value for name, value in _SHORT_TIMINGS.items()}
+
+
+def _bytecode_cache(folder: Path) -> dict[str, str]:
+    """Where the installation keeps no bytecode, each process would compile every library for itself."""
+    if all(Path(cache_from_source(file)).exists() for file in (tempfile.__file__, msgspec.__file__)):
+        return {}
+    return {"PYTHONPYCACHEPREFIX": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
