@@ -39,7 +39,7 @@ def why_kept(part: PartInfo, rules: Rules) -> str:
     if part.refusal == "unreadable":
         return "unreadable"
     if not part.live or (part.evicted_to and part.local):
-        return "pending_deletion"
+        return "pending_deletion" if rules.prune_enabled else "prune_disabled"
     if part.failing_bytes:
         return "unindexed" if part.refusal == "unindexed" else "not_durable"
     if part.running_bytes:

@@ -3,22 +3,25 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ebbtide.domain.compaction import is_worth_keeping
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.gate import Refusal
 from ebbtide.domain.merge import Merge
 from ebbtide.domain.parts import PartInfo, part_name
 from ebbtide.domain.ranges import union
 from ebbtide.domain.records import Record, join_records, unpack
 from ebbtide.domain.summary import Summary, observe
 from ebbtide.history.chunks import Chunk, merged
-from ebbtide.history.gating import by_execution
+from ebbtide.history.gating import by_execution, refusal_of
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.shelf import LoadedPart
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Deleter
+from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.stores.proven import VerifyFailed, put_proven
 from ebbtide.views.database import Views
 from ebbtide.views.parts import settled_in
@@ -45,6 +48,8 @@ class Compactor:
         self._verdicts = verdicts
         self._in_vain: dict[str, int] = {}
         """Parts that a rewrite did not improve, with the bytes that they needed then."""
+        self._written_after: dict[int, int] = {}
+        """For each shard, the commit that our last output was to follow."""
         self._done = context.metrics.counter(
             "compactions_total", "Compactions.", outcome=("kept", "discarded")
         )
@@ -58,21 +63,27 @@ class Compactor:
 
     async def compact(self, planned: list[PartInfo], ledger: Ledger) -> list[PartInfo]:
         """Return the parts that were replaced. Until the commit, giving up at any point changes nothing."""
+        if self._written_after.get(ledger.shard) == ledger.follows:
+            # That announcement may yet arrive. Unless it is made to lose, no sweep may take its file.
+            await ledger.commit([], [])
         loaded = await self._verdicts.load(planned)
         settled = await self._views.run(settled_in, list(loaded))
         inputs = self._fitting([_Input(p, loaded[p.name]) for p in planned if p.name in loaded], settled)
         if not inputs:
             return []
+        refusals = await self._gate(inputs, settled, ledger.shard)
+        passed = {key: through for key, through in settled.items() if key not in refusals}
+        inputs = self._fitting(inputs, passed)  # What was refused is carried, and takes room in the fact.
         hot = by_execution(each.part for each in inputs)
-        dropped = await self._gate(hot, settled, ledger.shard)
+        dropped = {key: max(c.max_sequence for c in chunks) for key, chunks in _settled(hot, passed).items()}
         built, digests = await self._build(inputs, hot, dropped, ledger)
         infos = [each.info for each in inputs]
         if not is_worth_keeping(infos, built.ref.size_bytes):
-            self._in_vain |= {info.name: info.needed_bytes for info in infos}
-            self._done.labels("discarded").inc()
+            await self._discard(inputs, refusals)
             return []
         await _check_output(LoadedPart(built.ref.name, built.data), digests)
-        await put_proven(self._hot, built.ref.key, built.data)
+        await self._put(built)
+        self._written_after[ledger.shard] = ledger.follows
         output = describe_part(built.ref, built.index, summaries=False)
         for extent in output.executions:
             extent.dropped_through = dropped.get(extent.execution_id, 0)
@@ -104,21 +115,25 @@ class Compactor:
                 return inputs[:count]
         return inputs
 
-    async def _gate(
-        self, hot: dict[str, list[Chunk]], settled: Mapping[str, int], shard: int
-    ) -> dict[str, int]:
-        """Return, for each execution that passed, the sequence through which its records may be left out."""
-        nominated = {
-            key: below
-            for key, chunks in hot.items()
-            if (below := [_through(c, settled[key]) for c in chunks if c.min_sequence <= settled.get(key, 0)])
-        }
-        refusals = await self._verdicts.gate(shard, nominated)
-        return {
-            key: max(chunk.max_sequence for chunk in chunks)
-            for key, chunks in nominated.items()
-            if key not in refusals
-        }
+    async def _gate(self, inputs: list[_Input], settled: Mapping[str, int], shard: int) -> dict[str, Refusal]:
+        return await self._verdicts.gate(shard, _settled(by_execution(each.part for each in inputs), settled))
+
+    async def _discard(self, inputs: list[_Input], refusals: dict[str, Refusal]) -> None:
+        self._done.labels("discarded").inc()
+        for each in inputs:
+            # A refusal can pass with no change that the views would show, so it is tried again by the clock.
+            if refusal := refusal_of(each.part, refusals):
+                await self._verdicts.record(each.info, refusal)
+            else:
+                self._in_vain[each.info.name] = each.info.needed_bytes
+
+    async def _put(self, built: BuiltPart) -> None:
+        try:
+            await put_proven(self._hot, built.ref.key, built.data)
+        except EbbtideError:
+            with suppress(StoreError):  # Only we could have announced it, and now we never will.
+                await self._hot.delete([built.ref.key])
+            raise
 
     async def _build(
         self, inputs: list[_Input], hot: dict[str, list[Chunk]], dropped: Mapping[str, int], ledger: Ledger
@@ -161,6 +176,15 @@ def _through(chunk: Chunk, sequence: int) -> Chunk:
         if chunk.max_sequence <= sequence
         else replace(chunk, max_sequence=sequence, load=partial(load, chunk))
     )
+
+
+def _settled(hot: dict[str, list[Chunk]], settled: Mapping[str, int]) -> dict[str, list[Chunk]]:
+    """Return each execution's records through its settled sequence, if it has any."""
+    return {
+        key: below
+        for key, chunks in hot.items()
+        if (below := [_through(c, settled[key]) for c in chunks if c.min_sequence <= settled.get(key, 0)])
+    }
 
 
 async def _walk(chunks: list[Chunk], above: int, visit: Callable[[list[Record]], None]) -> bytes:

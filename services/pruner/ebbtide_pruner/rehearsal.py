@@ -5,7 +5,7 @@ from typing import Any
 from ebbtide.domain.compaction import Bounds, carried_bytes, plan_compaction
 from ebbtide.domain.gate import Refusal
 from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.pruning import in_batches, prunable
+from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.reasons import Rules, why_kept
 from ebbtide.history.gating import by_execution, gate, refusal_of
 from ebbtide.parts.format import PartDamaged
@@ -34,7 +34,7 @@ async def rehearse(
     for part in page:
         refusal = refusals.get(part.name)
         reason, action, freed = refusal.reason if refusal else why_kept(part, rules), "keep", 0
-        if reason == "pending_deletion":
+        if released([part]) and reason != "unreadable":
             action, freed = "delete", part.size_bytes
         elif part.live and part.needed_bytes == 0 and refusal is None:
             action, freed = "prune", part.size_bytes

@@ -166,6 +166,7 @@ class Pruner(Worker):
                 break
             await self._check(ledger, survey)
             tally["compacted"] += len(await self._compactor.compact(planned, ledger))
+        await self._verdicts.look_again(ledger.live)
 
     def _bounds(self) -> Bounds | None:
         settings, allowed = self._context.settings, self._reliever.allowed
@@ -185,8 +186,9 @@ class Pruner(Worker):
         going = await still_replaced(due, survey, self._shelf, self._copies)
         tally["reclaimed_bytes"] += await delete_files(self._bus, self._hot, survey, shard, going)
         tally["deleted"] += len(going)
+        gone = {part.name for part in going}
         for part in due:
-            if part not in going:
+            if part.name not in gone:
                 await self._verdicts.hold_back(part)
         return Pass(failed=len(due) - len(going))
 

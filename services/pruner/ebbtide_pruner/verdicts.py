@@ -48,6 +48,13 @@ class Verdicts:
                 await self.record(part, Refusal("unreadable", str(error)))
         return loaded
 
+    async def look_again(self, live: list[PartInfo]) -> None:
+        """Take back `unreadable` from parts that are still needed, which nothing else may read for long."""
+        for part in live:
+            doubted = part.refusal == "unreadable" and part.needed_bytes and self.may_try(part)
+            if doubted and await self.load([part]):
+                await self.record(part, None)
+
     async def gate(self, shard: int, hot: Mapping[str, list[Chunk]]) -> dict[str, Refusal]:
         """Return the refusals, and tell the archiver of the copies that it must heal."""
         if not hot:
