@@ -30,6 +30,7 @@ def import_and_drain(up):
     assert {path.name for path in (up.data_dir / "hot").rglob("*") if path.is_file()} == {
         "ebbtide.json",
         "sealed-0.json",
+        "pruned-0.json",
     }
     return status
 

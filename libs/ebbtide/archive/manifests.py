@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from ebbtide.archive.keys import date_reference_key
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.manifest import Manifest, Segment
-from ebbtide.domain.summary import Summary
-from ebbtide.domain.times import format_date, format_time
+from ebbtide.domain.summary import Ending, Summary
+from ebbtide.domain.times import format_date, format_time, parse_time
 
 
 def describe(
@@ -45,4 +45,22 @@ def remembered_manifest(info: ExecutionInfo) -> Manifest | None:
         covered_through=info.archived_through,
         date_references=sorted({*info.date_references, *manifest.date_references}),
         incomplete=info.incomplete,
+    )
+
+
+def summary_of(manifest: Manifest) -> Summary:
+    """Return the summary of an archived history. Its archiving stands in for the times of receipt."""
+    started_at, completed_at, archived_at = (
+        parse_time(text) if text else 0
+        for text in (manifest.started_at, manifest.completed_at, manifest.archived_at)
+    )
+    return Summary(
+        started_at=started_at,
+        last_received_at=archived_at,
+        workflow=manifest.workflow,
+        kind=manifest.kind,
+        parent_id=manifest.parent_id,
+        labels=manifest.labels,
+        refs=manifest.refs,
+        endings=[Ending(completed_at, manifest.max_sequence, manifest.status, archived_at, "")],
     )

@@ -65,9 +65,23 @@ async def _referenced_id(archive: Reader, key: str) -> str | None:
     encoded = keys.encoded_id_of_date_reference(key)
     if encoded is None or "~" not in encoded:
         return encoded and keys.decode_id(encoded)
+    return await _id_inside(archive, key, encoded)
+
+
+async def _id_inside(archive: Reader, key: str, encoded: str) -> str | None:
     stored = await archive.get(key)
     try:
         execution_id = msgspec.json.decode(stored.data if stored else b"", type=_Reference).execution_id
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     return execution_id if keys.encode_id(execution_id) == encoded else None
+
+
+async def owner_of(archive: Reader, key: str) -> str | None:
+    """Return the execution that a key is named after, if that can be told."""
+    if not key.startswith(keys.EXECUTIONS_PREFIX):
+        return await _referenced_id(archive, key)
+    encoded = key.removeprefix(keys.EXECUTIONS_PREFIX).partition("/")[0]
+    if "~" not in encoded:
+        return keys.decode_id(encoded)
+    return await _id_inside(archive, f"{keys.EXECUTIONS_PREFIX}{encoded}/{keys.MANIFEST_NAME}", encoded)

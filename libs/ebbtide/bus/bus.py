@@ -8,7 +8,7 @@ from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.lifecycle import Lifecycle
 from ebbtide.bus.names import Names
-from ebbtide.bus.stream import Stream
+from ebbtide.bus.stream import NoStream, Stream
 from ebbtide.domain.errors import NewerFormat, UsageError
 from ebbtide.domain.events import MAX_EVENT_BYTES
 from ebbtide.domain.identity import FORMAT_VERSION, Identity
@@ -56,11 +56,18 @@ async def connected(settings: Settings, name: str, timeout_seconds: float = 3) -
 
 async def open_bus(connection: Connection, settings: Settings, clock: Clock) -> Bus:
     """Raises NoStream before `ebbtide init` has run."""
+    lifecycle = JetStream(connection, Names(settings.log).lifecycle_stream)
+    if (await lifecycle.state()).metadata.get("restoring") == "yes":
+        raise NoStream("the log is being restored; if that was cut short, run `ebbtide restore` again")
+    return bus_of(connection, settings, await read_identity(lifecycle, settings), clock)
+
+
+def bus_of(connection: Connection, settings: Settings, identity: Identity, clock: Clock) -> Bus:
     names = Names(settings.log)
     lifecycle = JetStream(connection, names.lifecycle_stream)
     return Bus(
         names,
-        await read_identity(lifecycle, settings),
+        identity,
         Limits(connection.client.max_payload),
         [JetStream(connection, names.tail_stream(shard)) for shard in range(settings.shard_count)],
         Lifecycle(lifecycle, names, clock),

@@ -11,6 +11,7 @@ from ebbtide.bus.bus import connected
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.names import Names
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.findings import Check, Page
 from ebbtide.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,13 @@ def arguments(request: Json, shape: type[T]) -> T:
         return msgspec.convert(request, shape)
     except msgspec.ValidationError as error:
         raise UsageError(f"the command is malformed: {error}") from None
+
+
+def paged(verify: Callable[[Check], Awaitable[Page]]) -> Handler:
+    async def handler(request: Json) -> Json:
+        return dict(msgspec.to_builtins(await verify(arguments(request, Check))))
+
+    return handler
 
 
 async def answer(handler: Handler, body: bytes) -> bytes:

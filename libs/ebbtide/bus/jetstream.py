@@ -76,6 +76,9 @@ class JetStream:
     async def next_on(self, subject: str, after: int) -> Message | None:
         return await self._get({"seq": after + 1, "next_by_subj": subject})
 
+    async def subjects(self) -> list[str]:
+        return list((await self._api("STREAM.INFO", {"subjects_filter": ">"}))["state"].get("subjects") or {})
+
     async def fetch(self, first: int, last: int) -> list[Message]:
         if last - first >= _FETCH_ONE_BY_ONE:
             batch = await self._consume(first, last)

@@ -21,6 +21,10 @@ class Names:
     def events(self, shard: int) -> str:
         return f"{self.log}.events.{shard}"
 
+    def held_events(self, shard: int) -> str:
+        """What a tail listens on while a restore keeps producers off it."""
+        return f"{self.log}.restoring.{shard}"
+
     def fact(self, name: str, shard: int | str) -> str:
         return f"{self.log}.lifecycle.{name}.{shard}"
 

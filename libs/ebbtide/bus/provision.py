@@ -4,7 +4,9 @@ from typing import Any
 
 from ebbtide.bus.bus import Limits, describe_identity
 from ebbtide.bus.connection import ApiError, Connection
+from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
+from ebbtide.bus.stream import BusError
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.identity import Identity
 from ebbtide.runtime.settings import Settings
@@ -18,7 +20,7 @@ async def provision(connection: Connection, settings: Settings, identity: Identi
     """The lifecycle stream comes last: once it exists, services start, and the log is whole."""
     names = Names(settings.log)
     for shard in range(settings.shard_count):
-        await provision_tail(connection, settings, shard)
+        await _put_tail(connection, settings, shard, names.events(shard))
     await _put_stream(
         connection,
         settings,
@@ -28,25 +30,60 @@ async def provision(connection: Connection, settings: Settings, identity: Identi
         max_msgs_per_subject=1,
         max_age=_HEARTBEAT_NANOSECONDS,
     )
-    await _put_stream(
-        connection,
-        settings,
-        name=names.lifecycle_stream,
-        subjects=[names.fact("*", "*"), names.commits("*", "*")],
-        metadata=describe_identity(identity),
-    )
+    await _put_lifecycle(connection, settings, describe_identity(identity) | {"restoring": "no"})
 
 
-async def provision_tail(connection: Connection, settings: Settings, shard: int) -> None:
+async def hold_producers(connection: Connection, settings: Settings, shard: int) -> bool:
+    """Have a tail take no more events. Return False if there is none."""
     names = Names(settings.log)
+    config = await _info(connection, names.tail_stream(shard))
+    if config is not None:
+        held = config["config"] | {"subjects": [names.held_events(shard)]}
+        await connection.api(f"STREAM.UPDATE.{names.tail_stream(shard)}", held)
+    return config is not None
+
+
+async def start_afresh(
+    connection: Connection, settings: Settings, identity: Identity, after: list[int]
+) -> None:
+    """Replace the streams by empty ones, closed to producers and services, with each tail moved forward."""
+    names = Names(settings.log)
+    for name in (names.lifecycle_stream, *map(names.tail_stream, range(settings.shard_count))):
+        if await _info(connection, name) is not None:
+            await connection.api(f"STREAM.DELETE.{name}")
+    for shard, last in enumerate(after):
+        await _put_tail(connection, settings, shard, names.held_events(shard))
+        tail = JetStream(connection, names.tail_stream(shard))
+        await tail.purge(below=last + 1)
+        if (found := (await tail.state()).last) != last:
+            raise BusError(f"NATS did not move {tail.name} forward to message {last}; it is at {found}")
+    await _put_lifecycle(connection, settings, describe_identity(identity) | {"restoring": "yes"})
+
+
+async def _put_lifecycle(connection: Connection, settings: Settings, metadata: dict[str, str]) -> None:
+    names = Names(settings.log)
+    subjects = [names.fact("*", "*"), names.commits("*", "*")]
+    await _put_stream(connection, settings, name=names.lifecycle_stream, subjects=subjects, metadata=metadata)
+
+
+async def _put_tail(connection: Connection, settings: Settings, shard: int, subject: str) -> None:
     await _put_stream(
         connection,
         settings,
-        name=names.tail_stream(shard),
-        subjects=[names.events(shard)],
+        name=Names(settings.log).tail_stream(shard),
+        subjects=[subject],
         max_bytes=settings.tail_max_bytes,
         max_msg_size=Limits(connection.client.max_payload).message_bytes + _HEADER_BYTES,
     )
+
+
+async def _info(connection: Connection, name: str) -> dict[str, Any] | None:
+    try:
+        return await connection.api(f"STREAM.INFO.{name}")
+    except ApiError as error:
+        if error.number != _NO_STREAM:
+            raise
+        return None
 
 
 async def _put_stream(connection: Connection, settings: Settings, name: str, **options: Any) -> None:
@@ -60,13 +97,8 @@ async def _put_stream(connection: Connection, settings: Settings, name: str, **o
         "max_msgs": -1,
         "num_replicas": settings.nats_replicas,
     } | options
-    try:
-        current = await connection.api(f"STREAM.INFO.{name}")
-    except ApiError as error:
-        if error.number != _NO_STREAM:
-            raise
-        operation = "CREATE"
-    else:
+    operation = "CREATE"
+    if current := await _info(connection, name):
         if all(current["config"].get(option) == value for option, value in config.items()):
             return
         held = current["state"]["bytes"]

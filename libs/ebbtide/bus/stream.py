@@ -78,6 +78,8 @@ class Stream(Protocol):
 
     async def next_on(self, subject: str, after: int) -> Message | None: ...
 
+    async def subjects(self) -> list[str]: ...
+
     async def fetch(self, first: int, last: int) -> list[Message]:
         """Return a bounded batch of the earliest messages in the range; none only if it holds none."""
 

@@ -11,9 +11,10 @@ from ebbtide.ops.initialise import initialise
 
 @click.command()
 @click.option("--new-archive", is_flag=True, help="Accept an empty archive in place of one that is lost.")
-def init(new_archive: bool) -> None:
+@click.option("--new-hot", is_flag=True, help="Accept an empty hot store in place of one that is lost.")
+def init(new_archive: bool, new_hot: bool) -> None:
     """Create or update the streams, store markers and tables. It is safe to repeat."""
     given = settings()
-    for warning in asyncio.run(initialise(given, new_archive=new_archive)):
+    for warning in asyncio.run(initialise(given, new_archive=new_archive, new_hot=new_hot)):
         complain("Warning", warning)
     click.echo(f"The log {given.log} is ready.")

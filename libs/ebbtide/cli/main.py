@@ -24,6 +24,10 @@ COMMANDS = {
     "seal": ("ebbtide.cli.seal:seal", "Cut the unsealed tail into parts now."),
     "prune": ("ebbtide.cli.prune:prune", "With --dry-run, say which parts would go."),
     "abandon": ("ebbtide.cli.abandon:abandon", "End a stuck execution."),
+    "verify": ("ebbtide.cli.verify:verify", "Check every stored object, and repair what can be."),
+    "part": ("ebbtide.cli.part:part", "Set aside a part that has no good copy."),
+    "restore": ("ebbtide.cli.restore:restore", "Rebuild a lost node from the replicas and the archive."),
+    "rebuild-views": ("ebbtide.cli.rebuild_views:rebuild_views", "Build the SQL views again."),
     "version": ("ebbtide.cli.version:version", "Print the version."),
 }
 

@@ -23,3 +23,8 @@ def gaps(ranges: Iterable[Range], through: int) -> list[Range]:
             missing.append((expected, min(first - 1, through)))
         expected = last + 1
     return missing
+
+
+def covers(joined: list[Range], ranges: Iterable[Range]) -> bool:
+    """`joined` is a result of `union`."""
+    return all(any(a <= first and last <= b for a, b in joined) for first, last in ranges)

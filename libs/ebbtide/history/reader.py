@@ -141,7 +141,10 @@ class HistoryReader:
             covered = 0
             reading.incomplete = info.incomplete
             if info.incomplete and not reading.accept_incomplete:
-                raise Incomplete("this history is incomplete: a part of it was lost and set aside")
+                raise Incomplete(
+                    "this history is incomplete: a part of it was lost and set aside. "
+                    "Add ?accept_incomplete=true for what is left."
+                )
             if info.source == "archive" or reading.avoid_parts:
                 manifest, archived = await self._from_archive(info)
                 covered, removed_through = (

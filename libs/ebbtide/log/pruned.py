@@ -1,4 +1,4 @@
-"""A replica's note of the tail ranges that were pruned, by which a restore tells a prune from a gap."""
+"""A store's note of the tail ranges that were pruned, by which a restore tells a prune from a gap."""
 
 import msgspec
 

@@ -15,6 +15,7 @@ from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.identity import Identity
 from ebbtide.log.evicted import check_evicted
 from ebbtide.log.markers import Role, Unmarked, check_store, claim_store, read_marker
+from ebbtide.log.restoring import read_restore
 from ebbtide.log.rewind import REMEDY, read_sealed_note
 from ebbtide.runtime.settings import Settings, variable
 from ebbtide.stores.base import StoreError, Writer
@@ -24,6 +25,7 @@ from ebbtide.stores.urls import StoreUrl
 from ebbtide.views.database import Views
 from ebbtide.views.log import stored_progress
 from ebbtide.views.migrate import migrate
+from ebbtide.views.resetting import reset
 
 _LEAST_PAYLOAD = 1024 * 1024
 
@@ -42,7 +44,7 @@ def new_token() -> str:
     return f"{SystemRandom().getrandbits(64):016x}"
 
 
-async def initialise(settings: Settings, *, new_archive: bool = False) -> list[str]:
+async def initialise(settings: Settings, *, new_archive: bool = False, new_hot: bool = False) -> list[str]:
     """Return warnings. Nothing is written until everything that can be reached has been checked."""
     if settings.hot_url is None:
         raise UsageError(f"`ebbtide init` needs {variable('hot_url')}")
@@ -50,7 +52,7 @@ async def initialise(settings: Settings, *, new_archive: bool = False) -> list[s
     async with connected(settings, "init", timeout_seconds=10) as connection, AsyncExitStack() as opened:
         warnings = _payload_warnings(connection)
         hot = await opened.enter_async_context(open_writer(settings.hot_url, metrics, create=True))
-        identity = await _identity(connection, settings, hot)
+        identity = await _identity(connection, settings, hot, new_hot)
         reachable: list[tuple[Role, Writer]] = []
         for role, url in stores_of(settings):
             try:
@@ -60,7 +62,7 @@ async def initialise(settings: Settings, *, new_archive: bool = False) -> list[s
                 reachable.append((role, store))
             except StoreError as error:
                 warnings.append(_tolerated(role, error))
-        await _prepare_views(settings, identity)
+        await prepare_views(settings, identity, fresh=await _is_fresh(connection, settings))
         seen = JetStream(connection, Names(settings.log).lifecycle_stream)
         for role, store in reachable:
             try:
@@ -85,7 +87,10 @@ def _tolerated(role: Role, error: EbbtideError) -> str:
     return f"the {role} store can't be opened, and will be tried again: {error}"
 
 
-async def _identity(connection: Connection, settings: Settings, hot: Writer) -> Identity:
+async def _identity(connection: Connection, settings: Settings, hot: Writer, new_hot: bool) -> Identity:
+    restoring = await read_restore(hot)
+    if restoring and restoring.stage != "done":
+        raise Halted("rewind", f"a restore into {hot.name} was cut short; run `ebbtide restore` again")
     names = Names(settings.log)
     marker = await read_marker(hot)
     notes = [await read_sealed_note(hot, shard) for shard in range(marker.shard_count if marker else 0)]
@@ -99,11 +104,14 @@ async def _identity(connection: Connection, settings: Settings, hot: Writer) -> 
         if any(notes):
             raise Halted("rewind", f"NATS has lost the streams of the log in {hot.name}. {REMEDY}") from None
         return Identity(marker.log_id if marker else new_token(), settings.shard_count, new_token())
-    if marker is None and (
-        await JetStream(connection, names.lifecycle_stream).last_on(names.fact("PartSealed", "*"))
+    if (
+        marker is None
+        and not new_hot
+        and (await JetStream(connection, names.lifecycle_stream).last_on(names.fact("PartSealed", "*")))
     ):
         raise UsageError(
-            f"the log has parts, but {hot.name} is empty: is EBBTIDE_HOT_URL right, and mounted?"
+            f"the log has parts, but {hot.name} is empty: is EBBTIDE_HOT_URL right, and mounted? "
+            "If it is lost, run `ebbtide init --new-hot` and then `ebbtide verify --repair`."
         )
     return identity
 
@@ -115,14 +123,26 @@ async def _has_archived(lifecycle: JetStream, settings: Settings) -> bool:
         return False
 
 
-async def _prepare_views(settings: Settings, identity: Identity) -> None:
+async def _is_fresh(connection: Connection, settings: Settings) -> bool:
+    try:
+        return (await JetStream(connection, Names(settings.log).lifecycle_stream).state()).last == 0
+    except NoStream:
+        return True
+
+
+async def prepare_views(settings: Settings, identity: Identity, *, fresh: bool) -> None:
+    """Empty views are true of a `fresh` log, so its tail can be read before any projector has run."""
     if settings.database_url is None:
         return
     with closing(Views(settings.database_url, writable=True)) as views:
         views.run_now(migrate)
-        if views.run_now(stored_progress).log_id not in ("", identity.log_id):
+        progress = views.run_now(stored_progress)
+        if progress.log_id not in ("", identity.log_id):
             raise UsageError(f"EBBTIDE_DATABASE_URL, {views.name}, holds the views of another log")
-        await check_evicted(views, settings)
+        if progress.incarnation == identity.incarnation:
+            await check_evicted(views, settings)
+        elif fresh:
+            views.run_now(reset, identity, 0)
 
 
 def _payload_warnings(connection: Connection) -> list[str]:

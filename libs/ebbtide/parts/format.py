@@ -120,6 +120,19 @@ def decode_index(ending: bytes, name: str) -> Index:
     return index
 
 
+def check_whole(data: bytes, name: str) -> Index:
+    """Prove every byte of a part whose digest is not known, by its own checksums."""
+    index = decode_index(data, name)
+    end = 0
+    for frame in index.frames:
+        decode_frame(data[end : end + frame.length], frame)
+        end += frame.length
+    ending = index_bytes(data)
+    if data[end:-ending] != _SKIPPABLE.pack(_SKIPPABLE_MAGIC, ending):
+        raise PartDamaged("its frames do not lead up to its index")
+    return index
+
+
 def decode_frame(data: bytes, frame: Frame) -> bytes:
     if len(data) != frame.length or zlib.crc32(data) != frame.crc32:
         raise PartDamaged(f"the frame at byte {frame.offset} does not match its checksum")

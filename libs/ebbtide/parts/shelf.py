@@ -103,7 +103,7 @@ class Shelf:
         # Many executions of one part are asked for at once; one of them reads the index for all.
         async with self._loading.setdefault(ref.name, asyncio.Lock()):
             try:
-                index = self._indexes.get(ref.name) or await self._from_any(ref, partial(_read_index, ref))
+                index = self._indexes.get(ref.name) or await self._from_any(ref, partial(read_index, ref))
             finally:
                 self._loading.pop(ref.name, None)
             if self._indexes.getsizeof(index) <= self._indexes.maxsize:
@@ -127,7 +127,7 @@ class Shelf:
         raise PartUnavailable(ref.name, failures)
 
 
-async def _read_index(ref: PartRef, store: Reader) -> Index:
+async def read_index(ref: PartRef, store: Reader) -> Index:
     length = min(ref.size_bytes, _FIRST_READ_BYTES)
     ending = await _read_range(store, ref, ref.size_bytes - length, length)
     needed = needed_index_bytes(ending)

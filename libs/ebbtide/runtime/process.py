@@ -47,7 +47,16 @@ async def run_once(service: Service, settings: Settings, stopping: asyncio.Event
         worker = await service.build(context)
         if worker.http_app() is not None:
             raise UsageError(f"the {service.name} answers requests, and has no work to do once")
-        return await Passes(worker, stopping, lambda halted: None).until_done()
+        return sum(
+            [
+                await Passes(each, stopping, lambda halted: None).until_done()
+                for each in (worker, *worker.chores)
+            ]
+        )
+
+
+async def _all_until_stopped(loops: list[Passes]) -> None:
+    await asyncio.gather(*(passes.until_stopped() for passes in loops))
 
 
 class Process:
@@ -61,6 +70,7 @@ class Process:
         self._front = Front(self._metrics.registry)
         self._connection = Connection(settings, service.name)
         self._passed = asyncio.Event()
+        self._halted: dict[int, dict[str, str]] = {}
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as resources:
@@ -72,9 +82,12 @@ class Process:
                 self._settings, bus, self._metrics, SystemClock(), SystemRandom(), resources, self._stopping
             )
             worker = await self._service.build(context)
-            passes = Passes(worker, self._stopping, self._show_halted)
-            await self._subscribe(bus, worker, passes)
-            working = asyncio.create_task(passes.until_stopped())
+            loops = [
+                Passes(each, self._stopping, partial(self._show_halted, loop=number))
+                for number, each in enumerate((worker, *worker.chores))
+            ]
+            await self._subscribe(bus, worker, loops[0])
+            working = asyncio.create_task(_all_until_stopped(loops))
             beating = asyncio.create_task(self._beat(bus, worker))
             self._front.app = worker.http_app()
             self._front.not_ready = self._not_ready
@@ -84,7 +97,8 @@ class Process:
                 return_when=asyncio.FIRST_COMPLETED,
             )
             self._stopping.set()
-            passes.woken.set()
+            for passes in loops:
+                passes.woken.set()
             self._passed.set()
             # Requests in flight still need NATS and the stores. A pass is safe to cut short at any await.
             await asyncio.wait([drain(), working, beating], timeout=_FINISH_SECONDS)
@@ -99,9 +113,10 @@ class Process:
             return "stopping"
         return None if self._connection.connected else f"NATS at {self._connection.address} can't be reached"
 
-    def _show_halted(self, halted: dict[str, str]) -> None:
-        self._front.halted = halted
-        self._metrics.show_halted(halted)
+    def _show_halted(self, halted: dict[str, str], loop: int = 0) -> None:
+        self._halted[loop] = halted
+        self._front.halted = {reason: why for each in self._halted.values() for reason, why in each.items()}
+        self._metrics.show_halted(self._front.halted)
         self._passed.set()
 
     async def _wait_for_bus(self) -> Bus | None:
@@ -152,7 +167,11 @@ class Process:
             beat = Heartbeat(self._service.name, self._instance, __version__, stopped, self._front.halted)
             beat.report = worker.report()
             with contextlib.suppress(BusError):
-                if epoch != self._connection.epoch:
+                if (
+                    epoch != self._connection.epoch
+                    or beat.halted
+                    or loop.time() - sent_at >= INTERVAL_SECONDS
+                ):
                     if await read_identity(bus.lifecycle.stream, self._settings) != bus.identity:
                         raise EbbtideError("NATS now holds another log, or a restored one; start again")
                     epoch = self._connection.epoch

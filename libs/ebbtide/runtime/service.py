@@ -1,6 +1,6 @@
 """What a service is, to the runtime that runs it."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,9 @@ class Worker:
     interval_seconds: float = 5.0
     pause_seconds: float = 0.0
     """The least time between passes that facts may ask for."""
+
+    chores: "Sequence[Worker]" = ()
+    """Further work of the service, each on its own timer."""
 
     async def run_pass(self) -> Pass:
         return Pass()

@@ -23,6 +23,7 @@ _STATUS_BY_CODE = {
     "usage": 400,
     "archive_corrupt": 500,
     "part_damaged": 500,
+    "incomplete": 500,
     "sequence_conflict": 500,
     "newer_format": 500,
 }

@@ -140,6 +140,11 @@ def failing_executions(connection: Connection, limit: int) -> list[ExecutionInfo
     return [_info(row) for row in connection.execute(query)]
 
 
+def archived_ids(connection: Connection, after: str, limit: int) -> list[str]:
+    query = select(_e.execution_id).where(_e.execution_id > after, _e.archived_through > _e.removed_through)
+    return list(connection.scalars(query.order_by(_e.execution_id).limit(limit)))
+
+
 def longest_silent(
     connection: Connection, after: tuple[int, str] | None, limit: int
 ) -> list[tuple[int, str]]:

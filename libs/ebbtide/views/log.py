@@ -27,6 +27,7 @@ class ProgressInfo:
     incarnation: str = ""
     position: int = 0
     position_time: int = 0
+    catch_up_to: int = 0
     executions: int = 0
     running: int = 0
     archived: int = 0
@@ -59,11 +60,17 @@ def stored_progress(connection: Connection) -> ProgressInfo:
 def read_progress(connection: Connection, identity: Identity) -> ProgressInfo:
     """Every query that work depends on starts here, so that no other log's views are ever believed."""
     found = stored_progress(connection)
-    if found.log_id and found.log_id != identity.log_id:
+    if not found.log_id:
+        raise ViewsUnavailable("the views are empty; the projector builds them")
+    if found.log_id != identity.log_id:
         raise ViewsUnavailable(f"EBBTIDE_DATABASE_URL holds the views of another log ({found.log_id})")
-    if found.incarnation and found.incarnation != identity.incarnation:
+    if found.incarnation != identity.incarnation:
         raise ViewsUnavailable(
             "the views are from another side of a restore; start the projector, or restart"
+        )
+    if found.position < found.catch_up_to:
+        raise ViewsUnavailable(
+            f"the views are being rebuilt: fact {found.position:,} of {found.catch_up_to:,}"
         )
     return found
 

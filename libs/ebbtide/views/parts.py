@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, and_, exists, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, or_, select, true
 
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.ranges import Range
@@ -45,6 +45,24 @@ def retired_parts_on(connection: Connection, replica: str, *, lossless_only: boo
     return _parts(
         connection, and_(held, lossless if lossless_only else _p.state.in_(["pruned", "compacted"]))
     )
+
+
+def all_parts(connection: Connection) -> list[PartInfo]:
+    """Return every part of which some store is known to hold a file."""
+    return _parts(connection, true())
+
+
+def retired_overlapping(connection: Connection, shard: int, first: int, last: int) -> list[PartInfo]:
+    retired = and_(_p.state.in_(["pruned", "compacted"]), _p.shard == shard)
+    return _parts(connection, and_(retired, _p.min_sequence <= last, _p.max_sequence >= first))
+
+
+def extents_of(connection: Connection, name: str) -> dict[str, tuple[int, int, int]] | None:
+    """Return each execution's count and bounds in a part; None if the part is no longer live."""
+    if connection.scalar(select(_p.state).where(_p.name == name)) != "live":
+        return None
+    rows = connection.execute(select(extents).where(extents.c.part == name))
+    return {row.execution_id: (row.record_count, row.min_sequence, row.max_sequence) for row in rows}
 
 
 def evicted_parts(connection: Connection) -> list[PartInfo]:

@@ -36,6 +36,7 @@ class Progress(View, table=True):
     incarnation: str = words("")
     position: int = number()
     position_time: int = number()
+    catch_up_to: int = number()
     executions: int = number()
     running: int = number()
     archived: int = number()

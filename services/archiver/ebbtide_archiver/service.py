@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from ebbtide.bus.commands import Handler
+from ebbtide.bus.commands import Handler, paged
 from ebbtide.domain.eligibility import choose_batch, retry_delay
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
@@ -23,12 +23,13 @@ from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
-from ebbtide.stores.base import Writer
+from ebbtide.stores.base import Reader, Writer
 from ebbtide.views import executions as queries
 from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_archiver.abandoning import Abandoner
 from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy
+from ebbtide_archiver.verifying import ArchiveVerifier
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,10 @@ class Archiver(Worker):
     )
     pause_seconds = 0.25
 
-    def __init__(self, context: Context, views: Views, shelf: Shelf, archive: Writer | None) -> None:
+    def __init__(
+        self, context: Context, views: Views, shelf: Shelf, archive: Writer | None, readable: Reader | None
+    ) -> None:
+        self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, self._heal if archive else None)
         self.interval_seconds = context.settings.archive_interval_secs
         self._context = context
         self._settings = context.settings
@@ -83,7 +87,16 @@ class Archiver(Worker):
         return {"off": self._context.why_not_archiving, "retention_hours": self._settings.retention_hours}
 
     def commands(self) -> dict[str, Handler]:
-        return {"abandon": self._abandoner.on_command}
+        return {
+            "abandon": self._abandoner.on_command,
+            "verify-archive": paged(self._verifier.verify),
+            "verify-archive-keys": paged(self._verifier.find_unreferenced),
+        }
+
+    async def _heal(self, info: ExecutionInfo) -> None:
+        if self._archive is not None:
+            copy = Copy(info, self._shelf, self._archive, self._settings.archive_compression, self._count)
+            await self._report(info, await copy.run(self._now()))
 
     async def run_pass(self) -> Pass:
         current = await self._catch_up.wait()
@@ -249,9 +262,11 @@ async def build(context: Context) -> Archiver:
         await refuse_wrong_store(archive, "archive", context.bus.identity)
     else:
         log.info("archiving is off: %s", context.why_not_archiving)
+    url = context.settings.archive_url
+    readable = archive or (await context.reader(url) if url else None)
     views = context.views()
     await refuse_lost_replica(views, context.settings)
-    return Archiver(context, views, Shelf(hot, await context.replica_readers()), archive)
+    return Archiver(context, views, Shelf(hot, await context.replica_readers()), archive, readable)
 
 
 SERVICE = Service("archiver", port=8425, needs=("hot_url", "database_url"), build=build)

@@ -1,30 +1,20 @@
 """Applying a batch of facts, and the position after them, in one transaction."""
 
 from google.protobuf.message import Message as Fact
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection
 
 from ebbtide.bus.lifecycle import Recorded, decisions_in
-from ebbtide.domain.identity import Identity
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.views import tables
 from ebbtide.views.batch import Row, Rows
+from ebbtide.views.resetting import lock_position
 from ebbtide_projector.executions import ExecutionRows, storable
 from ebbtide_projector.parts import PartRows
 
 
-def reset(connection: Connection, identity: Identity) -> None:
-    """Empty the views, and tie them to this log."""
-    _lock(connection)
-    for table in tables.metadata.sorted_tables:
-        connection.execute(delete(table))
-    progress = Rows(connection, tables.progress)
-    progress.ensure(0).update(log_id=identity.log_id, incarnation=identity.incarnation)
-    progress.flush()
-
-
 def apply(connection: Connection, batch: list[Recorded]) -> bool:
     """Return False, having changed nothing, if the views are not just before the batch."""
-    if _lock(connection) != batch[0].sequence - 1:
+    if lock_position(connection) != batch[0].sequence - 1:
         return False
     progress = Rows(connection, tables.progress)
     fold = _Fold(connection, progress.ensure(0))
@@ -38,12 +28,6 @@ def apply(connection: Connection, batch: list[Recorded]) -> bool:
     return True
 
 
-def _lock(connection: Connection) -> int | None:
-    """Of two projectors, the second waits here, and then finds that the position has moved."""
-    position: int | None = connection.scalar(select(tables.progress.c.position).with_for_update())
-    return position
-
-
 class _Fold:
     def __init__(self, connection: Connection, totals: Row) -> None:
         self._totals = totals
@@ -55,6 +39,8 @@ class _Fold:
         match fact:
             case pb.ExecutionArchived():
                 self.executions.archived(fact, at.shard)
+                if fact.restored:
+                    self.parts.shards.ensure(at.shard)["ever_dropped"] = True
             case pb.ArchiveStarted():
                 self.executions.rows.load(fact.execution_ids)
                 self.executions.started(fact)

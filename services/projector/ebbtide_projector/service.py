@@ -3,20 +3,40 @@
 import asyncio
 import logging
 
+from ebbtide.bus.commands import Handler, Json, paged
 from ebbtide.bus.lifecycle import decode
-from ebbtide.bus.stream import Message
+from ebbtide.bus.stream import Message, StreamState
 from ebbtide.domain.errors import Halted
+from ebbtide.domain.findings import Check, Page
+from ebbtide.log.markers import refuse_wrong_store
 from ebbtide.log.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
-from ebbtide.views.database import Views
+from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import ProgressInfo, stored_progress
 from ebbtide.views.migrate import migrate
+from ebbtide.views.resetting import reset
 from ebbtide_projector import fold
+from ebbtide_projector.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 2 * 1024 * 1024
+
+
+class SnapshotKeeper(Worker):
+    """On a timer of its own, so that a slow or failing snapshot never holds up the views."""
+
+    def __init__(self, context: Context, snapshots: Snapshots) -> None:
+        self.interval_seconds = context.settings.snapshot_interval_secs
+        self._snapshots = snapshots
+
+    async def run_pass(self) -> Pass:
+        try:
+            await self._snapshots.maintain()
+        except ViewsUnavailable:
+            return Pass(wake_in_seconds=5)  # They are being built, or the projector itself says why not.
+        return Pass()
 
 
 class Projector(Worker):
@@ -24,39 +44,75 @@ class Projector(Worker):
     interval_seconds = 2.0
     pause_seconds = 0.02
 
-    def __init__(self, context: Context, views: Views) -> None:
+    def __init__(self, context: Context, views: Views, snapshots: Snapshots | None) -> None:
         self._bus = context.bus
+        self._stream = context.bus.lifecycle.stream
         self._views = views
+        self._snapshots = snapshots
+        self._lock = asyncio.Lock()
         self._checked_epoch: int | None = None
         self._lag = context.metrics.gauge("projector_lag_facts", "Facts not yet applied.")
+        self.chores = [SnapshotKeeper(context, snapshots)] if snapshots else []
+
+    def commands(self) -> dict[str, Handler]:
+        return {
+            "rebuild-views": self.rebuild,
+            "advance-views": self.advance,
+            "verify-snapshots": paged(self._verify),
+        }
 
     async def run_pass(self) -> Pass:
-        try:
-            return await self._apply_next()
-        except BaseException:
-            self._checked_epoch = None
-            raise
+        async with self._lock:
+            try:
+                return await self._apply_next()
+            except BaseException:
+                self._checked_epoch = None
+                raise
+
+    async def rebuild(self, request: Json) -> Json:
+        async with self._lock:
+            state = await self._stream.state()
+            await self._views.run(migrate)
+            if state.messages == state.last:
+                await self._views.run(reset, self._bus.identity, state.last)
+            else:
+                await self._reload(1, state)
+        return await self.advance(request)
+
+    async def advance(self, request: Json) -> Json:
+        await self.run_pass()
+        progress = await self._views.run(stored_progress)
+        return {"position": progress.position, "target": progress.catch_up_to}
+
+    async def _verify(self, check: Check) -> Page:
+        return await self._snapshots.verify(check) if self._snapshots else Page()
 
     async def _apply_next(self) -> Pass:
-        stream = self._bus.lifecycle.stream
-        last = (await stream.state()).last
-        position = (await self._progress()).position
-        self._lag.set(max(last - position, 0))
-        if position >= last:
+        state = await self._stream.state()
+        position = (await self._progress(state)).position
+        self._lag.set(max(state.last - position, 0))
+        if position >= state.last:
             return Pass()
-        messages = _one_batch(await stream.fetch(position + 1, last), position + 1)
+        messages = _one_batch(await self._stream.fetch(position + 1, state.last), position + 1)
         if not messages:
-            raise Halted(
-                "stream_gap", f"the lifecycle stream lacks fact {position + 1}, which the views need"
-            )
+            await self._reload(position + 1, state)
+            return Pass(again=True)
         batch = await asyncio.to_thread(lambda: [decode(message) for message in messages])
         await self._views.run(fold.apply, batch)
-        self._lag.set(last - batch[-1].sequence)
-        return Pass(again=batch[-1].sequence < last)
+        self._lag.set(state.last - batch[-1].sequence)
+        return Pass(again=batch[-1].sequence < state.last)
 
-    async def _progress(self) -> ProgressInfo:
-        stream, identity = self._bus.lifecycle.stream, self._bus.identity
-        epoch = stream.epoch
+    async def _reload(self, missing: int, state: StreamState) -> None:
+        if self._snapshots is None:
+            raise Halted(
+                "stream_gap", "the lifecycle stream was trimmed, and EBBTIDE_SNAPSHOT_URL is not set"
+            )
+        await self._snapshots.reload(missing, state.last)
+
+    async def _progress(self, state: StreamState) -> ProgressInfo:
+        identity, epoch = self._bus.identity, self._stream.epoch
+        if state.metadata.get("incarnation") != identity.incarnation:
+            raise Halted("rewind", "the log is being restored; this service must start again")
         if self._checked_epoch != epoch:
             await self._views.run(migrate)
         progress = await self._views.look_up(stored_progress)
@@ -64,10 +120,10 @@ class Projector(Worker):
             raise Halted("wrong_store", f"{self._views.name} holds the views of another log")
         if progress.incarnation != identity.incarnation:
             log.info("building the views from the start")
-            await self._views.run(fold.reset, identity)
+            await self._views.run(reset, identity, state.last)
             progress = ProgressInfo()
         if self._checked_epoch != epoch:
-            await check_message(stream, progress.position, progress.position_time)
+            await check_message(self._stream, progress.position, progress.position_time)
             self._checked_epoch = epoch
         return progress
 
@@ -85,7 +141,12 @@ def _one_batch(messages: list[Message], first: int) -> list[Message]:
 
 
 async def build(context: Context) -> Projector:
-    return Projector(context, context.views(writable=True))
+    views, snapshots = context.views(writable=True), None
+    if context.settings.snapshot_url:
+        store = await context.deleter(context.settings.snapshot_url)
+        await refuse_wrong_store(store, "snapshots", context.bus.identity)
+        snapshots = Snapshots(context, views, store)
+    return Projector(context, views, snapshots)
 
 
 SERVICE = Service("projector", port=8427, needs=("database_url",), build=build)

@@ -1,13 +1,15 @@
 """The second step of deletion: hot files go once their commit is a grace old."""
 
 import logging
+from contextlib import suppress
 
 from ebbtide.bus.bus import Bus
 from ebbtide.domain.parts import PartInfo
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.pruned import PrunedNote, note_pruned
 from ebbtide.log.releases import check_one_history, check_released
 from ebbtide.parts.shelf import PartUnavailable, Shelf
-from ebbtide.stores.base import Deleter, StoreError
+from ebbtide.stores.base import Deleter, StoreError, StoreFull
 from ebbtide.views.survey import Survey
 from ebbtide_pruner.relieving import OffNodeCopies
 
@@ -40,7 +42,11 @@ async def delete_files(bus: Bus, hot: Deleter, survey: Survey, shard: int, due: 
         await check_one_history(bus, hot, shard, survey.progress)
         await check_released(bus, going)
         freed += sum([await hot.size(part.ref.key) or 0 for part in going])
+        note = PrunedNote(survey.shards[shard].pruned_ranges, survey.shards[shard].ever_dropped)
+        with suppress(StoreFull):  # On a full volume, the note must wait for the room that deleting makes.
+            await note_pruned(hot, shard, note)
         await hot.delete([part.ref.key for part in going])
+        await note_pruned(hot, shard, note)
         for part in going:
             if await hot.size(part.ref.key) is not None:
                 raise StoreError(f"{hot.name} acknowledged deleting {part.ref.key}, but still holds it")

@@ -30,6 +30,7 @@ from ebbtide_pruner.gauges import Gauges
 from ebbtide_pruner.ledger import Ledger
 from ebbtide_pruner.rehearsal import rehearse
 from ebbtide_pruner.relieving import OffNodeCopies, Reliever
+from ebbtide_pruner.setting_aside import set_aside
 from ebbtide_pruner.sweeping import sweep
 from ebbtide_pruner.verdicts import Verdicts
 
@@ -77,7 +78,10 @@ class Pruner(Worker):
         return {"enabled": self._enabled, "unannounced_bytes": self._unannounced_bytes, "target": target}
 
     def commands(self) -> dict[str, Handler]:
-        return {"prune-dry-run": self.dry_run}
+        return {"prune-dry-run": self.dry_run, "part-set-aside": self.set_aside}
+
+    async def set_aside(self, request: Json) -> Json:
+        return await set_aside(self._bus, self._hot, self._shelf, await self._survey(), request)
 
     async def dry_run(self, request: Json) -> Json:
         await self._catch_up.wait()

@@ -33,6 +33,8 @@ class Replica:
         self.store = store
         self.name = url.name
         self.store_id = ""
+        self.audited_at = 0
+        self.scrubbed = ""
         self.error: str | None = "not opened yet"
         self.proved: set[str] = set()
         """The parts that were read back from it in this pass."""

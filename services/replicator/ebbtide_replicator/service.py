@@ -3,11 +3,14 @@
 import asyncio
 import logging
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ebbtide.bus.commands import Handler, paged
 from ebbtide.domain.durability import ReplicaInfo, keeps_retired_copies, parts_to_copy
 from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.ranges import covers
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -24,14 +27,17 @@ from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, ShardInfo
 from ebbtide.views.parts import retired_parts_on
 from ebbtide.views.survey import Survey, take_survey
+from ebbtide_replicator.auditing import audit, delete_unrecorded
 from ebbtide_replicator.gauges import Gauges
 from ebbtide_replicator.replica import Replica
 from ebbtide_replicator.trim import trim_tail
+from ebbtide_replicator.verifying import PartVerifier
 
 log = logging.getLogger(__name__)
 
 _COPIES_PER_PASS = 32
 _DELETES_PER_PASS = 500
+_AUDIT_EVERY = 60 * SECOND
 
 
 class Replicator(Worker):
@@ -39,7 +45,10 @@ class Replicator(Worker):
     interval_seconds = 3.0
     pause_seconds = 0.1
 
-    def __init__(self, context: Context, views: Views, hot: Writer, replicas: list[Replica]) -> None:
+    def __init__(
+        self, context: Context, views: Views, hot: Writer, replicas: list[Replica], verifier: PartVerifier
+    ) -> None:
+        self._verifier = verifier
         self._context = context
         self._bus = context.bus
         self._hot = hot
@@ -53,6 +62,9 @@ class Replicator(Worker):
 
     def report(self) -> dict[str, Any]:
         return {"replicas": {replica.name: replica.error for replica in self._replicas}}
+
+    def commands(self) -> dict[str, Handler]:
+        return {"verify-parts": paged(self._verifier.verify)}
 
     async def run_pass(self) -> Pass:
         await asyncio.gather(*(replica.open() for replica in self._replicas))
@@ -122,10 +134,25 @@ class Replicator(Worker):
                 except PartUnavailable as error:
                     log.warning("%s", error)
                     tally["failed"] += 1
+            else:
+                await self._audit(replica, survey, tally)
         except (StoreError, VerifyFailed) as error:
             replica.fail(error)
             tally["failed"] += 1
         tally["copied"] += copied
+
+    async def _audit(self, replica: Replica, survey: Survey, tally: Counter[str]) -> None:
+        now = self._context.clock.now()
+        if abs(now - replica.audited_at) < _AUDIT_EVERY or not self._current:
+            return
+        sizes = await audit(replica, survey)
+        keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
+        if self._context.settings.prune_enabled and not keeps:
+            with suppress(PartUnavailable):
+                tally["retired"] += await delete_unrecorded(
+                    self._bus, self._views, self._hot, replica, survey, sizes
+                )
+        replica.audited_at = now
 
     async def _retire_copies(self, replica: Replica, survey: Survey, tally: Counter[str]) -> Pass:
         """Delete the copies of retired parts after the hot files' grace, since a reader may be on one."""
@@ -164,8 +191,7 @@ class Replicator(Worker):
         self, part: PartInfo, replica: Replica, by_name: dict[str, PartInfo], shard: ShardInfo
     ) -> bool:
         if part.successor is None:
-            noted = shard.pruned_ranges
-            return all(any(a <= first and last <= b for a, b in noted) for first, last in part.tail_ranges)
+            return covers(shard.pruned_ranges, part.tail_ranges)
         successor = by_name.get(part.successor)
         if successor is None or not successor.live or replica.name not in successor.copies:
             return False
@@ -186,7 +212,8 @@ async def build(context: Context) -> Replicator:
     await asyncio.gather(*(refuse_wrong_store(r.store, "replica", context.bus.identity) for r in replicas))
     views = context.views()
     await refuse_lost_replica(views, context.settings)
-    return Replicator(context, views, hot, replicas)
+    writers = [await context.writer(url) for url in context.settings.replica_urls]
+    return Replicator(context, views, hot, replicas, PartVerifier(context.bus, views, hot, writers))
 
 
 SERVICE = Service("replicator", port=8424, needs=("hot_url", "database_url"), build=build)

@@ -16,11 +16,12 @@ from ebbtide.lifecycle.convert import instant, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import check_store
 from ebbtide.log.rewind import REMEDY, SealedNote, check_message, check_not_rewound, note_sealed
-from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
+from ebbtide.parts.quarantine import quarantine
+from ebbtide.parts.sealing import build_part
+from ebbtide.parts.writer import BuiltPart, describe_part
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.stores.proven import put_proven
-from ebbtide_sealer.quarantine import quarantine
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +136,7 @@ class ShardSealer:
     async def _seal(self, trigger: str) -> None:
         token = self._context.random.getrandbits(48)
         name = part_name(self._shard, "seal", self._bus.identity.incarnation, self._follows, token)
-        built = await asyncio.to_thread(_build, self.open, name, self._shard)
+        built = await asyncio.to_thread(build_part, self.open, name, self._shard)
         fact = pb.PartSealed(
             part=describe_part(built.ref, built.index, summaries=True),
             trigger=trigger,
@@ -169,17 +170,3 @@ class ShardSealer:
         await note_sealed(
             self._hot, self._shard, SealedNote(fact.sealed_through, time, sequence, incarnation)
         )
-
-
-def _build(part: OpenPart, name: str, shard: int) -> BuiltPart:
-    writer = PartWriter()
-    for execution_id, records in part.records.items():
-        writer.add(records)
-        writer.close_execution(execution_id, part.summaries[execution_id])
-    return writer.finish(
-        name=name,
-        shard=shard,
-        tail_ranges=[(part.first_message, part.last_message)],
-        inputs=[],
-        oldest_received_at=part.first_received_at,
-    )

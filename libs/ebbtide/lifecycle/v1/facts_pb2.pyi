@@ -336,6 +336,14 @@ class PartsDeleted(_message.Message):
     parts: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, parts: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class ViewsSnapshotted(_message.Message):
+    __slots__ = ("position", "key")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    key: str
+    def __init__(self, position: _Optional[int] = ..., key: _Optional[str] = ...) -> None: ...
+
 class Decision(_message.Message):
     __slots__ = ("floor_advanced", "part_pruned", "parts_compacted", "part_evicted", "part_set_aside")
     FLOOR_ADVANCED_FIELD_NUMBER: _ClassVar[int]

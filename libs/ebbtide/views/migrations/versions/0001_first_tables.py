@@ -151,6 +151,7 @@ def upgrade() -> None:
         sa.Column("incarnation", TEXT, nullable=False),
         sa.Column("position", sa.BigInteger(), nullable=False),
         sa.Column("position_time", sa.BigInteger(), nullable=False),
+        sa.Column("catch_up_to", sa.BigInteger(), nullable=False),
         sa.Column("executions", sa.BigInteger(), nullable=False),
         sa.Column("running", sa.BigInteger(), nullable=False),
         sa.Column("archived", sa.BigInteger(), nullable=False),

@@ -1,0 +1,60 @@
+"""`ebbtide restore`."""
+
+import asyncio
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+import msgspec
+
+from ebbtide.cli.context import settings
+from ebbtide.cli.progress import progress
+from ebbtide.cli.terminal import complain, counted, print_json
+from ebbtide.ops import restore as restoring
+from ebbtide.ops.local_plan import plan_local
+from ebbtide.ops.supervisor import Supervisor
+
+
+@click.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Restore into the folder of an `ebbtide up`. Without it, into the NATS and stores of the settings.",
+)
+@click.option("--accept-partial", is_flag=True, help="Go on though something is known to be lost.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
+    """Rebuild a lost node from the replicas and the archive, or mend a log whose NATS was rewound."""
+    with ExitStack() as stack:
+        if data_dir is None:
+            given = settings()
+        else:
+            plan = plan_local(data_dir, os.environ, port=0)
+            stack.enter_context(Supervisor(plan).nats_only())
+            given = plan.settings
+        show = stack.enter_context(progress("Restoring"))
+        report = asyncio.run(
+            restoring.restore(
+                given, accept_partial=accept_partial, progress=lambda _, done, total: show(done, total)
+            )
+        )
+    if as_json:
+        print_json(msgspec.json.encode(report))
+        return
+    for loss in report.losses:
+        complain("Lost", loss)
+    click.echo(f"Recovered {counted(report.part_records, 'record')} in {counted(report.parts, 'part')}.")
+    archived = counted(report.archived_executions, "execution")
+    click.echo(f"The archive holds {archived}, with {counted(report.archived_records, 'record')}.")
+    if report.rescued_records:
+        click.echo(f"{counted(report.rescued_records, 'record')} from the old tail got new sequences.")
+    if report.parts_left_on_replicas:
+        click.echo(
+            f"{counted(report.parts_left_on_replicas, 'part')} stay on a replica, to keep to the target."
+        )
+    if report.recovered_through:
+        click.echo(
+            f"Recovered through {report.recovered_through}, when the newest event in any part was received."
+        )
+    click.echo("Send again what came later. Start the services to serve the log.")

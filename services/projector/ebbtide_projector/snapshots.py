@@ -1,0 +1,149 @@
+"""Keeping the lifecycle stream bounded: a snapshot that was read back, then a trim behind it."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from ebbtide.domain.errors import Halted
+from ebbtide.domain.findings import Check, Finding, Page
+from ebbtide.domain.times import HOUR
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import Unmarked, check_store, claim_store
+from ebbtide.log.notes import read_note, update_note
+from ebbtide.log.rewind import check_message
+from ebbtide.runtime.context import Context
+from ebbtide.stores.base import Deleter, StoreError
+from ebbtide.views import snapshots as files
+from ebbtide.views.database import Views
+from ebbtide.views.log import read_progress
+from ebbtide.views.snapshots import Snapshot, SnapshotDamaged
+
+log = logging.getLogger(__name__)
+
+
+class TrimNote(msgspec.Struct, frozen=True):
+    through: int
+
+
+class Snapshots:
+    def __init__(self, context: Context, views: Views, store: Deleter) -> None:
+        self._context = context
+        self._identity = context.bus.identity
+        self._stream = context.bus.lifecycle.stream
+        self._views = views
+        self._reading = context.views()
+        self._store = store
+        self._note = f"trimmed-{self._identity.incarnation}"
+
+    async def trimmed_through(self) -> int:
+        note = await read_note(self._store, self._note, TrimNote)
+        return note.through if note else 0
+
+    async def maintain(self) -> None:
+        progress = await self._reading.run(read_progress, self._identity)
+        if progress.position == 0:
+            return
+        await check_message(self._stream, progress.position, progress.position_time)
+        await self._claim()
+        keys = await files.snapshot_keys(self._store, self._identity)
+        newest = await self._stream.last_on(self._context.bus.names.fact("ViewsSnapshotted", 0))
+        covered = (files.position_of(keys[0], self._identity) or 0) if keys else -1
+        # The fact about a snapshot is no reason for another.
+        idle = newest is not None and covered + 1 >= newest.sequence >= progress.position
+        snapshot = None if idle else await self.take()
+        through = await self._old_enough(snapshot.position if snapshot else covered)
+        if through > await self.trimmed_through() or snapshot:
+            try:
+                snapshot = snapshot or await files.download(self._store, keys[0], None)
+            except SnapshotDamaged:
+                snapshot = await self.take()
+            await self._trim(min(through, snapshot.position))
+            await self._delete_older_than(snapshot)
+
+    async def take(self) -> Snapshot:
+        with tempfile.TemporaryDirectory(dir=self._context.settings.scratch_dir) as scratch:
+            token = self._context.random.getrandbits(32)
+            snapshot = await self._reading.run(files.dump, self._identity, Path(scratch), token)
+            await files.upload(self._store, snapshot, Path(scratch))
+        await self._context.bus.lifecycle.publish(
+            pb.ViewsSnapshotted(position=snapshot.position, key=snapshot.key), 0
+        )
+        log.info("wrote a snapshot of the views at fact %d", snapshot.position)
+        return snapshot
+
+    async def reload(self, missing: int, catch_up_to: int) -> None:
+        """Replace the views by the newest good snapshot that covers the missing fact and the trim point."""
+        needed, problems = max(missing, await self.trimmed_through()), []
+        for key in await files.snapshot_keys(self._store, self._identity):
+            if (files.position_of(key, self._identity) or 0) < needed:
+                break
+            with tempfile.TemporaryDirectory(dir=self._context.settings.scratch_dir) as scratch:
+                try:
+                    snapshot = await files.download(self._store, key, Path(scratch))
+                except SnapshotDamaged as error:
+                    problems.append(str(error))
+                    continue
+                await self._views.run(files.load, snapshot, Path(scratch), catch_up_to)
+            log.info("loaded the snapshot of the views at fact %d", snapshot.position)
+            return
+        raise Halted(
+            "stream_gap",
+            f"the lifecycle stream lacks fact {missing}, and no good snapshot covers it"
+            + "".join(f"; {problem}" for problem in problems)
+            + ". If none can be found, stop the services, delete that stream and run `ebbtide restore`.",
+        )
+
+    async def verify(self, check: Check) -> Page:
+        page = Page()
+        for key in await files.snapshot_keys(self._store, self._identity):
+            try:
+                page.objects += 1 + len((await files.download(self._store, key, None)).chunks)
+            except SnapshotDamaged as error:
+                page.findings.append(Finding("snapshot", self._store.name, key, str(error), check.repair))
+        if page.findings and check.repair:
+            fresh = await self.take()
+            await self._delete([f.key.rpartition("/")[0] + "/" for f in page.findings if f.key != fresh.key])
+        return page
+
+    async def _claim(self) -> None:
+        try:
+            await check_store(self._store, "snapshots", self._identity)
+        except (Unmarked, StoreError):
+            if self._context.settings.snapshot_url:
+                await self._context.make_root(self._context.settings.snapshot_url)
+            await claim_store(self._store, "snapshots", self._identity, self._context.random)
+
+    async def _old_enough(self, at_most: int) -> int:
+        """Return the last sequence that subscribers have had their time to read."""
+        cutoff = self._context.clock.now() - int(self._context.settings.lifecycle_keep_hours * HOUR)
+        low, high = 0, at_most
+        while low < high:
+            middle = (low + high + 1) // 2
+            message = await self._stream.next_on(">", middle - 1)
+            low, high = (middle, high) if message and message.time <= cutoff else (low, middle - 1)
+        return low
+
+    async def _trim(self, through: int) -> None:
+        if through < 1:
+            return
+        await update_note(
+            self._store, self._note, TrimNote, lambda old: TrimNote(max(through, old.through if old else 0))
+        )
+        for subject in await self._stream.subjects():
+            # Purging a subject's last message would reset the fence that it stands for.
+            if newest := await self._stream.last_on(subject):
+                await self._stream.purge(min(through + 1, newest.sequence), subject)
+
+    async def _delete_older_than(self, snapshot: Snapshot) -> None:
+        keys = [
+            entry.key
+            async for entry in self._store.list(files.SNAPSHOTS_PREFIX)
+            if (files.position_of(entry.key, self._identity) or 0) < snapshot.position
+        ]
+        await self._store.delete(keys)
+
+    async def _delete(self, folders: list[str]) -> None:
+        for folder in folders:
+            await self._store.delete([entry.key async for entry in self._store.list(folder)])
