@@ -21,6 +21,4 @@ def abandon(execution_id: str, reason: str) -> None:
     asyncio.run(send_command(settings(), "abandon", request))
     with suppress(EbbtideError):  # The event is durable, and will be sealed with the next ones.
         request_seal()
-    click.echo(
-        plain(f"Abandoned {execution_id}. It is due for the archive when its retention window has passed.")
-    )
+    click.echo(plain(f"Abandoned {execution_id}. Its retention window starts now."))

@@ -41,8 +41,9 @@ def prune(dry_run: bool, as_json: bool) -> None:
     going = sum(part["action"] in ("prune", "delete") for part in parts)
     rewritten = sum(part["action"] == "compact" for part in parts)
     estimate = f" and compact {rewritten:,} (an estimate)" if rewritten else ""
-    click.echo(f"Would remove {counted(going, 'part')}{estimate}, freeing {freed:,} bytes ({size(freed)}).")
-    for reason, held in kept.most_common():
+    rounded = f" ({size(freed)})" if freed >= 1000 else ""
+    click.echo(f"Would remove {counted(going, 'part')}{estimate}, freeing {freed:,} bytes{rounded}.")
+    for reason, held in (+kept).most_common():
         click.echo(f"Would keep {size(held)}: {reason}, released by {RELEASED_BY[reason]}.")
 
 

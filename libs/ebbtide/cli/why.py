@@ -1,5 +1,6 @@
 """`ebbtide why`."""
 
+import shlex
 from typing import Any
 
 import click
@@ -27,9 +28,12 @@ def why(target: str, as_json: bool) -> None:
 
 
 def _execution(answer: dict[str, Any]) -> list[str]:
-    lines = [f"Execution {answer['execution_id']} ({answer['status']}): {answer['reason']}", answer["detail"]]
+    execution_id, status, reason = answer["execution_id"], answer["status"], answer["reason"]
+    heading = f"Execution {execution_id}" + (f" ({status})" if status != reason else "")
+    lines = [f"{heading}: {reason}", answer["detail"]]
     if answer["released_by"]:
-        lines.append(f"Released by {answer['released_by']}.")
+        command = f"abandon {'-- ' * execution_id.startswith('-')}{shlex.quote(execution_id)}"
+        lines.append(f"Released by {answer['released_by'].replace('abandon ID', command)}.")
     if parts := answer["parts"]:
         lines.append(f"{counted(answer['hot_records'], 'record')} in {counted(len(parts), 'part')}:")
         lines += [
