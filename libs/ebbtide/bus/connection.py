@@ -13,12 +13,16 @@ from faststream import Context
 from faststream.nats import NatsBroker
 from nats.aio.client import Client
 
+from ebbtide.bus.cluster import NO_STREAM, is_final
 from ebbtide.bus.stream import BusError
 from ebbtide.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
 REQUEST_TIMEOUT_SECONDS = 10.0
+_READS = ("STREAM.INFO.", "STREAM.MSG.GET.")
+_FIRST_WAIT_SECONDS = 0.2
+_DENIALS_TO_BELIEVE = 3
 _DENIED = re.compile(r'permissions violation for \w+ to "([^"]+)"', re.IGNORECASE)
 
 
@@ -52,6 +56,11 @@ class Connection:
         return self.client.is_connected
 
     @property
+    def clustered(self) -> bool:
+        # nats-py offers the server's greeting in no public way.
+        return bool(self.client._server_info.get("cluster"))
+
+    @property
     def epoch(self) -> int:
         return int(self.client.stats["reconnects"])
 
@@ -67,8 +76,8 @@ class Connection:
             async with asyncio.timeout(3):
                 await self.broker.stop()
         if self.client.is_reconnecting or self.client.is_connected:
-            with contextlib.suppress(OSError, nats.errors.Error):
-                await self.client.close()
+            # If the server had just gone, the timeout above cancelled a future that this awaits too.
+            await asyncio.gather(self.client.close(), return_exceptions=True)
 
     @contextlib.contextmanager
     def answering(self, subject: str) -> Iterator[None]:
@@ -88,13 +97,21 @@ class Connection:
             if task and task.cancelling() > cancellations:
                 raise asyncio.CancelledError
 
-    async def api(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    async def api(
+        self,
+        operation: str,
+        request: Mapping[str, Any] | None = None,
+        timeout_seconds: float = REQUEST_TIMEOUT_SECONDS,
+    ) -> dict[str, Any]:
         """Call JetStream's API, whose answers hold more than nats-py passes on."""
         subject = f"$JS.API.{operation}"
         with self.answering(subject):
             body = msgspec.json.encode(request) if request else b""
-            reply = await self.client.request(subject, body, timeout=REQUEST_TIMEOUT_SECONDS)
-        answer = msgspec.json.decode(reply.data, type=dict[str, Any])
+            if self.clustered and operation.startswith(_READS):
+                answer = await self._read_from_leader(subject, body, timeout_seconds)
+            else:
+                reply = await self.client.request(subject, body, timeout=timeout_seconds)
+                answer = msgspec.json.decode(reply.data, type=dict[str, Any])
         if error := answer.get("error"):
             raise ApiError(error.get("err_code", 0), error.get("description", ""))
         return answer
@@ -113,6 +130,36 @@ class Connection:
         self.broker.subscriber(
             subject, queue=queue, decoder=undecoded, no_reply=not queue, max_workers=8 if queue else None
         )(handler)
+
+    async def _read_from_leader(self, subject: str, body: bytes, timeout_seconds: float) -> dict[str, Any]:
+        """Several servers may answer, the wrong one first, and during an election none: hear all, and repeat.
+
+        A wiped server denies a stream until it has made its copy, so a denial counts only if it is
+        repeated and nobody says otherwise.
+        """
+        loop = asyncio.get_running_loop()
+        deadline, wait = loop.time() + timeout_seconds, _FIRST_WAIT_SECONDS
+        doubted: list[dict[str, Any]] = []
+        inbox = await self.client.subscribe(self.client.new_inbox())
+        try:
+            while loop.time() < deadline and self.connected:
+                await self.client.publish(subject, body, inbox.subject)
+                again_at = min(loop.time() + wait, deadline)
+                with contextlib.suppress(nats.errors.TimeoutError):
+                    while (left := again_at - loop.time()) > 0:
+                        if data := (await inbox.next_msg(timeout=left)).data:
+                            answer = msgspec.json.decode(data, type=dict[str, Any])
+                            if is_final(answer):
+                                return answer
+                            doubted.append(answer)
+                denials = sum(each.get("error", {}).get("err_code") == NO_STREAM for each in doubted)
+                if denials == len(doubted) >= _DENIALS_TO_BELIEVE:
+                    return doubted[-1]
+                wait = wait if doubted else min(2 * wait, 1.0)
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await inbox.unsubscribe()
+        raise TimeoutError("the stream has no leader that answers")
 
     async def _on_error(self, error: Exception) -> None:
         text = str(error) or type(error).__name__

@@ -10,13 +10,16 @@ import nats.errors
 import nats.js.errors
 from nats.aio.msg import Msg
 
+from ebbtide.bus.cluster import NO_STREAM, copies_in_touch, holders, is_from_leader
 from ebbtide.bus.connection import REQUEST_TIMEOUT_SECONDS, ApiError, Connection
 from ebbtide.bus.stream import BusError, Fenced, Message, NoStream, StreamFull, StreamState
 from ebbtide.domain.times import parse_time
 
-_NO_STREAM, _NO_MESSAGE, _WRONG_LAST_SEQUENCE = 10059, 10037, 10071
+_NO_MESSAGE, _WRONG_LAST_SEQUENCE = 10037, 10071
 _FULL = ("maximum bytes exceeded", "insufficient resources", "resource limits exceeded")
 _FETCH_ONE_BY_ONE = 3
+_FETCH_WITHOUT_CONSUMER = 32
+_PLACEMENT_SECONDS = 1.0
 _FETCH_MESSAGES = 2048
 _FETCH_BYTES = 10 * 1024 * 1024
 
@@ -32,8 +35,8 @@ class JetStream:
 
     async def state(self) -> StreamState:
         info = await self._api("STREAM.INFO")
-        if "name" in info.get("cluster", {}) and not info["cluster"].get("leader"):
-            raise BusError(f"the stream {self.name} has no leader")
+        if not is_from_leader(info):
+            raise BusError(f"the stream {self.name} has no leader that answers")
         state, config = info["state"], info["config"]
         return StreamState(
             first=max(state["first_seq"], 1),
@@ -41,8 +44,10 @@ class JetStream:
             messages=state["messages"],
             size_bytes=state["bytes"],
             max_bytes=config["max_bytes"],
-            replicas=config["num_replicas"],
+            replicas=copies_in_touch(info),
             metadata=config.get("metadata") or {},
+            servers=holders(info),
+            created=info["created"],
         )
 
     async def append(
@@ -81,26 +86,55 @@ class JetStream:
 
     async def fetch(self, first: int, last: int) -> list[Message]:
         if last - first >= _FETCH_ONE_BY_ONE:
-            batch = await self._consume(first, last)
+            try:
+                batch = await self._consume(first, last)
+            except BusError:
+                if not self._connection.clustered:
+                    raise
+                # A cluster goes on placing consumers on a dead server for minutes.
+                return await self._fetch_from_leader(first, last, _FETCH_WITHOUT_CONSUMER)
             if batch and batch[0].sequence == first:
                 return batch
         # A consumer may sit on a follower that lags: only the leader can say that a message is gone.
-        message = await self.next_on(">", first - 1)
-        return [message] if message and message.sequence <= last else []
+        return await self._fetch_from_leader(first, last, 1)
 
     async def purge(self, below: int, subject: str | None = None) -> None:
         if below > 1:  # To the server, 0 and 1 mean "everything".
             await self._api("STREAM.PURGE", {"seq": below} | ({"filter": subject} if subject else {}))
 
-    async def _api(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    async def _fetch_from_leader(self, first: int, last: int, count: int) -> list[Message]:
+        batch: list[Message] = []
+        size = 0
+        while first <= last and len(batch) < count and size < _FETCH_BYTES:
+            message = await self.next_on(">", first - 1)
+            if message is None or message.sequence > last:
+                break
+            batch.append(message)
+            first, size = message.sequence + 1, size + len(message.data)
+        return batch
+
+    async def _api(
+        self,
+        operation: str,
+        request: Mapping[str, Any] | None = None,
+        timeout_seconds: float = REQUEST_TIMEOUT_SECONDS,
+    ) -> dict[str, Any]:
         try:
-            return await self._connection.api(f"{operation}.{self.name}", request)
+            return await self._connection.api(f"{operation}.{self.name}", request, timeout_seconds)
         except ApiError as error:
-            if error.number == _NO_STREAM:
+            if error.number == NO_STREAM:
                 raise NoStream(f"NATS has no stream {self.name}; run `ebbtide init`") from None
             raise
 
     async def _get(self, request: Mapping[str, Any]) -> Message | None:
+        message = await self._get_once(request)
+        if message is None and self._connection.clustered:
+            # This answer does not say who gave it, and a deposed leader lacks the newest messages.
+            await self.state()
+            message = await self._get_once(request)
+        return message
+
+    async def _get_once(self, request: Mapping[str, Any]) -> Message | None:
         # Never a direct get, which a follower may answer without the newest messages.
         try:
             found = (await self._api("STREAM.MSG.GET", request))["message"]
@@ -122,7 +156,9 @@ class JetStream:
             "num_replicas": 1,
             "inactive_threshold": 10 * 10**9,
         }
-        consumer = (await self._api("CONSUMER.CREATE", {"stream_name": self.name, "config": config}))["name"]
+        patience = _PLACEMENT_SECONDS if self._connection.clustered else REQUEST_TIMEOUT_SECONDS
+        wanted = {"stream_name": self.name, "config": config}
+        consumer = (await self._api("CONSUMER.CREATE", wanted, patience))["name"]
         client = self._connection.client
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer}"
         count = min(last - first + 1, _FETCH_MESSAGES)

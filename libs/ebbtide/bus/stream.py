@@ -52,7 +52,11 @@ class StreamState:
     size_bytes: int
     max_bytes: int
     replicas: int
+    """The leader and the followers that it hears from, however many were asked for."""
     metadata: Mapping[str, str]
+    servers: frozenset[str] = frozenset()
+    """The names of a cluster's servers that hold the stream, up or down."""
+    created: str = ""
 
 
 class Stream(Protocol):

@@ -12,6 +12,11 @@ from ebbtide.cli.terminal import counted, plain, print_json
 from ebbtide.domain.reasons import RELEASED_BY
 
 Json = dict[str, Any]
+_FSYNC = {
+    True: "it is synced to disk before each acknowledgement",
+    False: "a power cut can lose acknowledged events: set `sync_interval: always` on each",
+    None: "syncing is unknown until a replicator hears from each server in EBBTIDE_NATS_MONITOR_URLS",
+}
 _FLOORS = {
     "empty": "the log is empty",
     "fully_archived": "everything is archived and pruned",
@@ -85,6 +90,8 @@ def _archive(archive: Json) -> Iterator[tuple[str, str]]:
 
 def _durability(durability: Json) -> Iterator[tuple[str, str]]:
     yield "Durability", durability["summary"]
+    servers = counted(durability["tail_replicas"], "NATS server")
+    yield "", f"the tail is on {servers}; {_FSYNC[durability['tail_fsync']]}"
     for replica in durability["replicas"]:
         lacking = (
             f"lacks {counted(replica['parts_lacking'], 'part')}" if replica["parts_lacking"] else "up to date"

@@ -37,6 +37,7 @@ def assess(
     archive_off_node: bool,
     unsealed_records: int,
     oldest_unsealed_at: int | None,
+    tail_replicas: int = 1,
 ) -> Durability:
     live = [part for part in parts if part.live]
     names = {replica.name for replica in replicas}
@@ -48,7 +49,11 @@ def assess(
     off_node = [replica for replica in whole if replica.off_node]
     survivors = [replica for replica in off_node if archive_off_node or not replica.lacks_pruned]
     domains = {THIS_NODE} | {replica.domain for replica in off_node}
-    if survivors:
+    # NATS does not say which machines its servers are on.
+    apart = f"provided that the tail's {tail_replicas} NATS servers are on separate machines"
+    if survivors and tail_replicas > 1:
+        summary = f"Losing this node would cost no acknowledged event, {apart}."
+    elif survivors:
         summary = f"Losing this node would cost the {unsealed_records:,} events that are not sealed yet."
     elif off_node:
         summary = "Losing this node would cost what was pruned: the archive is on this node."
@@ -56,6 +61,7 @@ def assess(
         summary = "No off-node replica is both reachable and up to date: losing this node would cost events."
     else:
         cost = "everything that is not archived" if archive_off_node else "everything"
+        cost += f", except what is still in the tail, {apart}" if tail_replicas > 1 else ""
         summary = f"There is no off-node replica: losing this node would cost {cost}."
     return Durability(
         survives_node_loss=bool(survivors),

@@ -19,6 +19,7 @@ class Exposure:
             replicas=survey.replicas,
             reachable=reachable,
             archive_off_node=survey.progress.archive_off_node,
+            tail_replicas=min(each.state.replicas for each in unsealed),
             unsealed_records=sum(each.records for each in unsealed),
             oldest_unsealed_at=min((each.oldest_at for each in unsealed if each.oldest_at), default=None),
         )

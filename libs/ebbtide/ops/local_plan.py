@@ -13,6 +13,7 @@ from ebbtide.runtime.settings import Settings, given_as, load_settings, variable
 
 DEFAULT_PORT = 8420
 NATS = "nats"
+NATS_MONITOR = "nats monitoring"
 OWN_SERVER_NAME = "ebbtide-up"
 # Any other service follows these, so that adding one moves nobody's port.
 _PORT_ORDER = ("api", "ingest", NATS, "sealer", "replicator", "archiver", "pruner", "projector")
@@ -23,7 +24,7 @@ class LocalPlan:
     data_dir: Path
     services: tuple[str, ...]
     ports: Mapping[str, int]
-    """Has NATS only if it is ours to run."""
+    """Has NATS and its monitoring port only if it is ours to run."""
     environ: Mapping[str, str]
     settings: Settings
     notes: tuple[str, ...]
@@ -58,15 +59,16 @@ def plan_local(
     services = sorted(entry_points(group="ebbtide.services").names)
     if not {"api", "ingest"} <= set(services):
         raise EbbtideError("Ebbtide's services are not registered: install the package, and try again")
-    ports = _ports(port, [*(n for n in _PORT_ORDER if n == NATS or n in services), *services])
+    ports = _ports(port, [*(n for n in _PORT_ORDER if n == NATS or n in services), *services, NATS_MONITOR])
 
     notes = []
     named = bool(given_as(environ, "nats_url"))
     if named and not _means_a_local_system(asked.nats_url, data_dir, ports[NATS]):
-        del ports[NATS]
+        del ports[NATS], ports[NATS_MONITOR]
         notes.append(f"using the NATS at {without_credentials(asked.nats_url)}, as EBBTIDE_NATS_URL says")
     else:
         environ[variable("nats_url")] = nats_url(ports[NATS])
+        environ[variable("nats_monitor_urls")] = _http_url(ports[NATS_MONITOR])
         if named and urlsplit(asked.nats_url).port != ports[NATS]:
             notes.append(f"EBBTIDE_NATS_URL does not apply: this folder's NATS is at {nats_url(ports[NATS])}")
     environ |= {

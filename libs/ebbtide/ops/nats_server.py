@@ -10,13 +10,16 @@ LOOPBACK = "127.0.0.1"
 _ROOM_FOR_STREAMS_BYTES = 2**50
 
 
-def nats_command(program: Path, folder: Path, port: int, extra_config: str = "") -> list[str]:
+def nats_command(
+    program: Path, folder: Path, port: int, monitor_port: int, extra_config: str = ""
+) -> list[str]:
     """Writes the configuration into `folder`, which also takes the data, and returns the command."""
     folder = folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     config = folder / "nats.conf"
     config.write_text(
         f'listen: "{LOOPBACK}:{port}"\n'
+        f'http: "{LOOPBACK}:{monitor_port}"\n'
         "max_payload: 8MB\n"
         "jetstream {\n"
         f"  max_file_store: {_ROOM_FOR_STREAMS_BYTES}\n"

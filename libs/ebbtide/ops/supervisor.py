@@ -11,7 +11,7 @@ from typing import Self
 
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.ops.data_dir import Endpoints, claim, write_endpoints
-from ebbtide.ops.local_plan import NATS, OWN_SERVER_NAME, LocalPlan, without_credentials
+from ebbtide.ops.local_plan import NATS, NATS_MONITOR, OWN_SERVER_NAME, LocalPlan, without_credentials
 from ebbtide.ops.nats_binary import find_nats_server
 from ebbtide.ops.nats_server import nats_command, nats_is_ready
 from ebbtide.ops.processes import Process, ProcessGroup, prefixed
@@ -83,7 +83,7 @@ class Supervisor:
                 self._report("up", note)
             try:
                 if NATS in plan.ports:
-                    self._start_nats(plan.ports[NATS])
+                    self._start_nats(plan.ports[NATS], plan.ports[NATS_MONITOR])
                 self._deadline = time.monotonic() + self._ready_within_seconds
                 self._await_ready()
                 yield plan.settings.nats_url
@@ -91,9 +91,11 @@ class Supervisor:
                 self._group.stop(child.process for child in self._children)
                 self._children = []
 
-    def _start_nats(self, port: int) -> None:
+    def _start_nats(self, port: int, monitor_port: int) -> None:
         program = find_nats_server(self.plan.settings.nats_server, self.plan.environ)
-        command = nats_command(program, self.plan.data_dir / NATS, port, f"server_name: {OWN_SERVER_NAME}")
+        command = nats_command(
+            program, self.plan.data_dir / NATS, port, monitor_port, f"server_name: {OWN_SERVER_NAME}"
+        )
         spawn = partial(self._group.spawn, NATS, command, self.plan.environ)
         self._children.append(Supervised(spawn, partial(nats_is_ready, port), self._report))
 

@@ -30,6 +30,7 @@ class Settings:
     log: str = setting("ebbtide", values.log_name)
     nats_url: str = setting("nats://127.0.0.1:8422", values.nats_url, secret=True)
     nats_replicas: int = setting(1, values.integer(1, 5))
+    nats_monitor_urls: tuple[str, ...] = setting((), values.http_urls, secret=True)
     nats_server: Path | None = setting(None, values.path)
     database_url: str | None = setting(None, values.database_url, secret=True)
     shard_count: int = setting(1, values.count)

@@ -160,6 +160,10 @@ def http_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def http_urls(text: str) -> tuple[str, ...]:
+    return tuple(http_url(item.strip()) for item in text.split(",") if item.strip())
+
+
 def nats_url(text: str) -> str:
     servers = [server.strip() for server in text.split(",")]
     if not all(_is_address(server, ("nats", "tls", "ws", "wss")) for server in servers):

@@ -112,6 +112,8 @@ class StatusRoutes:
                     "survives_node_loss": durability.survives_node_loss,
                     "unreplicated_records": durability.unreplicated_records,
                     "parts_under_replicated": durability.parts_under_replicated,
+                    "tail_replicas": min(each.state.replicas for each in unsealed),
+                    "tail_fsync": workers.report("replicator").get("tail_fsync"),
                     "summary": durability.summary,
                     "replicas": [
                         {
