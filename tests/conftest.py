@@ -6,5 +6,7 @@ pytest_plugins = [
     "tests.servers.postgres",
     "tests.servers.s3",
     "tests.servers.proxy",
+    "tests.servers.gcs",
+    "tests.servers.azure",
     "tests.servers.rig",
 ]

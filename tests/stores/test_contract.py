@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from prometheus_client import CollectorRegistry
 
-from ebbtide.domain.errors import UsageError
 from ebbtide.stores.base import Deleter, Entry, Reader, ShortRead, Stored, StoreError
 from ebbtide.stores.keys import InvalidKey
 from ebbtide.stores.metrics import StoreMetrics
@@ -17,9 +16,12 @@ from ebbtide.stores.opening import open_deleter, open_reader, open_writer
 from ebbtide.stores.urls import StoreUrl, parse_store_url
 
 
-@pytest.fixture(params=["file", "s3"])
+@pytest.fixture(params=["file", "s3", "s3-obstore", "gcs", "azure"])
 def url(request: pytest.FixtureRequest, tmp_path: Path) -> StoreUrl:
-    return parse_store_url(str(tmp_path) if request.param == "file" else request.getfixturevalue("s3_url"))
+    if request.param == "file":
+        return parse_store_url(str(tmp_path))
+    server, _, driver = request.param.partition("-")
+    return replace(parse_store_url(request.getfixturevalue(f"{server}_url")), driver=driver or None)
 
 
 @pytest.fixture
@@ -125,6 +127,9 @@ async def test_long_and_escaped_keys_stay_apart(store: Deleter) -> None:
     for key in written:
         assert await store.create(key, key.encode())
     assert await keys(store) == written
+    for index, key in enumerate(written):
+        assert await keys(store, key.removesuffix("manifest.json")) == await keys(store, key) == [key]
+        assert await keys(store, "execution_id=", key) == written[index + 1 :]
     assert [(await present(store, key)).data.decode() for key in written] == written
     await store.delete(written)
     assert await keys(store) == []
@@ -176,10 +181,3 @@ async def test_a_handle_lacks_the_powers_it_was_not_given(url: StoreUrl, metrics
     async with open_reader(url, metrics) as reader, open_writer(url, metrics) as writer:
         assert not any(hasattr(reader, power) for power in ("create", "replace", "delete"))
         assert not hasattr(writer, "delete")
-
-
-@pytest.mark.parametrize("text", ["gs://bucket", "az://container", "s3://bucket?driver=obstore"])
-async def test_a_store_without_a_back_end_is_refused_by_name(text: str, metrics: StoreMetrics) -> None:
-    with pytest.raises(UsageError, match="not supported"):
-        async with open_reader(parse_store_url(text), metrics):
-            pass

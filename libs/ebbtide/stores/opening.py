@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ebbtide.domain.errors import UsageError
 from ebbtide.stores.backend import Backend
 from ebbtide.stores.base import Deleter, Reader, Writer
 from ebbtide.stores.directory import DirectoryBackend
@@ -55,11 +54,11 @@ async def _open_backend(url: StoreUrl, create: bool) -> AsyncIterator[Backend]:
 def _backend_for(url: StoreUrl) -> Backend:
     if url.scheme == "file":
         return DirectoryBackend(url)
-    if url.scheme != "s3":
-        raise UsageError(f"{url.name}: {url.scheme}:// stores are not supported; use a directory or s3://")
-    if url.driver == "obstore":
-        raise UsageError(f"{url.name}: driver=obstore is not supported; leave the option out")
-    # The SDK takes longer to import than all the rest of a service.
+    # Either SDK is imported only where it is used; aioboto3 takes longer than all the rest of a service.
+    if url.scheme != "s3" or url.driver == "obstore":
+        from ebbtide.stores.cloud import CloudBackend
+
+        return CloudBackend(url)
     from ebbtide.stores.s3 import S3Backend
 
     return S3Backend(url)

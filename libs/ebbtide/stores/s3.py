@@ -14,7 +14,8 @@ from botocore.exceptions import ClientError, NoCredentialsError
 
 from ebbtide.stores.backend import TimedOut, Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
-from ebbtide.stores.s3_errors import SDK_ERRORS, code_of, kind_of, translate
+from ebbtide.stores.refusals import kind_of
+from ebbtide.stores.s3_errors import SDK_ERRORS, code_of, translate
 from ebbtide.stores.urls import StoreUrl
 
 _CONNECTIONS = 128

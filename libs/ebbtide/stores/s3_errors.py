@@ -5,7 +5,8 @@ from botocore import exceptions as sdk
 from botocore.parsers import ResponseParserError
 
 from ebbtide.stores.backend import TimedOut, Transient
-from ebbtide.stores.base import StoreDenied, StoreError, StoreFull
+from ebbtide.stores.base import StoreDenied, StoreError
+from ebbtide.stores.refusals import kind_of
 
 # ValueError is how the SDK refuses a malformed endpoint or setting.
 SDK_ERRORS = (
@@ -17,34 +18,9 @@ SDK_ERRORS = (
     ValueError,
 )
 
-_DENIED = {"AccessDenied", "ExpiredToken", "InvalidToken", "KMS.DisabledException"}
-_FULL = {"QuotaExceeded", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded"}
-_TRANSIENT = {
-    "BadDigest",
-    "ConditionalRequestConflict",
-    "IncompleteBody",
-    "InternalError",
-    "KMS.ThrottlingException",
-    "OperationAborted",
-    "RequestTimeout",
-    "ServiceUnavailable",
-    "SlowDown",
-    "ThrottlingException",
-}
-
 
 def code_of(error: sdk.ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code", ""))
-
-
-def kind_of(code: str, status: int = 0) -> type[StoreError]:
-    if code in _FULL or status == 507:
-        return StoreFull
-    if code in _DENIED or status in (401, 403):
-        return StoreDenied
-    if code in _TRANSIENT or status in (408, 429) or (status >= 500 and status != 501):
-        return Transient
-    return StoreError
 
 
 def translate(error: Exception, context: str) -> StoreError:
@@ -55,6 +31,9 @@ def translate(error: Exception, context: str) -> StoreError:
     if isinstance(error, TimeoutError | sdk.ConnectTimeoutError | sdk.ReadTimeoutError):
         return TimedOut(f"{context}: no answer in time")
     if isinstance(error, sdk.NoCredentialsError | sdk.PartialCredentialsError):
-        return StoreDenied(f"{context}: no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        return StoreDenied(
+            f"{context}: no credentials, and anonymous access is refused; "
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )
     broken = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, aiohttp.ClientError, OSError)
     return (Transient if isinstance(error, broken) else StoreError)(f"{context}: {error}")

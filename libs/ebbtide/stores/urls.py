@@ -102,7 +102,10 @@ def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
+        # Resolvers also take 127.1 for an address.
+        return re.fullmatch(r"(.+\.)?localhost|localhost\.localdomain|127(\.\d+)+", host) is not None
+    if isinstance(address, ipaddress.IPv6Address):
+        address = address.ipv4_mapped or address
     return address.is_loopback or address.is_unspecified
 
 
