@@ -1,6 +1,7 @@
 """Each store holds a marker that says whose it is, so that no setting can point us at another's data."""
 
 import asyncio
+import re
 from contextlib import suppress
 from random import Random
 from typing import Literal
@@ -9,7 +10,7 @@ import msgspec
 
 from ebbtide.domain.errors import EbbtideError, NewerFormat, UsageError
 from ebbtide.domain.identity import FORMAT_VERSION, Identity
-from ebbtide.stores.base import Reader, StoreError, Writer
+from ebbtide.stores.base import Reader, StoreError, StoreFull, Writer
 
 MARKER_KEY = "ebbtide.json"
 _START_SECONDS = 2
@@ -18,6 +19,10 @@ Role = Literal["hot", "archive", "replica", "snapshots"]
 
 class WrongStore(UsageError):
     code = "wrong_store"
+
+
+class UnsafeStore(UsageError):
+    code = "unsafe_store"
 
 
 class Unmarked(EbbtideError):
@@ -82,3 +87,44 @@ async def refuse_wrong_store(store: Reader, role: Role, identity: Identity) -> N
     with suppress(StoreError, Unmarked, TimeoutError):
         async with asyncio.timeout(_START_SECONDS):
             await check_store(store, role, identity)
+
+
+async def refuse_unsafe_store(store: Writer, role: Role, identity: Identity) -> None:
+    """`refuse_wrong_store`, and the probe, for a service that is about to write."""
+    with suppress(StoreError, Unmarked, TimeoutError):
+        async with asyncio.timeout(_START_SECONDS):
+            await check_store(store, role, identity)
+        async with asyncio.timeout(_START_SECONDS):
+            await probe_store(store, role)
+
+
+async def probe_store(store: Writer, role: Role) -> bool:
+    """Try two writes that must be refused. False if the store is too full to tell.
+
+    Both offer the marker its own bytes, so a store that takes them is left as it was.
+    """
+    if store.name.startswith("file://"):
+        # The kernel refuses a second link, and the comparing is our own: there is no server to doubt.
+        return True
+    marker = await store.get(MARKER_KEY)
+    if marker is None:
+        raise Unmarked(f"the {role} store {store.name} has no marker: has `ebbtide init` run?")
+    try:
+        if await store.create(MARKER_KEY, marker.data):
+            ignored = "create-only writes"
+        elif not marker.version or await store.replace(MARKER_KEY, marker.data, _other(marker.version)):
+            ignored = "compare-and-swap writes"
+        else:
+            return True
+    except StoreFull:
+        # It takes no writes now, and must stay open to the deletes that make room.
+        return False
+    raise UnsafeStore(
+        f"the {role} store {store.name} ignores {ignored}, so one writer could overwrite another's data: "
+        "use a server that honours them (for Google Cloud Storage, gs:// and not s3://)"
+    )
+
+
+def _other(version: str) -> str:
+    """Of the same form, so that a server refuses it for being wrong, and not for being malformed."""
+    return re.sub(r"\w(?=\W*$)", lambda last: "2" if last[0] == "1" else "1", version)

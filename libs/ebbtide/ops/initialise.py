@@ -14,7 +14,15 @@ from ebbtide.bus.stream import NoStream
 from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.identity import Identity
 from ebbtide.log.evicted import check_evicted
-from ebbtide.log.markers import Role, Unmarked, check_store, claim_store, read_marker
+from ebbtide.log.markers import (
+    Role,
+    Unmarked,
+    UnsafeStore,
+    check_store,
+    claim_store,
+    probe_store,
+    read_marker,
+)
 from ebbtide.log.restoring import read_restore
 from ebbtide.log.rewind import REMEDY, read_sealed_note
 from ebbtide.runtime.settings import Settings, variable
@@ -69,6 +77,11 @@ async def initialise(settings: Settings, *, new_archive: bool = False, new_hot: 
                 if role == "archive" and not new_archive and await _has_archived(seen, settings):
                     await check_store(store, role, identity)
                 await claim_store(store, role, identity, SystemRandom())
+                await probe_store(store, role)
+            except UnsafeStore as error:
+                if role != "replica":
+                    raise
+                warnings.append(f"{error}. Until then it gets no copies.")
             except StoreError as error:
                 warnings.append(_tolerated(role, error))
             except Unmarked:

@@ -18,7 +18,7 @@ from ebbtide.history.reader import HistoryReader
 from ebbtide.lifecycle.convert import execution_archived, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.evicted import refuse_lost_replica
-from ebbtide.log.markers import check_store, claim_store, refuse_wrong_store
+from ebbtide.log.markers import check_store, claim_store, probe_store, refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
@@ -64,6 +64,7 @@ class Archiver(Worker):
         self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, self._heal if archive else None)
         self.interval_seconds = context.settings.archive_interval_secs
         self._context = context
+        self._probed = False
         self._settings = context.settings
         self._lifecycle = context.bus.lifecycle
         self._views = views
@@ -188,6 +189,8 @@ class Archiver(Worker):
             elif self._settings.archive_url:
                 await self._context.make_root(self._settings.archive_url)
                 await claim_store(archive, "archive", identity, self._context.random)
+            # It may have been out of reach at the start.
+            self._probed = self._probed or await probe_store(archive, "archive")
         except EbbtideError:
             self._count("archive_failed")
             raise
@@ -259,7 +262,7 @@ async def build(context: Context) -> Archiver:
     archive = None
     if context.archiving and context.settings.archive_url:
         archive = await context.writer(context.settings.archive_url)
-        await refuse_wrong_store(archive, "archive", context.bus.identity)
+        await refuse_unsafe_store(archive, "archive", context.bus.identity)
     else:
         log.info("archiving is off: %s", context.why_not_archiving)
     url = context.settings.archive_url

@@ -13,7 +13,7 @@ from ebbtide.domain.compaction import Bounds, plan_compaction
 from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
 from ebbtide.log.evicted import refuse_lost_replica
-from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.log.releases import check_one_history
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
@@ -230,7 +230,7 @@ class Pruner(Worker):
 
 async def build(context: Context) -> Pruner:
     hot, views = await context.deleter(context.hot_url), context.views()
-    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    await refuse_unsafe_store(hot, "hot", context.bus.identity)
     await refuse_lost_replica(views, context.settings)
     archive = None
     if context.settings.archive_url:

@@ -7,7 +7,7 @@ from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import Unmarked, check_store, claim_store
+from ebbtide.log.markers import Unmarked, check_store, claim_store, probe_store
 from ebbtide.log.pruned import PrunedNote, note_pruned
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, Shelf, read_whole
@@ -29,6 +29,7 @@ class Replica:
         self._url = url
         self._shelf = shelf
         self._looked_at = 0
+        self._probed = False
         self._noted: dict[int, PrunedNote] = {}
         self.store = store
         self.name = url.name
@@ -65,6 +66,9 @@ class Replica:
                     raise
                 await context.make_root(self._url)
                 marker = await claim_store(self.store, "replica", context.bus.identity, context.random)
+            # What answers after an outage, or with a new marker, may be another server.
+            if not self._probed or self.error or marker.store_id != self.store_id:
+                self._probed = await probe_store(self.store, "replica")
         except EbbtideError as error:
             self.fail(error)
             return

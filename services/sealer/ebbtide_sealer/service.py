@@ -7,7 +7,7 @@ from ebbtide.bus.commands import Handler, Json
 from ebbtide.domain.parts import PARTS_PREFIX
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.log.markers import refuse_unsafe_store
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Writer
@@ -87,7 +87,7 @@ class Sealer(Worker):
 
 async def build(context: Context) -> Sealer:
     hot = await context.writer(context.hot_url)
-    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    await refuse_unsafe_store(hot, "hot", context.bus.identity)
     return Sealer(context, hot)
 
 
