@@ -149,6 +149,11 @@ class Rig:
         await self.restart()
         await self._stack.aclose()
 
+    async def reopen(self):
+        """Go on after `close`, as a restarted node would."""
+        self._stack = AsyncExitStack()
+        return await self.open()
+
     async def start(self, name):
         """A further, independent instance of a service."""
         resources = await self._stack.enter_async_context(AsyncExitStack())

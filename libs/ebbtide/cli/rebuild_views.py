@@ -8,16 +8,17 @@ from ebbtide.cli.context import settings
 from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import counted
 from ebbtide.ops.commanding import commanding
+from ebbtide.runtime.settings import Settings
 
 
 @click.command("rebuild-views")
 def rebuild_views() -> None:
     """Build the views again from the facts, and from a snapshot where those were trimmed."""
-    click.echo(f"Rebuilt the views, through {counted(asyncio.run(_rebuild()), 'fact')}.")
+    click.echo(f"Rebuilt the views, through {counted(asyncio.run(rebuild(settings())), 'fact')}.")
 
 
-async def _rebuild() -> int:
-    async with commanding(settings()) as commander:
+async def rebuild(given: Settings) -> int:
+    async with commanding(given) as commander:
         answer = await commander.call("projector", "rebuild-views", {})
         with progress("Rebuilding") as show:
             while answer["position"] < answer["target"]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,7 +11,9 @@ import msgspec
 
 from ebbtide.cli.context import settings
 from ebbtide.cli.progress import progress
+from ebbtide.cli.rebuild_views import rebuild
 from ebbtide.cli.terminal import complain, counted, print_json
+from ebbtide.domain.errors import EbbtideError
 from ebbtide.ops import restore as restoring
 from ebbtide.ops.local_plan import plan_local
 from ebbtide.ops.supervisor import Supervisor
@@ -33,12 +36,18 @@ def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
             plan = plan_local(data_dir, os.environ, port=0)
             stack.enter_context(Supervisor(plan).nats_only())
             given = plan.settings
-        show = stack.enter_context(progress("Restoring"))
-        report = asyncio.run(
-            restoring.restore(
-                given, accept_partial=accept_partial, progress=lambda _, done, total: show(done, total)
+        with progress("Restoring") as show:
+            report = asyncio.run(
+                restoring.restore(
+                    given, accept_partial=accept_partial, progress=lambda _, done, total: show(done, total)
+                )
             )
-        )
+        if data_dir is not None:
+            # Else `up` would say that it is ready, and answer 503 until its projector had caught up.
+            try:
+                asyncio.run(rebuild(replace(given, snapshot_url=None)))
+            except EbbtideError as error:
+                complain("Warning", f"the views are left for the projector to build: {error}")
     if as_json:
         print_json(msgspec.json.encode(report))
         return
@@ -54,7 +63,8 @@ def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
             f"{counted(report.parts_left_on_replicas, 'part')} stay on a replica, to keep to the target."
         )
     if report.recovered_through:
-        click.echo(
-            f"Recovered through {report.recovered_through}, when the newest event in any part was received."
-        )
-    click.echo("Send again what came later. Start the services to serve the log.")
+        click.echo(f"Recovered through {report.recovered_through}. Events received later may be missing.")
+    else:
+        click.echo("No part says how recent this is. Events that were not archived may be missing.")
+    start = f"Run `ebbtide up --data-dir {data_dir}`" if data_dir else "Start the services"
+    click.echo(f"{start}, then `ebbtide verify`. Sending events again is safe if they have an event_id.")

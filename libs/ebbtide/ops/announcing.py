@@ -26,6 +26,10 @@ _FACTS_AT_ONCE = 64
 _EVICTIONS_IN_A_COMMIT = 200
 
 
+def filler_name(shard: int, incarnation: str) -> str:
+    return part_name(shard, "restore", incarnation, 0, 0)
+
+
 async def announce_archive(bus: Bus, manifests: Iterable[Manifest], total: int, progress: Progress) -> None:
     async def announce(manifest: Manifest) -> None:
         shard = shard_of(manifest.execution_id, bus.identity.shard_count)
@@ -55,16 +59,11 @@ async def announce_parts(
         follows = await _announce(bus, described, shard, through, follows)
         progress("Restoring parts", done, len(found))
     # An empty part stands for all that has no part, so that a later restore takes none of it for a gap.
-    name = part_name(shard, "restore", bus.identity.incarnation, 0, 0)
-    if all(part.ref.name != name for part in found):
-        rest = gaps(salvage.held(shard), through)
-        filler = PartWriter().finish(
-            name=name, shard=shard, tail_ranges=rest, inputs=[], oldest_received_at=0
-        )
-        await put_proven(hot, filler.ref.key, filler.data)
-        follows = await _announce(
-            bus, describe_part(filler.ref, filler.index, summaries=True), shard, through, follows
-        )
+    name, rest = filler_name(shard, bus.identity.incarnation), gaps(salvage.held(shard), through)
+    filler = PartWriter().finish(name=name, shard=shard, tail_ranges=rest, inputs=[], oldest_received_at=0)
+    await put_proven(hot, filler.ref.key, filler.data)
+    described = describe_part(filler.ref, filler.index, summaries=True)
+    follows = await _announce(bus, described, shard, through, follows)
     await _announce_evicted(bus, shard, [part for part in found if part.ref.name in stay_away])
     await bus.lifecycle.publish(pb.TailTrimmed(through=through), shard)
     await note_pruned(hot, shard, PrunedNote(salvage.pruned.get(shard, []), salvage.ever_dropped))

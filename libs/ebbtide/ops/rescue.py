@@ -1,10 +1,12 @@
 """Saving what a rewound tail acknowledged. Its sequences are taken, so its events get new ones."""
 
 import hashlib
+from collections.abc import AsyncIterator
 
 from ebbtide.bus.bus import Limits
-from ebbtide.bus.stream import Message, Stream, read_present
+from ebbtide.bus.stream import Message, Stream, read_all, read_present
 from ebbtide.domain.parts import part_name
+from ebbtide.domain.ranges import Range, gaps, union
 from ebbtide.domain.sealing import OpenPart, Thresholds, full
 from ebbtide.domain.tail import decode_message
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -30,15 +32,37 @@ class Rescue:
         self._shard = shard
         self._thresholds = Thresholds(_PART_BYTES, _PART_RECORDS, None, limits.fact_bytes)
         self._loaded: LoadedPart | None = None
-        self.records = 0
         self.quarantined: list[pb.EventsQuarantined] = []
 
+    async def refillable(self, tail: Stream) -> list[Range]:
+        """Return the sealed messages whose part is lost, and that the tail still holds."""
+        sealed = self._note.last_sealed[self._shard]
+        if sealed is None:
+            return []
+        return union(
+            [
+                (message.sequence, message.sequence)
+                for first, last in gaps(self._salvage.known(self._shard), sealed.message)
+                async for message in read_present(tail, first, last)
+                if message.time <= sealed.message_time
+            ]
+        )
+
     async def from_tail(self, tail: Stream) -> None:
+        for first, last in await self.refillable(tail):
+            await self._save(read_all(tail, first, last), first)
+        await self._save(self._unsealed(tail), self._note.bases[self._shard] + 1)
+
+    async def _unsealed(self, tail: Stream) -> AsyncIterator[Message]:
         state = await tail.state()
-        part = OpenPart(self._note.bases[self._shard] + 1)
         async for message in read_present(tail, state.first, state.last):
-            if await self._is_sealed(message):
-                continue
+            if not await self._is_sealed(message):
+                yield message
+
+    async def _save(self, messages: AsyncIterator[Message], first: int) -> None:
+        """Put the messages into parts, numbered from `first`."""
+        part = OpenPart(first)
+        async for message in messages:
             decoded = decode_message(
                 message.data, part.next_message, message.time, self._shard, self._salvage.shard_count
             )
@@ -87,5 +111,4 @@ class Rescue:
         await put_proven(self._hot, built.ref.key, built.data)
         if all(found.ref.name != built.ref.name for found in self._salvage.parts):
             self._salvage.add(built.ref, built.index, self._hot)
-        self.records += part.record_count
         return OpenPart(part.last_message + 1)

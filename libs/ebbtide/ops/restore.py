@@ -3,8 +3,9 @@
 It is given no deleter. The only things that it removes are NATS streams that it has read out first.
 """
 
+import logging
 import tempfile
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import SystemRandom
@@ -13,19 +14,23 @@ from typing import IO
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
-from ebbtide.bus.bus import Limits, bus_of, connected, open_bus, read_identity
+from ebbtide.bus.bus import Bus, Limits, bus_of, connected, open_bus, read_identity
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
 from ebbtide.bus.provision import hold_producers, provision, start_afresh
-from ebbtide.bus.stream import NoStream
+from ebbtide.bus.stream import Gap, NoStream, read_all
 from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.identity import Identity
+from ebbtide.domain.ranges import gaps
+from ebbtide.domain.records import first_sequence
 from ebbtide.domain.times import format_time
+from ebbtide.lifecycle.convert import instant
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import Role, Unmarked, WrongStore, check_store, claim_store, read_marker
-from ebbtide.log.restoring import RestoreNote, note_restore, read_restore
-from ebbtide.log.rewind import check_not_rewound, read_sealed_note
-from ebbtide.ops.announcing import announce_archive, announce_parts
+from ebbtide.log.restoring import RestoreNote, note_begun, note_restore, read_begun, read_restore
+from ebbtide.log.rewind import check_message, check_not_rewound, read_sealed_note
+from ebbtide.ops.announcing import announce_archive, announce_parts, filler_name
 from ebbtide.ops.initialise import new_token, prepare_views
 from ebbtide.ops.rescue import Rescue
 from ebbtide.ops.salvage import Progress, Salvage, find_manifests, find_parts, read_spooled
@@ -36,6 +41,10 @@ from ebbtide.stores.domains import is_off_node
 from ebbtide.stores.metrics import StoreMetrics
 from ebbtide.stores.opening import open_reader, open_writer
 from ebbtide.stores.urls import StoreUrl
+from ebbtide.views.database import Views, ViewsUnavailable
+from ebbtide.views.log import stored_progress
+
+logger = logging.getLogger(__name__)
 
 JUMP_MESSAGES = 2**32
 """Far above whatever the lost tail can have acknowledged, so that no sequence is ever used twice."""
@@ -55,7 +64,7 @@ class Report:
     archived_records: int = 0
     rescued_records: int = 0
     recovered_through: str | None = None
-    """When the newest event in any part was received."""
+    """When the newest event in the parts that were found was received, on the shard furthest behind."""
     losses: list[str] = field(default_factory=list)
 
 
@@ -71,7 +80,7 @@ async def restore(
         if settings.archive_url:
             job.archive = await opened.enter_async_context(open_reader(settings.archive_url, metrics))
         job.replicas = {
-            url: await opened.enter_async_context(open_reader(url, metrics)) for url in settings.replica_urls
+            url: await opened.enter_async_context(open_writer(url, metrics)) for url in settings.replica_urls
         }
         return await job.run(
             opened.enter_context(tempfile.TemporaryFile(dir=settings.scratch_dir)), accept_partial
@@ -88,20 +97,30 @@ class _Restore:
         self._report = Report()
         self._shards = range(settings.shard_count)
         self.archive: Reader | None = None
-        self.replicas: dict[StoreUrl, Reader] = {}
+        self.replicas: dict[StoreUrl, Writer] = {}
 
     async def run(self, spool: IO[bytes], accept_partial: bool) -> Report:
         log = await self._open_sources()
+        held = await self._held_by_nats(log)
         note = await read_restore(self._hot)
         if note is None or note.stage == "done":
             note = None
-            await self._refuse_working_log(log)
+            await self._refuse_working_log()
+        elif held not in ("", note.incarnation, note.replaces):
+            raise Refused(
+                f"the restore into {self._hot.name} was cut short, and another has filled NATS since"
+            )
         salvage = Salvage(log.shard_count)
         await find_parts(salvage, [self._hot, *self.replicas.values()], self._progress)
         if self.archive:
             await find_manifests(salvage, self.archive, spool, self._progress)
-        note = note or await self._first_note(salvage)
-        self._report.losses += self._losses(salvage, note)
+        note = note or await self._first_note(salvage, held)
+        # Those of an attempt that was cut short would hide whatever has gone missing since.
+        fillers = {filler_name(shard, note.incarnation) for shard in self._shards}
+        salvage.parts = [part for part in salvage.parts if part.ref.name not in fillers]
+        limits = Limits(self._connection.client.max_payload)
+        rescues = [Rescue(self._hot, salvage, note, shard, limits) for shard in self._shards]
+        self._report.losses += await self._losses(salvage, note, rescues)
         if self._report.losses and not accept_partial:
             listed = "".join(f"\n- {loss}" for loss in self._report.losses)
             raise Refused(
@@ -109,15 +128,17 @@ class _Restore:
             )
         identity = Identity(log.log_id, log.shard_count, note.incarnation)
         await prepare_views(self._settings, identity, fresh=False)
-        await claim_store(self._hot, "hot", identity, SystemRandom())
+        # With a marker and no note, `init` would begin this log again at sequence 1.
         await note_restore(self._hot, note)
-        rescues = await self._rescue(salvage, note) if note.stage == "rescuing" else []
+        await claim_store(self._hot, "hot", identity, SystemRandom())
+        if note.stage == "rescuing":
+            await self._rescue(rescues)
         note = await note_restore(self._hot, replace(note, stage="announcing"))
         await self._announce(identity, salvage, note, rescues, spool)
         # The note goes first: once the streams open, they take events that a second run would wipe.
         await note_restore(self._hot, replace(note, stage="done"))
         await provision(self._connection, self._settings, identity)
-        return self._summarise(salvage, rescues)
+        return self._summarise(salvage, note)
 
     async def _open_sources(self) -> Identity:
         """Learn whose stores these are, and leave out those that hold nothing."""
@@ -152,19 +173,26 @@ class _Restore:
                     await check_store(each, role, log)
         return log
 
-    async def _refuse_working_log(self, log: Identity) -> None:
+    async def _held_by_nats(self, log: Identity) -> str:
+        """Return the incarnation of the log that NATS holds, if any."""
         try:
             identity = await read_identity(
                 JetStream(self._connection, self._names.lifecycle_stream), self._settings
             )
         except NoStream:
-            return
+            return ""
         if identity.log_id != log.log_id:
             raise WrongStore(f"NATS holds another log named {self._settings.log}; restore onto an empty one")
+        return identity.incarnation
+
+    async def _refuse_working_log(self) -> None:
+        """Whatever makes a service halt and ask for a restore must get past this."""
         try:
             bus = await open_bus(self._connection, self._settings, SystemClock())
             for shard in self._shards:
                 await check_not_rewound(bus, self._hot, shard)
+                await self._check_unsealed(bus, shard)
+            await self._check_views(bus)
         except (Halted, NoStream):
             return
         raise Refused(
@@ -172,47 +200,69 @@ class _Restore:
             "lost, run `ebbtide init --new-hot` and then `ebbtide verify --repair`."
         )
 
-    async def _first_note(self, salvage: Salvage) -> RestoreNote:
-        sealed = [await read_sealed_note(self._hot, shard) for shard in self._shards]
+    async def _check_unsealed(self, bus: Bus, shard: int) -> None:
+        last, tail = await bus.lifecycle.last("PartSealed", shard), bus.tails[shard]
+        seal = last.fact if last and isinstance(last.fact, pb.PartSealed) else pb.PartSealed()
+        await check_message(tail, seal.sealed_through, instant(seal.sealed_through_time))
+        try:
+            async for _ in read_all(tail, seal.sealed_through + 1, (await tail.state()).last):
+                pass
+        except Gap as gap:
+            # If there was a seal meanwhile, the services are at work, and this was only a trim.
+            if await bus.lifecycle.last("PartSealed", shard) == last:
+                self._report.losses.append(f"{gap}, which was never sealed")
+                raise Halted("stream_gap", str(gap)) from None
+
+    async def _check_views(self, bus: Bus) -> None:
+        if self._settings.database_url is None:
+            return
+        with closing(Views(self._settings.database_url)) as views, suppress(ViewsUnavailable):
+            progress = await views.run(stored_progress)
+            if progress.incarnation == bus.identity.incarnation:
+                await check_message(bus.lifecycle.stream, progress.position, progress.position_time)
+
+    async def _first_note(self, salvage: Salvage, replaces: str) -> RestoreNote:
+        sealed, expected = [await read_sealed_note(self._hot, shard) for shard in self._shards], []
         for shard, note in enumerate(sealed):
-            salvage.saw(shard, note.message if note else 0)
+            expected.append(max([note.message if note else 0, *(last for _, last in salvage.known(shard))]))
+            salvage.saw(shard, expected[shard])
+            for replica in self.replicas.values():
+                salvage.saw(shard, await read_begun(replica, shard))
             with suppress(NoStream):
                 salvage.saw(shard, (await self._tail(shard).state()).last)
-        return RestoreNote(
-            new_token(), [salvage.highest[shard] + JUMP_MESSAGES for shard in self._shards], sealed
-        )
+        bases = [salvage.highest[shard] + JUMP_MESSAGES for shard in self._shards]
+        return RestoreNote(new_token(), bases, sealed, expected, replaces)
 
-    def _losses(self, salvage: Salvage, note: RestoreNote) -> list[str]:
+    async def _losses(self, salvage: Salvage, note: RestoreNote, rescues: list[Rescue]) -> list[str]:
         losses = []
-        for shard, sealed in enumerate(note.last_sealed):
-            if missing := salvage.gaps(shard, sealed.message if sealed else 0, note.bases[shard]):
+        for shard, rescue in enumerate(rescues):
+            known = salvage.known(shard)
+            with suppress(NoStream):
+                known += await rescue.refillable(self._tail(shard))
+            if missing := gaps(known, note.expected[shard]):
                 listed = ", ".join(f"{first}-{last}" for first, last in missing[:_SHOWN])
                 damaged = "".join(f"; part {name} is damaged" for name in salvage.damaged_parts[:_SHOWN])
                 losses.append(f"shard {shard} has a gap: no part holds tail messages {listed}{damaged}")
         if salvage.damaged_parts and not losses:
             losses.append(f"no copy of these parts is whole: {', '.join(salvage.damaged_parts[:_SHOWN])}")
-        if salvage.ever_dropped and self.archive is None:
+        if salvage.ever_dropped and not salvage.manifests and not salvage.damaged_manifests:
             losses.append(
-                "the archive is missing, and the log was pruned; only what the parts hold comes back"
+                "the archive is missing or empty, and the log was pruned; only what the parts hold comes back"
             )
         if salvage.damaged_manifests:
             losses.append(f"these manifests are damaged: {', '.join(salvage.damaged_manifests[:_SHOWN])}")
         return losses
 
-    async def _rescue(self, salvage: Salvage, note: RestoreNote) -> list[Rescue]:
-        rescues = [
-            Rescue(self._hot, salvage, note, n, Limits(self._connection.client.max_payload))
-            for n in self._shards
-        ]
+    async def _rescue(self, rescues: list[Rescue]) -> None:
         for shard, rescue in enumerate(rescues):
             if await hold_producers(self._connection, self._settings, shard):
                 await rescue.from_tail(self._tail(shard))
-        return rescues
 
     async def _announce(
         self, identity: Identity, salvage: Salvage, note: RestoreNote, rescues: list[Rescue], spool: IO[bytes]
     ) -> None:
         through = [max([note.bases[n], *(last for _, last in salvage.held(n))]) for n in self._shards]
+        await self._leave_trace(through)
         await start_afresh(self._connection, self._settings, identity, through)
         bus = bus_of(self._connection, self._settings, identity, SystemClock())
         spool.seek(0)
@@ -224,6 +274,15 @@ class _Restore:
         for shard, rescue in enumerate(rescues):
             for fact in rescue.quarantined:
                 await bus.lifecycle.publish(fact, shard)
+
+    async def _leave_trace(self, through: list[int]) -> None:
+        """If this node is lost before it has replicated anything, the next restore still starts higher."""
+        for replica in self.replicas.values():
+            try:
+                for shard, last in enumerate(through):
+                    await note_begun(replica, shard, last)
+            except StoreError as error:
+                logger.warning("the restore could not be noted in %s: %s", replica.name, error)
 
     def _beyond_target(self, salvage: Salvage) -> set[str]:
         """A log with evicted parts may not fit its volume: the oldest stay on their off-node replica."""
@@ -237,16 +296,22 @@ class _Restore:
                 excess -= part.ref.size_bytes
         return names
 
-    def _summarise(self, salvage: Salvage, rescues: list[Rescue]) -> Report:
-        report, newest = self._report, salvage.newest_received_at
+    def _summarise(self, salvage: Salvage, note: RestoreNote) -> Report:
+        report = self._report
         report.parts = sum(part.record_count > 0 for part in salvage.parts)
         report.part_records = sum(part.record_count for part in salvage.parts)
         report.archived_executions, report.archived_records = (
             salvage.archived_executions,
             salvage.archived_records,
         )
-        report.rescued_records = sum(rescue.records for rescue in rescues)
-        report.recovered_through = None if newest is None else format_time(newest)
+        newest: dict[int, int] = {}
+        for part in salvage.parts:
+            if part.min_sequence >= first_sequence(note.bases[part.shard] + 1):
+                # These say nothing of the time before them, when NATS may have lost others.
+                report.rescued_records += part.record_count
+            elif part.record_count:
+                newest[part.shard] = max(newest.get(part.shard, 0), part.newest_received_at)
+        report.recovered_through = format_time(min(newest.values())) if newest else None
         return report
 
     def _tail(self, shard: int) -> JetStream:

@@ -11,7 +11,7 @@ from ebbtide.archive.keys import EXECUTIONS_PREFIX, MANIFEST_NAME, manifest_key
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
 from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
-from ebbtide.domain.ranges import Range, gaps, union
+from ebbtide.domain.ranges import Range, union
 from ebbtide.domain.records import END_OF_LOG, LINES_PER_MESSAGE
 from ebbtide.log.pruned import read_pruned
 from ebbtide.parts.format import Index, PartDamaged, check_whole
@@ -29,6 +29,7 @@ class FoundPart:
     tail_ranges: list[Range]
     record_count: int
     min_sequence: int
+    newest_received_at: int
 
 
 @dataclass(slots=True)
@@ -39,7 +40,7 @@ class Salvage:
     ever_dropped: bool = False
     highest: dict[int, int] = field(default_factory=dict)
     """For each shard, the last tail message of which any trace was seen."""
-    newest_received_at: int | None = None
+    manifests: int = 0
     archived_executions: int = 0
     archived_records: int = 0
     damaged_parts: list[str] = field(default_factory=list)
@@ -51,18 +52,18 @@ class Salvage:
     def add(self, ref: PartRef, index: Index, store: Reader) -> None:
         entries = index.executions.values()
         first = min((entry.min_sequence for entry in entries), default=0)
-        self.parts.append(FoundPart(ref, index.shard, store, index.tail_ranges, index.record_count, first))
+        newest = max((entry.summary.last_received_at for entry in entries), default=0)
+        self.parts.append(
+            FoundPart(ref, index.shard, store, index.tail_ranges, index.record_count, first, newest)
+        )
         self.saw(index.shard, max((last for _, last in index.tail_ranges), default=0))
-        for entry in entries:
-            self.newest_received_at = max(self.newest_received_at or 0, entry.summary.last_received_at)
 
     def held(self, shard: int) -> list[Range]:
         return union(covered for part in self.parts if part.shard == shard for covered in part.tail_ranges)
 
-    def gaps(self, shard: int, sealed_through: int, base: int) -> list[Range]:
-        """Return the tail messages that are known to have been sealed, and are neither here nor pruned."""
-        known = union(self.held(shard) + self.pruned.get(shard, []))
-        return gaps(known, max([sealed_through, *(last for _, last in known if last < base)]))
+    def known(self, shard: int) -> list[Range]:
+        """Return the tail messages that are here, or were pruned."""
+        return union(self.held(shard) + self.pruned.get(shard, []))
 
 
 async def find_parts(salvage: Salvage, stores: list[Reader], progress: Progress) -> None:
@@ -109,6 +110,7 @@ async def find_manifests(salvage: Salvage, archive: Reader, spool: IO[bytes], pr
                 continue
             if manifest.schema_version == SCHEMA_VERSION:
                 spool.write(manifest_key(manifest.execution_id).encode() + b" " + encode_manifest(manifest))
+                salvage.manifests += 1
                 salvage.archived_executions += bool(manifest.segments)
                 salvage.archived_records += manifest.record_count
                 seen = (

@@ -121,11 +121,11 @@ async def snapshot_keys(store: Reader, identity: Identity) -> list[str]:
 def _chunks(connection: Connection) -> Iterator[bytes]:
     chunk = bytearray()
     for table in metadata.sorted_tables:
+        # SQLAlchemy's names are a subclass of str, which msgspec refuses.
+        names = [str(table.name), [str(column.key) for column in table.columns]]
         result = connection.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
         for rows in result.partitions():
-            chunk += (
-                msgspec.json.encode([table.name, table.columns.keys(), [tuple(row) for row in rows]]) + b"\n"
-            )
+            chunk += msgspec.json.encode([*names, [tuple(row) for row in rows]]) + b"\n"
             if len(chunk) >= _CHUNK_BYTES:
                 yield bytes(chunk)
                 chunk.clear()

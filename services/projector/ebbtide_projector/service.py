@@ -8,7 +8,7 @@ from ebbtide.bus.lifecycle import decode
 from ebbtide.bus.stream import Message, StreamState
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.findings import Check, Page
-from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.log.markers import refuse_unsafe_store
 from ebbtide.log.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
@@ -72,7 +72,9 @@ class Projector(Worker):
     async def rebuild(self, request: Json) -> Json:
         async with self._lock:
             state = await self._stream.state()
-            await self._views.run(migrate)
+            # Views of another log, or ones that show a rewind, are not ours to empty.
+            self._checked_epoch = None
+            await self._progress(state)
             if state.messages == state.last:
                 await self._views.run(reset, self._bus.identity, state.last)
             else:
@@ -108,6 +110,7 @@ class Projector(Worker):
                 "stream_gap", "the lifecycle stream was trimmed, and EBBTIDE_SNAPSHOT_URL is not set"
             )
         await self._snapshots.reload(missing, state.last)
+        self._checked_epoch = None  # The snapshot may be from beyond a rewind.
 
     async def _progress(self, state: StreamState) -> ProgressInfo:
         identity, epoch = self._bus.identity, self._stream.epoch
@@ -144,7 +147,7 @@ async def build(context: Context) -> Projector:
     views, snapshots = context.views(writable=True), None
     if context.settings.snapshot_url:
         store = await context.deleter(context.settings.snapshot_url)
-        await refuse_wrong_store(store, "snapshots", context.bus.identity)
+        await refuse_unsafe_store(store, "snapshots", context.bus.identity)
         snapshots = Snapshots(context, views, store)
     return Projector(context, views, snapshots)
 

@@ -1,7 +1,10 @@
 """Keeping the lifecycle stream bounded: a snapshot that was read back, then a trim behind it."""
 
+import asyncio
 import logging
 import tempfile
+from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -36,12 +39,20 @@ class Snapshots:
         self._reading = context.views()
         self._store = store
         self._note = f"trimmed-{self._identity.incarnation}"
+        self._lock = asyncio.Lock()
+        """Else a verification would take a snapshot that is being replaced for a damaged one."""
 
     async def trimmed_through(self) -> int:
         note = await read_note(self._store, self._note, TrimNote)
         return note.through if note else 0
 
     async def maintain(self) -> None:
+        async with self._lock:
+            await self._maintain()
+
+    async def _maintain(self) -> None:
+        if (await self._stream.state()).metadata.get("incarnation") != self._identity.incarnation:
+            raise Halted("rewind", "the log is being restored; this service must start again")
         progress = await self._reading.run(read_progress, self._identity)
         if progress.position == 0:
             return
@@ -52,15 +63,14 @@ class Snapshots:
         covered = (files.position_of(keys[0], self._identity) or 0) if keys else -1
         # The fact about a snapshot is no reason for another.
         idle = newest is not None and covered + 1 >= newest.sequence >= progress.position
-        snapshot = None if idle else await self.take()
-        through = await self._old_enough(snapshot.position if snapshot else covered)
-        if through > await self.trimmed_through() or snapshot:
-            try:
-                snapshot = snapshot or await files.download(self._store, keys[0], None)
-            except SnapshotDamaged:
-                snapshot = await self.take()
-            await self._trim(min(through, snapshot.position))
-            await self._delete_older_than(snapshot)
+        snapshot = None
+        if idle:
+            # It may be all that stands for the trimmed facts, and now is when it can still be made again.
+            with suppress(SnapshotDamaged):
+                snapshot = await files.download(self._store, keys[0], None)
+        snapshot = snapshot or await self.take()
+        await self._trim(await self._old_enough(snapshot.position))
+        await self._delete_older_than(snapshot)
 
     async def take(self) -> Snapshot:
         with tempfile.TemporaryDirectory(dir=self._context.settings.scratch_dir) as scratch:
@@ -96,15 +106,29 @@ class Snapshots:
         )
 
     async def verify(self, check: Check) -> Page:
-        page = Page()
-        for key in await files.snapshot_keys(self._store, self._identity):
+        async with self._lock:
+            if check.repair:
+                await self._claim()
+            page = await self._inspect()
+            if page.findings and check.repair:
+                damaged = {finding.key for finding in page.findings}
+                await self._delete_older_than(await self.take(), damaged)
+                for finding in page.findings:
+                    finding.repaired = True
+            return page
+
+    async def _inspect(self) -> Page:
+        page, state = Page(), await self._stream.state()
+        keys = await files.snapshot_keys(self._store, self._identity)
+        for key in keys:
             try:
                 page.objects += 1 + len((await files.download(self._store, key, None)).chunks)
             except SnapshotDamaged as error:
-                page.findings.append(Finding("snapshot", self._store.name, key, str(error), check.repair))
-        if page.findings and check.repair:
-            fresh = await self.take()
-            await self._delete([f.key.rpartition("/")[0] + "/" for f in page.findings if f.key != fresh.key])
+                page.objects += 1
+                page.findings.append(Finding("snapshot", self._store.name, key, str(error)))
+        if not keys and state.messages < state.last:
+            problem = "there is none, and the lifecycle stream was trimmed"
+            page.findings.append(Finding("snapshot", self._store.name, files.SNAPSHOTS_PREFIX, problem))
         return page
 
     async def _claim(self) -> None:
@@ -136,14 +160,11 @@ class Snapshots:
             if newest := await self._stream.last_on(subject):
                 await self._stream.purge(min(through + 1, newest.sequence), subject)
 
-    async def _delete_older_than(self, snapshot: Snapshot) -> None:
+    async def _delete_older_than(self, snapshot: Snapshot, also: Set[str] = frozenset()) -> None:
         keys = [
             entry.key
             async for entry in self._store.list(files.SNAPSHOTS_PREFIX)
-            if (files.position_of(entry.key, self._identity) or 0) < snapshot.position
+            if (files.position_of(entry.key, self._identity) or 0) < snapshot.position or entry.key in also
         ]
-        await self._store.delete(keys)
-
-    async def _delete(self, folders: list[str]) -> None:
-        for folder in folders:
-            await self._store.delete([entry.key async for entry in self._store.list(folder)])
+        if keys:
+            await self._store.delete(keys)

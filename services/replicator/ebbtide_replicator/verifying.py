@@ -7,7 +7,7 @@ from ebbtide.domain.parts import PARTS_PREFIX, PartInfo
 from ebbtide.log.markers import Role, check_store
 from ebbtide.parts.format import PartDamaged, decode_index
 from ebbtide.parts.sealing import rebuild_from_tail
-from ebbtide.parts.shelf import PartMissing, read_whole
+from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf, read_whole
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views
@@ -64,6 +64,8 @@ class PartVerifier:
     def _should_hold(self, store: Writer, part: PartInfo) -> bool:
         if store is self._hot:
             return part.live and part.evicted_to is None
+        if part.live and not part.copies:
+            return part.evicted_to == store.name  # As a restore leaves it, or a copy that was found damaged.
         # While the archive is on this node, a retired part's copy is what would survive of it.
         return store.name in part.copies and part.state != "set_aside"
 
@@ -85,7 +87,11 @@ class PartVerifier:
         if good is not None and part.live:
             page.findings += await self._against_views(part, good)
         if bad and good is None and repair:
-            good = await rebuild_from_tail(self._bus, part)
+            # A store may hold a copy that the views have yet to hear of, as after a restore.
+            try:
+                good = await Shelf(self._hot, self._replicas).whole(part.ref)
+            except PartUnavailable:
+                good = await rebuild_from_tail(self._bus, part)
         if (
             part.live
             and part.evicted_to
