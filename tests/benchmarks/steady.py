@@ -24,8 +24,6 @@ EVENTS_A_SECOND = 300
 REQUESTS_A_SECOND = 5
 AT_ONCE = 5
 STUCK = ("stuck-1", "stuck-2", "stuck-3")
-LOG = "step done; " * 500
-"""Bulk that fills the archiver's 24 MiB cache of frames in the first windows, before anything is compared."""
 TARGET_SHARE = 0.8
 """The target, as a share of the bytes that are sealed in one window."""
 
@@ -70,7 +68,7 @@ def load(seed: int) -> Iterator[dict]:
         if not left[execution_id]:
             del left[execution_id]
             event["outcome"] = "completed"
-        yield event | {"execution_id": execution_id, "body": {"result": rng.randbytes(250).hex(), "log": LOG}}
+        yield event | {"execution_id": execution_id, "body": {"result": rng.randbytes(250).hex()}}
 
 
 def produce(system: System, began: float, seconds: float, seed: int) -> dict[str, list[str]]:

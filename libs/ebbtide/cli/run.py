@@ -9,6 +9,7 @@ import uvloop
 from ebbtide.cli.context import settings
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime.logs import start_logging
+from ebbtide.runtime.memory import keep_heap_compact
 from ebbtide.runtime.process import Process, check_needs, run_once
 from ebbtide.runtime.service import find_service
 
@@ -21,6 +22,7 @@ def run(name: str, once: bool) -> None:
     given, service = settings(), find_service(name)
     check_needs(service, given)
     start_logging(given)
+    keep_heap_compact()
 
     async def until_signalled() -> None:
         stopping = asyncio.Event()

@@ -76,7 +76,7 @@ def _target(hot: Json) -> Iterator[tuple[str, str]]:
 
 
 def _archive(archive: Json) -> Iterator[tuple[str, str]]:
-    state = f"on, {archive['retention_hours']:g} hours after the end" if archive["enabled"] else "off"
+    state = f"on, {archive['retention_hours']:g} h after the end" if archive["enabled"] else "off"
     yield (
         "Archive",
         f"{size(archive['bytes'])}; archiving is {state}"

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartRef
@@ -17,6 +17,7 @@ from ebbtide.parts.format import index_bytes as needed_index_bytes
 from ebbtide.stores.base import Reader, ShortRead, StoreError
 
 _FIRST_READ_BYTES = 32 * 1024
+_CACHED_SECONDS = 10
 _CACHED_INDEX_ENTRIES = 60_000
 _CACHED_FRAME_BYTES = 24 * 1024 * 1024
 
@@ -76,8 +77,13 @@ class Shelf:
     def __init__(self, hot: Reader, replicas: Sequence[Reader] = ()) -> None:
         self._hot = hot
         self._replicas = replicas
-        self._indexes: LRUCache[str, Index] = LRUCache(_CACHED_INDEX_ENTRIES, lambda i: len(i.executions) + 8)
-        self._frames: LRUCache[tuple[str, int], bytes] = LRUCache(_CACHED_FRAME_BYTES, len)
+        # They expire, since most of what is read belongs to parts that are about to go.
+        self._indexes: TTLCache[str, Index] = TTLCache(
+            _CACHED_INDEX_ENTRIES, _CACHED_SECONDS, getsizeof=lambda index: len(index.executions) + 8
+        )
+        self._frames: TTLCache[tuple[str, int], bytes] = TTLCache(
+            _CACHED_FRAME_BYTES, _CACHED_SECONDS, getsizeof=len
+        )
         self._loading: dict[str, asyncio.Lock] = {}
 
     async def whole(self, ref: PartRef) -> bytes:

@@ -15,7 +15,7 @@ from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.evicted import check_evicted, refuse_lost_replica
-from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.log.releases import check_one_history, check_released
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.context import Context
@@ -61,7 +61,10 @@ class Replicator(Worker):
         self._current = False
 
     def report(self) -> dict[str, Any]:
-        return {"replicas": {replica.name: replica.error for replica in self._replicas}}
+        return {
+            "replicas": {replica.name: replica.error for replica in self._replicas},
+            "tail_fsync": self._gauges.tail_syncs,
+        }
 
     def commands(self) -> dict[str, Handler]:
         return {"verify-parts": paged(self._verifier.verify)}
@@ -204,7 +207,7 @@ class Replicator(Worker):
 
 async def build(context: Context) -> Replicator:
     hot = await context.writer(context.hot_url)
-    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    await refuse_unsafe_store(hot, "hot", context.bus.identity)
     shelf = Shelf(hot, await context.replica_readers())
     replicas = [
         Replica(context, url, await context.deleter(url), shelf) for url in context.settings.replica_urls
