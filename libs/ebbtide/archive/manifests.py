@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ebbtide.archive.keys import date_reference_key
 from ebbtide.domain.executions import ExecutionInfo
-from ebbtide.domain.manifest import Manifest, Segment
+from ebbtide.domain.manifest import Manifest, Segment, Tombstone
 from ebbtide.domain.summary import Ending, Summary
 from ebbtide.domain.times import format_date, format_time, parse_time
 
@@ -35,11 +35,31 @@ def describe(
     )
 
 
+def tombstone_manifest(execution_id: str, tombstone: Tombstone, date_references: list[str]) -> Manifest:
+    """All that remains of a removed history: its id, and when and why it went."""
+    return Manifest(
+        execution_id=execution_id,
+        status=tombstone.cause,
+        record_count=0,
+        min_sequence=0,
+        max_sequence=0,
+        covered_through=tombstone.through,
+        segments=[],
+        date_references=date_references,
+        tombstone=tombstone,
+    )
+
+
 def remembered_manifest(info: ExecutionInfo) -> Manifest | None:
     """Return the manifest as its last ExecutionArchived announced it."""
+    buried = (
+        tombstone_manifest(info.execution_id, info.tombstone, info.date_references)
+        if info.tombstone
+        else None
+    )
     if not info.segments or info.summary is None or info.archived_at is None:
-        return None
-    manifest = describe(info.execution_id, info.summary, info.segments, None, info.archived_at)
+        return buried
+    manifest = describe(info.execution_id, info.summary, info.segments, buried, info.archived_at)
     return replace(
         manifest,
         covered_through=info.archived_through,
@@ -62,5 +82,7 @@ def summary_of(manifest: Manifest) -> Summary:
         parent_id=manifest.parent_id,
         labels=manifest.labels,
         refs=manifest.refs,
-        endings=[Ending(completed_at, manifest.max_sequence, manifest.status, archived_at, "")],
+        endings=[Ending(completed_at, manifest.max_sequence, manifest.status, archived_at, "")]
+        if manifest.completed_at
+        else [],
     )

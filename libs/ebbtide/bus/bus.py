@@ -70,7 +70,7 @@ def bus_of(connection: Connection, settings: Settings, identity: Identity, clock
         identity,
         Limits(connection.client.max_payload),
         [JetStream(connection, names.tail_stream(shard)) for shard in range(settings.shard_count)],
-        Lifecycle(lifecycle, names, clock),
+        Lifecycle(lifecycle, names, clock, identity.shard_count),
         JetStream(connection, names.workers_stream),
     )
 

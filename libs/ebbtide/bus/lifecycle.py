@@ -10,12 +10,13 @@ from google.protobuf.message import Message as Fact
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import Message, Stream
 from ebbtide.domain.errors import Halted
+from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.runtime.clock import Clock
 
 TYPE_PREFIX = "ebbtide.lifecycle.v1."
-PARTS = "parts"
+PARTS, GOVERNANCE = "parts", "governance"
 _DECISION_FIELDS = {f.message_type.name: f.name for f in pb.Decision.DESCRIPTOR.fields if f.message_type}
 
 
@@ -29,7 +30,8 @@ class Recorded:
 
 
 class Lifecycle:
-    def __init__(self, stream: Stream, names: Names, clock: Clock) -> None:
+    def __init__(self, stream: Stream, names: Names, clock: Clock, shard_count: int = 1) -> None:
+        self._shard_count = shard_count
         self.stream = stream
         self._names = names
         self._clock = clock
@@ -42,15 +44,18 @@ class Lifecycle:
         message = await self.stream.last_on(self._names.fact(name, shard))
         return decode(message) if message else None
 
-    async def commit(self, topic: str, shard: int, follows: int, decisions: list[Fact]) -> int:
+    async def commit(
+        self, topic: str, shard: int, follows: int, decisions: list[Fact], audit_key: str = ""
+    ) -> int:
         """Decide, unless anyone decided since `follows`; then publish each decision as a fact."""
         await self.announce(topic, shard)
         wrapped = [pb.Decision(**{_DECISION_FIELDS[fact.DESCRIPTOR.name]: fact}) for fact in decisions]  # type: ignore[arg-type]
         subject = self._names.commits(topic, shard)
         self._announced.pop(subject, None)
-        sequence = await self._append(subject, pb.Commit(follows=follows, decisions=wrapped), follows)
+        commit = pb.Commit(follows=follows, decisions=wrapped, topic=topic, audit_key=audit_key)
+        sequence = await self._append(subject, commit, follows)
         for fact in decisions:
-            await self.publish(fact, shard)
+            await self.publish(fact, self._home(fact, shard))
         self._announced[subject] = sequence
         return sequence
 
@@ -61,11 +66,17 @@ class Lifecycle:
         if message is None or self._announced.get(subject) == message.sequence:
             return
         if facts := decisions_in(decode(message)):
-            newest = await self.stream.last_on(self._names.fact(facts[-1].DESCRIPTOR.name, shard))
+            newest = await self.stream.last_on(
+                self._names.fact(facts[-1].DESCRIPTOR.name, self._home(facts[-1], shard))
+            )
             if newest is None or newest.sequence < message.sequence or decode_fact(newest) != facts[-1]:
                 for fact in facts:
-                    await self.publish(fact, shard)
+                    await self.publish(fact, self._home(fact, shard))
         self._announced[subject] = message.sequence
+
+    def _home(self, fact: Fact, shard: int) -> int:
+        execution_id = getattr(fact, "execution_id", "")
+        return shard_of(execution_id, self._shard_count) if execution_id else shard
 
     async def _append(self, subject: str, fact: Fact, follows: int | None) -> int:
         fields = json_format.MessageToDict(

@@ -47,6 +47,7 @@ def _lines(answer: Json) -> Iterator[tuple[str, str]]:
     yield from _target(answer["hot"])
     yield from _archive(answer["archive"])
     yield "Floor", f"{floor['sequence']}: " + _FLOORS.get(floor["state"], f"held by {floor['blocked_by']}")
+    yield from _expiry(answer["expiry"])
     yield from _durability(answer["durability"])
     if answer["views"]["lag_facts"]:
         yield "Views", f"{counted(answer['views']['lag_facts'], 'fact')} behind"
@@ -86,6 +87,28 @@ def _archive(archive: Json) -> Iterator[tuple[str, str]]:
     yield "", f"{due:,} due, {waiting:,} within the window, {failing:,} failing"
     for failure in archive["failures"][:5]:
         yield "", "{execution_id}: attempt {attempt} failed at {stage}: {error}".format(**failure)
+
+
+def _expiry(expiry: Json) -> Iterator[tuple[str, str]]:
+    state = "on" if expiry["enabled"] else "off"
+    next_pass = f"; the next policy pass is at {expiry['next_pass_at']}" if expiry["next_pass_at"] else ""
+    yield "Expiry", f"{state}; {counted(expiry['holds'], 'hold')}{next_pass}"
+    overdue = expiry["last_pass"]["overdue"] if expiry["last_pass"] else {}
+    for reason, count in overdue.items():
+        if count:
+            why = (
+                "over a quarter of the archive; see `ebbtide policy confirm`"
+                if reason == "unconfirmed"
+                else reason
+            )
+            yield "", f"{counted(count, 'execution')} kept past the maximum: {why}"
+    if expiry["pending_removals"]:
+        yield "", f"{counted(expiry['pending_removals'], 'removal')} pending"
+    for removal in expiry["removals"][:5]:
+        for place, why in removal["remaining"].items():
+            yield "", f"{removal['execution_id']} ({removal['cause']}) is left in {place}: {why}"
+    if expiry["dropped_records"]:
+        yield "", f"{counted(expiry['dropped_records'], 'record')} of erased executions dropped"
 
 
 def _durability(durability: Json) -> Iterator[tuple[str, str]]:

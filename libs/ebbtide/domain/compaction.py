@@ -33,6 +33,11 @@ def plan_compaction(live: list[PartInfo], bounds: Bounds) -> list[PartInfo]:
     return sorted(chosen, key=_age)
 
 
+def plan_rewrite(live: list[PartInfo]) -> list[PartInfo]:
+    """Return a part that holds removed records beside needed ones. No threshold or setting spares it."""
+    return sorted((part for part in live if part.removed_bytes and part.needed_bytes), key=_age)[:1]
+
+
 def carried_bytes(part: PartInfo) -> int:
     """Estimate what a part's needed records take on disk."""
     return part.size_bytes * part.needed_bytes // max(part.raw_bytes, 1)

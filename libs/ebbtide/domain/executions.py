@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ebbtide.domain.manifest import Segment
+from ebbtide.domain.manifest import Segment, Tombstone
 from ebbtide.domain.parts import PartRef
 from ebbtide.domain.summary import Summary
 
@@ -45,6 +45,7 @@ class ExecutionInfo:
     failures: int
     failure: Failure | None
     retry_at: int | None
+    tombstone: Tombstone | None = None
     extents: list[ExtentInfo] = field(default_factory=list)
 
     @property

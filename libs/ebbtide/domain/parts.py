@@ -7,8 +7,8 @@ from typing import Literal
 from ebbtide.domain.ranges import Range
 
 PARTS_PREFIX = "parts/"
-Origin = Literal["seal", "compact", "restore"]
-_NAME = re.compile(r"(\d+)-(seal|compact|restore)-([0-9a-f]+)-(\d+)-[0-9a-f]+\.jsonl\.zst")
+Origin = Literal["seal", "compact", "restore", "rewrite"]
+_NAME = re.compile(r"(\d+)-(seal|compact|restore|rewrite)-([0-9a-f]+)-(\d+)-[0-9a-f]+\.jsonl\.zst")
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from ebbtide.domain.identity import Identity
 from ebbtide.domain.manifest import Manifest
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
+from ebbtide.domain.removals import ERASED, Gone
 from ebbtide.domain.summary import Summary, combine, observe
 from ebbtide.history.chunks import Chunk, merged
 from ebbtide.history.tail import Outdated, TailIndex
@@ -28,6 +29,7 @@ from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import ShardInfo, read_progress, read_shard
 
+_RECHECK_SECONDS = 0.01
 _ATTEMPTS = 6
 _REMEMBERED_EVENTS = 600_000
 _WORTH_REMEMBERING = 2000
@@ -82,11 +84,19 @@ class HistoryReader:
 
     async def read(self, reading: Reading) -> AsyncGenerator[list[Record], None]:
         """Yield the records above `reading.after`. When something has moved, plan again and go on."""
-        attempt = 0
+        attempt, loop = 0, asyncio.get_running_loop()
+        checked_at, removed_through = loop.time(), -1
         while True:
             info, shard = await self._snapshot(reading.execution_id)
+            if removed_through < 0:
+                removed_through = info.removed_through if info else 0
+            else:
+                await self._check_not_removed(reading.execution_id, removed_through)
             try:
                 async for records in self._follow_plan(reading, info, shard, insist=attempt > 0):
+                    if loop.time() - checked_at > _RECHECK_SECONDS:
+                        await self._check_not_removed(reading.execution_id, removed_through)
+                        checked_at = loop.time()
                     reading.after, attempt = records[-1].sequence, 0
                     yield records
                 return
@@ -111,6 +121,12 @@ class HistoryReader:
                     raise
                 await asyncio.sleep(0.02 * (attempt - 1) ** 2)
 
+    async def _check_not_removed(self, execution_id: str, removed_through: int) -> None:
+        """A slow read must neither outlast a removal, nor go on into the history after one."""
+        info = (await self._snapshot(execution_id))[0]
+        if info and info.tombstone and info.removed_through > removed_through:
+            raise Gone(execution_id, info.tombstone)
+
     async def _snapshot(self, execution_id: str) -> tuple[ExecutionInfo | None, ShardInfo]:
         return await self._views.look_up(_snapshot, self._identity, execution_id)
 
@@ -125,6 +141,8 @@ class HistoryReader:
                 news = observe(news, *unpack(record))
         summary = info.summary if info else None
         summary = summary if news is None else combine(summary, news)
+        if summary is None and info and info.tombstone:
+            raise Gone(execution_id, info.tombstone)
         if summary is None:
             raise NotFound(f"there is no execution {execution_id!r}")
         return Known(summary, info, count)
@@ -135,6 +153,8 @@ class HistoryReader:
         hot = await self._tails[shard.shard].chunks(reading.execution_id, shard, insist=insist)
         if info is None and not hot:
             raise NotFound(f"there is no execution {reading.execution_id!r}")
+        if info and info.tombstone and (info.tombstone.cause == ERASED or not (info.summary or hot)):
+            raise Gone(reading.execution_id, info.tombstone)
         archived: list[Chunk] = []
         removed_through = info.removed_through if info else 0
         if info is not None:
@@ -185,6 +205,8 @@ class HistoryReader:
             except EbbtideError as error:
                 raise ArchiveUnreachable(str(error)) from error
             raise ArchiveCorrupt(key, "is missing")
+        if manifest.tombstone and manifest.removed_through > info.removed_through:
+            raise Gone(info.execution_id, manifest.tombstone)
         if manifest.covered_through < info.archived_through:
             raise ArchiveCorrupt(key, "covers less than was archived")
         return manifest, segment_chunks(self._archive, manifest.segments)

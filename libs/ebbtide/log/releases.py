@@ -3,7 +3,7 @@
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.lifecycle import decisions_in, decode
 from ebbtide.domain.errors import Halted
-from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.parts import PartInfo, parse_part_name
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import check_store
 from ebbtide.log.rewind import check_message, check_not_rewound
@@ -22,6 +22,8 @@ async def check_released(bus: Bus, parts: list[PartInfo]) -> None:
     """The views only nominate: the commit itself must name each part."""
     named: dict[int, set[str] | None] = {}
     for part in parts:
+        if (parsed := parse_part_name(part.name)) and parsed.origin == "rewrite" and not part.local:
+            continue  # It was made on a replica, of a part that was retired already.
         commit = part.released_by or 0
         if commit not in named:
             named[commit] = await _released_by(bus, commit) if commit else set()

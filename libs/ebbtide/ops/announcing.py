@@ -4,14 +4,19 @@ import asyncio
 from collections.abc import Iterable
 from itertools import islice
 
+from google.protobuf.message import Message as Fact
+
+from ebbtide.archive.audit import facts_of, read_entry
 from ebbtide.archive.manifests import summary_of
 from ebbtide.bus.bus import Bus
-from ebbtide.bus.lifecycle import PARTS
+from ebbtide.bus.lifecycle import GOVERNANCE, PARTS
 from ebbtide.domain.events import shard_of
-from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.manifest import Manifest, Tombstone
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.ranges import gaps
-from ebbtide.lifecycle.convert import execution_archived
+from ebbtide.domain.removals import ERASED
+from ebbtide.domain.times import parse_time
+from ebbtide.lifecycle.convert import execution_archived, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.pruned import PrunedNote, note_pruned
 from ebbtide.log.rewind import SealedNote, note_sealed
@@ -19,7 +24,7 @@ from ebbtide.ops.salvage import FoundPart, Progress, Salvage
 from ebbtide.parts.format import decode_index
 from ebbtide.parts.shelf import read_whole
 from ebbtide.parts.writer import PartWriter, describe_part
-from ebbtide.stores.base import Writer
+from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.proven import put_proven
 
 _FACTS_AT_ONCE = 64
@@ -28,6 +33,31 @@ _EVICTIONS_IN_A_COMMIT = 200
 
 def filler_name(shard: int, incarnation: str) -> str:
     return part_name(shard, "restore", incarnation, 0, 0)
+
+
+async def announce_decisions(
+    bus: Bus, stores: list[Reader], keys: list[str], manifests: Iterable[Manifest]
+) -> None:
+    """Replay the audit trail, before any record is announced; then any tombstone that it may have missed."""
+    follows = 0
+    for key in keys:
+        follows = await bus.lifecycle.commit(
+            GOVERNANCE, 0, follows, facts_of(await read_entry(stores, key)), key
+        )
+    removals = (
+        _removal(manifest.execution_id, manifest.tombstone) for manifest in manifests if manifest.tombstone
+    )
+    while some := list(islice(removals, _FACTS_AT_ONCE)):
+        follows = await bus.lifecycle.commit(GOVERNANCE, 0, follows, some)
+
+
+def _removal(execution_id: str, tombstone: Tombstone) -> Fact:
+    when = stamp(parse_time(tombstone.removed_at))
+    if tombstone.cause == ERASED:
+        return pb.ExecutionErased(execution_id=execution_id, reason=tombstone.reason, decided_at=when)
+    return pb.ExecutionExpired(
+        execution_id=execution_id, through=tombstone.through, reason=tombstone.reason, decided_at=when
+    )
 
 
 async def announce_archive(bus: Bus, manifests: Iterable[Manifest], total: int, progress: Progress) -> None:

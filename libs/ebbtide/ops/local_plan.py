@@ -16,7 +16,7 @@ NATS = "nats"
 NATS_MONITOR = "nats monitoring"
 OWN_SERVER_NAME = "ebbtide-up"
 # Any other service follows these, so that adding one moves nobody's port.
-_PORT_ORDER = ("api", "ingest", NATS, "sealer", "replicator", "archiver", "pruner", "projector")
+_PORT_ORDER = ("api", "ingest", NATS, "sealer", "replicator", "archiver", "pruner", "projector", "expirer")
 
 
 @dataclass(frozen=True)

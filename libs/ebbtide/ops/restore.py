@@ -30,10 +30,10 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import Role, Unmarked, WrongStore, check_store, claim_store, read_marker
 from ebbtide.log.restoring import RestoreNote, note_begun, note_restore, read_begun, read_restore
 from ebbtide.log.rewind import check_message, check_not_rewound, read_sealed_note
-from ebbtide.ops.announcing import announce_archive, announce_parts, filler_name
+from ebbtide.ops.announcing import announce_archive, announce_decisions, announce_parts, filler_name
 from ebbtide.ops.initialise import new_token, prepare_views
 from ebbtide.ops.rescue import Rescue
-from ebbtide.ops.salvage import Progress, Salvage, find_manifests, find_parts, read_spooled
+from ebbtide.ops.salvage import Progress, Salvage, find_decisions, find_manifests, find_parts, read_spooled
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.settings import Settings, variable
 from ebbtide.stores.base import Reader, StoreError, Writer
@@ -114,6 +114,7 @@ class _Restore:
         await find_parts(salvage, [self._hot, *self.replicas.values()], self._progress)
         if self.archive:
             await find_manifests(salvage, self.archive, spool, self._progress)
+        await find_decisions(salvage, self._trails())
         note = note or await self._first_note(salvage, held)
         # Those of an attempt that was cut short would hide whatever has gone missing since.
         fillers = {filler_name(shard, note.incarnation) for shard in self._shards}
@@ -249,6 +250,9 @@ class _Restore:
             losses.append(
                 "the archive is missing or empty, and the log was pruned; only what the parts hold comes back"
             )
+        if salvage.damaged_decisions:
+            listed = ", ".join(salvage.damaged_decisions[:_SHOWN])
+            losses.append(f"these audit entries are damaged, so holds may be missing: {listed}")
         if salvage.damaged_manifests:
             losses.append(f"these manifests are damaged: {', '.join(salvage.damaged_manifests[:_SHOWN])}")
         return losses
@@ -265,6 +269,8 @@ class _Restore:
         await self._leave_trace(through)
         await start_afresh(self._connection, self._settings, identity, through)
         bus = bus_of(self._connection, self._settings, identity, SystemClock())
+        spool.seek(0)
+        await announce_decisions(bus, self._trails(), salvage.decisions, map(read_spooled, spool))
         spool.seek(0)
         await announce_archive(bus, map(read_spooled, spool), salvage.archived_executions, self._progress)
         stay_away = self._beyond_target(salvage)
@@ -313,6 +319,9 @@ class _Restore:
                 newest[part.shard] = max(newest.get(part.shard, 0), part.newest_received_at)
         report.recovered_through = format_time(min(newest.values())) if newest else None
         return report
+
+    def _trails(self) -> list[Reader]:
+        return [*filter(None, [self.archive]), *self.replicas.values()]
 
     def _tail(self, shard: int) -> JetStream:
         return JetStream(self._connection, self._names.tail_stream(shard))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import IO
 
+from ebbtide.archive.audit import entry_keys, read_entry
 from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
 from ebbtide.archive.keys import EXECUTIONS_PREFIX, MANIFEST_NAME, manifest_key
 from ebbtide.domain.events import shard_of
@@ -45,6 +46,9 @@ class Salvage:
     archived_records: int = 0
     damaged_parts: list[str] = field(default_factory=list)
     damaged_manifests: list[str] = field(default_factory=list)
+    decisions: list[str] = field(default_factory=list)
+    """The keys of the audit trail, in order."""
+    damaged_decisions: list[str] = field(default_factory=list)
 
     def saw(self, shard: int, message: int) -> None:
         self.highest[shard] = max(self.highest.get(shard, 0), message)
@@ -120,6 +124,15 @@ async def find_manifests(salvage: Salvage, archive: Reader, spool: IO[bytes], pr
                 )
                 salvage.saw(shard_of(manifest.execution_id, salvage.shard_count), seen // LINES_PER_MESSAGE)
         progress("Reading the archive", salvage.archived_executions, 0)
+
+
+async def find_decisions(salvage: Salvage, stores: list[Reader]) -> None:
+    for key in sorted({key for store in stores async for key in entry_keys(store)}):
+        try:
+            await read_entry(stores, key)
+            salvage.decisions.append(key)
+        except ArchiveCorrupt:
+            salvage.damaged_decisions.append(key)
 
 
 def read_spooled(line: bytes) -> Manifest:

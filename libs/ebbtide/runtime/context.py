@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from ebbtide.bus.bus import Bus
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR
+from ebbtide.policy.file import PolicyFile
 from ebbtide.runtime.clock import Clock
 from ebbtide.runtime.metrics import Metrics
 from ebbtide.runtime.settings import Settings, variable
@@ -31,6 +33,10 @@ class Context:
     resources: AsyncExitStack
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     once: bool = False
+
+    @cached_property
+    def policy(self) -> PolicyFile:
+        return PolicyFile(self.settings.policy_file)
 
     @property
     def hot_url(self) -> StoreUrl:
@@ -74,9 +80,11 @@ class Context:
     def views(self, *, writable: bool = False) -> "Views":
         # Imported here, so that the services without views need not load SQLAlchemy.
         from ebbtide.views.database import Views
+        from ebbtide.views.windows import Windows
 
         if self.settings.database_url is None:
             raise UsageError(f"{variable('database_url')} is not set")
-        views = Views(self.settings.database_url, writable=writable)
+        windows = Windows(self.settings.retention_hours, self.policy.last_good)
+        views = Views(self.settings.database_url, writable=writable, windows=windows)
         self.resources.callback(views.close)
         return views

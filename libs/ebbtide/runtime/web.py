@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _STATUS_BY_CODE = {
     "usage": 400,
+    "erased": 410,
+    "expired": 410,
     "archive_corrupt": 500,
     "part_damaged": 500,
     "incomplete": 500,

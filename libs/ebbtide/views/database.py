@@ -14,6 +14,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.pool import QueuePool
 
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.views.windows import OPTION, Windows
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class ViewsUnavailable(EbbtideError):
 class Views:
     """Queries are plain functions of a connection. Each call is one transaction, and so one snapshot."""
 
-    def __init__(self, url: str, *, writable: bool = False) -> None:
+    def __init__(self, url: str, *, writable: bool = False, windows: Windows | None = None) -> None:
         parsed = make_url(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self._path = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
@@ -42,6 +43,7 @@ class Views:
                 hide_parameters=True,
                 connect_args={"connect_timeout": 5},
             )
+        self._engine.update_execution_options(**{OPTION: windows})
 
     async def run(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -81,6 +83,7 @@ class Views:
                 connection.execute("PRAGMA journal_size_limit=16777216")
                 # Trimming trusts that the views will not forget a seal, even when the power fails.
                 connection.execute("PRAGMA synchronous=FULL")
+                connection.execute("PRAGMA secure_delete=ON")
                 connection.execute("PRAGMA cache_size=-32768")
             else:
                 connection.execute("PRAGMA query_only=ON")

@@ -23,7 +23,9 @@ from ebbtide.domain.manifest import Segment
 from ebbtide.domain.parts import PartRef
 from ebbtide.domain.summary import Summary
 from ebbtide.views.batch import in_lists
+from ebbtide.views.governance import find_removals
 from ebbtide.views.tables import executions, extents, labels, parts
+from ebbtide.views.windows import shifted
 
 _e = executions.c
 # Spelt as in the partial index, with a literal, or the database would not use that index.
@@ -62,6 +64,17 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
     found: dict[str, ExecutionInfo] = {}
     for some in in_lists(ids):
         found |= {row.execution_id: _info(row) for row in connection.execute(_BY_ID, {"ids": some})}
+        if buried := [key for key in some if key in found and found[key].removed_through]:
+            for key, removal in find_removals(connection, buried).items():
+                found[key].tombstone = removal.tombstone
+        if (
+            any(found[key].waits_since is not None for key in some if key in found)
+            and (windows := shifted(connection)).any_shift
+        ):
+            for key, since in connection.execute(
+                select(_e.execution_id, windows.waits_since).where(_e.execution_id.in_(some))
+            ):
+                found[key].waits_since = since
         for row in connection.execute(_EXTENTS, {"ids": some}):
             part = PartRef(row.part, row.size_bytes, row.sha256, row.evicted_to is not None)
             found[row.execution_id].extents.append(
@@ -103,7 +116,7 @@ def list_executions(connection: Connection, listing: Listing) -> list[ExecutionI
 
 def due_ids(connection: Connection, due_before: int, limit: int) -> list[str]:
     """Return due executions that have not failed, the longest waiting first."""
-    query = select(_e.execution_id).where(FRESH, _e.waits_since <= due_before).order_by(_e.waits_since)
+    query = select(_e.execution_id).where(_due(connection, due_before)).order_by(_e.waits_since)
     return list(connection.scalars(query.limit(limit)))
 
 
@@ -116,11 +129,12 @@ def retry_ids(connection: Connection, now: int, failed_before: int, limit: int) 
 
 def next_due(connection: Connection, due_before: int, now: int) -> int | None:
     """Return how long it is until more work falls due."""
-    end = connection.scalar(select(func.min(_e.waits_since)).where(FRESH, _e.waits_since > due_before))
+    since = shifted(connection).waits_since
+    end = connection.scalar(select(func.min(since)).where(FRESH, since > due_before))
     retry = connection.scalar(
         select(func.min(_e.retry_at)).where(_e.retry_at.is_not(None), _e.retry_at > now)
     )
-    waits = [at - since for at, since in ((end, due_before), (retry, now)) if at is not None]
+    waits = [at - start for at, start in ((end, due_before), (retry, now)) if at is not None]
     return min(waits, default=None)
 
 
@@ -129,8 +143,8 @@ def count_backlog(connection: Connection, due_before: int) -> Backlog:
         return connection.scalar(select(func.count()).select_from(executions).where(*conditions)) or 0
 
     return Backlog(
-        due=count(FRESH, _e.waits_since <= due_before),
-        waiting=count(FRESH, _e.waits_since > due_before),
+        due=count(_due(connection, due_before)),
+        waiting=count(FRESH, shifted(connection).waits_since > due_before),
         failing=count(_e.retry_at.is_not(None)),
     )
 
@@ -154,6 +168,11 @@ def longest_silent(
     if after is not None:
         query = query.where(tuple_(*order) > after)
     return [(row[0], row[1]) for row in connection.execute(query.order_by(*order).limit(limit))]
+
+
+def _due(connection: Connection, due_before: int) -> ColumnElement[bool]:
+    windows = shifted(connection)
+    return and_(FRESH, _e.waits_since <= due_before - windows.least_shift, windows.waits_since <= due_before)
 
 
 def _info(row: Row[Any]) -> ExecutionInfo:

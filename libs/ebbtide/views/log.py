@@ -34,6 +34,9 @@ class ProgressInfo:
     archived_bytes: int = 0
     quarantined_lines: int = 0
     archive_off_node: bool = False
+    last_decision: int = 0
+    last_decided_at: int = 0
+    dropped_records: int = 0
 
 
 @dataclass(frozen=True, slots=True)

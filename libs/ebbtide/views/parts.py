@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, and_, exists, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, or_, select, true
 
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.ranges import Range
 from ebbtide.views.batch import in_lists
 from ebbtide.views.tables import copies, executions, extents, parts, shards
+from ebbtide.views.windows import shifted
 
 _p, _e = parts.c, executions.c
 NEEDED = and_(
@@ -34,7 +35,16 @@ def current_parts(connection: Connection, shard: int | None = None) -> list[Part
     """Return, oldest first, the parts that are live, still on the hot volume, or still in the tail."""
     trimmed_through = select(shards.c.trimmed_through).where(shards.c.shard == _p.shard).scalar_subquery()
     current = or_(_p.state.in_(["live", "set_aside"]), _p.local, _p.tail_last > trimmed_through)
-    return _parts(connection, current if shard is None else and_(current, _p.shard == shard))
+    found = _parts(connection, current if shard is None else and_(current, _p.shard == shard))
+    if (windows := shifted(connection)).any_shift:
+        waiting = {part.name: part for part in found if part.latest_end is not None}
+        for some in in_lists(waiting):
+            query = _in_parts(some, extents.c.part, func.max(windows.waits_since)).where(
+                NEEDED, _e.failures == 0
+            )
+            for name, latest_end in connection.execute(query.group_by(extents.c.part)):
+                waiting[name].latest_end = waiting[name].latest_end if latest_end is None else latest_end
+    return found
 
 
 def retired_parts_on(connection: Connection, replica: str, *, lossless_only: bool) -> list[PartInfo]:
@@ -83,7 +93,9 @@ def within_window_in(connection: Connection, names: list[str], due_before: int) 
     """Return the finished executions in these parts that are not due yet, the first to end first."""
     found: set[tuple[int, str]] = set()
     for some in in_lists(names):
-        query = _in_parts(some, _e.waits_since, _e.execution_id).where(_e.waits_since > due_before)
+        query = _in_parts(some, _e.waits_since, _e.execution_id).where(
+            shifted(connection).waits_since > due_before
+        )
         found.update((row.waits_since, row.execution_id) for row in connection.execute(query))
     return [execution_id for _, execution_id in sorted(found)]
 
@@ -96,7 +108,7 @@ def holders_of(connection: Connection, name: str, limit: int) -> list[str]:
     )
 
 
-def _in_parts(names: Sequence[str], *columns: ColumnElement[Any]) -> Select[Any]:
+def _in_parts(names: Sequence[str], *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     joined = select(*columns).join_from(extents, executions, extents.c.execution_id == _e.execution_id)
     return joined.where(extents.c.part.in_(names))
 

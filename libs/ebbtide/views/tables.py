@@ -43,6 +43,9 @@ class Progress(View, table=True):
     archived_bytes: int = number()
     quarantined_lines: int = number()
     archive_off_node: bool = False
+    last_decision: int = number()
+    last_decided_at: int = number()
+    dropped_records: int = number()
 
 
 class Shard(View, table=True):
@@ -149,6 +152,7 @@ class Execution(View, table=True):
     execution_id: str = words(key=True)
     shard: int = number()
     summary: str = words("")
+    late_summary: str | None = words()
     status: str = words("running")
     workflow: str | None = words()
     kind: str = words("")
@@ -158,6 +162,7 @@ class Execution(View, table=True):
     first_received_at: int = number()
     last_received_at: int = number()
     source: str = words("hot")
+    first_sequence: int = number()
     last_sequence: int = number()
     left_hot_through: int = number()
     archived_through: int = number()
@@ -186,6 +191,66 @@ class Label(View, table=True):
     execution_id: str = words(key=True)
 
 
+class Pointer(View, table=True):
+    """`source` names `target` as its parent, or in its refs."""
+
+    __tablename__ = "pointers"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+    target: str = words(key=True)
+    source: str = words(key=True)
+
+
+class Workflow(View, table=True):
+    __tablename__ = "workflows"
+    workflow: str = words(key=True)
+    executions: int = number()
+    running: int = number()
+    archived: int = number()
+    expired: int = number()
+    erased: int = number()
+
+
+class Hold(View, table=True):
+    __tablename__ = "holds"
+    key: str = words(key=True)
+    held: str = words("")
+    target: str = words("")
+    reason: str = words("")
+    placed_by: str = words("")
+    placed_at: int = number()
+
+
+class Decision(View, table=True):
+    """A commit of holds or removals that is yet to be written to the audit trail."""
+
+    __tablename__ = "decisions"
+    sequence: int = number(key=True)
+    audit_key: str = words("")
+    entry: str = words("")
+
+
+class Removal(View, table=True):
+    __tablename__ = "removals"
+    __table_args__ = (
+        partial_index("removals_pending", "cause", "execution_id", where="pending_since IS NOT NULL"),
+        partial_index("removals_to_recheck", "recheck_at", where="recheck_at IS NOT NULL"),
+    )
+    execution_id: str = words(key=True)
+    shard: int = number()
+    cause: str = words("")
+    through: int = number()
+    reason: str = words("")
+    decided_at: int = number()
+    audit_key: str = words("")
+    first_sequence: int = number()
+    last_sequence: int = number()
+    date_references: str = words("[]")
+    remaining: str = words("{}")
+    pending_since: int | None = number(None)
+    completed_at: int | None = number(None)
+    recheck_at: int | None = number(None)
+
+
 progress = metadata.tables["progress"]
 shards = metadata.tables["shards"]
 parts = metadata.tables["parts"]
@@ -195,3 +260,8 @@ copies = metadata.tables["copies"]
 quarantine = metadata.tables["quarantine"]
 executions = metadata.tables["executions"]
 labels = metadata.tables["labels"]
+pointers = metadata.tables["pointers"]
+workflows = metadata.tables["workflows"]
+holds = metadata.tables["holds"]
+decisions = metadata.tables["decisions"]
+removals = metadata.tables["removals"]

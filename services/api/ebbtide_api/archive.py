@@ -15,6 +15,7 @@ from ebbtide.archive.reading import list_date, read_manifest, read_segment
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import Record
+from ebbtide.domain.removals import Gone
 from ebbtide.history.reader import ArchiveUnconfigured, ArchiveUnreachable, NotFound
 from ebbtide.runtime.web import json_response
 from ebbtide.stores.base import Reader, StoreError
@@ -43,6 +44,8 @@ class ArchiveRoutes:
             manifest = await read_manifest(archive, execution_id)
             if manifest is None:
                 raise NotFound(f"the archive has no execution {execution_id!r}")
+            if manifest.tombstone and not manifest.segments:
+                raise Gone(execution_id, manifest.tombstone)
             pieces = _answer(archive, manifest)
             # All but a huge history is verified before the status is sent.
             ready, size = [], 0

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.policy import Holds
 from ebbtide.domain.records import END_OF_LOG, Record, join_records
 from ebbtide.domain.summary import Summary
 from ebbtide.domain.times import format_time
@@ -20,8 +21,10 @@ from ebbtide.runtime.context import Context
 from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
 from ebbtide.views.executions import Listing, list_executions
+from ebbtide.views.governance import read_holds
 from ebbtide.views.log import read_progress
 from ebbtide_api import models
+from ebbtide_api.governance import describe_hold
 from ebbtide_api.params import check_text, decode_cursor, encode_cursor, execution_id_of, instant_of
 
 NDJSON = "application/x-ndjson"
@@ -82,7 +85,9 @@ class ExecutionRoutes:
     async def summary(self, execution_id: str) -> Response:
         execution_id = execution_id_of(execution_id)
         known = await self._reader.describe(execution_id)
-        return json_response(_summary(execution_id, known.summary, known.info))
+        return json_response(
+            _summary(execution_id, known.summary, known.info, await self._views.look_up(read_holds))
+        )
 
     async def list_executions(
         self,
@@ -117,10 +122,13 @@ class ExecutionRoutes:
             limit=limit + 1,
         )
         found = [(info, info.summary) for info in await self._views.run(self._list, listing) if info.summary]
+        holds = await self._views.look_up(read_holds)
         last, summary = found[limit - 1] if len(found) > limit else (None, None)
         return json_response(
             {
-                "executions": [_summary(info.execution_id, summary, info) for info, summary in found[:limit]],
+                "executions": [
+                    _summary(info.execution_id, summary, info, holds) for info, summary in found[:limit]
+                ],
                 "next": encode_cursor((summary.started_at, last.execution_id)) if last and summary else None,
             }
         )
@@ -153,7 +161,7 @@ async def _take_page(batches: AsyncGenerator[list[Record], None], limit: int) ->
     return page, False
 
 
-def _summary(execution_id: str, summary: Summary, info: ExecutionInfo | None) -> dict[str, Any]:
+def _summary(execution_id: str, summary: Summary, info: ExecutionInfo | None, holds: Holds) -> dict[str, Any]:
     return {
         "execution_id": execution_id,
         "status": summary.status,
@@ -167,5 +175,5 @@ def _summary(execution_id: str, summary: Summary, info: ExecutionInfo | None) ->
         "source": info.source if info else "hot",
         "archived_at": format_time(info.archived_at) if info and info.archived_at else None,
         "incomplete": bool(info and info.incomplete),
-        "holds": [],
+        "holds": [describe_hold(hold) for hold in holds.on(execution_id, summary.workflow)],
     }

@@ -16,6 +16,7 @@ from ebbtide.views.log import read_progress
 from ebbtide_api.archive import ArchiveRoutes
 from ebbtide_api.executions import ExecutionRoutes
 from ebbtide_api.explanations import ExplanationRoutes
+from ebbtide_api.governance import GovernanceRoutes
 from ebbtide_api.status import StatusRoutes
 
 
@@ -29,6 +30,7 @@ class Api(Worker):
         StatusRoutes(context, views).add_to(app.router)
         ExecutionRoutes(context, views, reader, reads).add_to(app.router)
         ExplanationRoutes(context, views, reader).add_to(app.router)
+        GovernanceRoutes(context.bus.identity, views).add_to(app.router)
         ArchiveRoutes(archive, reads).add_to(app.router)
 
         @app.exception_handler(NotFound)

@@ -17,6 +17,7 @@ from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
 from ebbtide.views.executions import Backlog, count_backlog, failing_executions
 from ebbtide.views.survey import Survey, take_survey
+from ebbtide_api.governance import governance_status
 
 Json = dict[str, Any]
 _FAILURES_SHOWN = 20
@@ -107,6 +108,10 @@ class StatusRoutes:
                     "failures": [_failure(info) for info in failing],
                 },
                 "prune": {"enabled": workers.rules.prune_enabled},
+                "expiry": {"enabled": False, "next_pass_at": None, "last_pass": None}
+                | workers.report("expirer")
+                | await self._views.run(governance_status)
+                | {"dropped_records": progress.dropped_records},
                 "floor": _floor(survey, any(each.messages for each in unsealed)),
                 "durability": {
                     "survives_node_loss": durability.survives_node_loss,

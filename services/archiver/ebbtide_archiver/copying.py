@@ -120,7 +120,9 @@ class Copy:
         displaced = await self._write_date_reference(new)
         if info.segments or displaced:
             await self._confirm_manifest(new)
-        outcome = "archived" if not covered else "re_archived" if changed or healed else "already_archived"
+        outcome = (
+            "archived" if covered <= removed else "re_archived" if changed or healed else "already_archived"
+        )
         return Copied(outcome, new, summary, sum(segment.record_count for segment in added))
 
     def _register(self, stored: Stored | None) -> Manifest | None:
@@ -134,6 +136,8 @@ class Copy:
             found = None
         if found and found.schema_version != SCHEMA_VERSION:
             raise NotArchivable(f"{self.key} was written by another program, and is left alone")
+        if found and found.removed_through < self._info.removed_through:
+            return found  # Only the expirer may put a tombstone over segments.
         if remembered and (found is None or found.covered_through < remembered.covered_through):
             return remembered
         return found

@@ -257,6 +257,7 @@ class Archiver(Worker):
 
 
 async def build(context: Context) -> Archiver:
+    context.policy.read()
     hot = await context.reader(context.hot_url)
     await refuse_wrong_store(hot, "hot", context.bus.identity)
     archive = None

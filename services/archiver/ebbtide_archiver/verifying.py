@@ -99,7 +99,7 @@ class ArchiveVerifier:
 
     async def _inspect(self, archive: Reader, info: ExecutionInfo, page: Page) -> list[Finding]:
         remembered = remembered_manifest(info)
-        if remembered is None:
+        if remembered is None or not info.segments:
             return []
         findings: list[Finding] = []
 

@@ -1,12 +1,14 @@
 """Folding facts into the rows of executions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, and_, bindparam, delete, insert
+from sqlalchemy import Connection, Table, and_, bindparam, delete, insert
 
 from ebbtide.domain.eligibility import AT_ONCE, waits_since
 from ebbtide.domain.executions import Failure
+from ebbtide.domain.manifest import Segment
 from ebbtide.domain.summary import Summary, combine
 from ebbtide.lifecycle.convert import instant, unpack_segment, unpack_summary
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -14,6 +16,7 @@ from ebbtide.views import tables
 from ebbtide.views.batch import Row, Rows
 
 _DECIDES_WHAT_IS_NEEDED = ("waits_since", "archived_through", "removed_through", "damage", "failures")
+Entries = set[tuple[Any, ...]]
 _NO_FAILURE = {"failures": 0, "failure": None, "failed_at": None, "retry_at": None}
 
 
@@ -30,11 +33,17 @@ class ExecutionRows:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.rows = Rows(connection, tables.executions)
+        self._workflows = Rows(connection, tables.workflows)
 
     def sealed(self, extent: pb.Extent, shard: int, received_from: int) -> None:
         row = self.rows.ensure(extent.execution_id)
         if extent.max_sequence > row["removed_through"]:
-            self._learn(row, unpack_summary(extent.summary), received_from)
+            news = unpack_summary(extent.summary)
+            self._learn(row, combine(_summary(row["summary"]), news), received_from)
+            if row["archived_through"] > row["removed_through"]:
+                # Should it expire before these are archived, they are all that its new history has.
+                row["late_summary"] = as_json(combine(_summary(row["late_summary"]), news))
+        row["first_sequence"] = min(row["first_sequence"] or extent.min_sequence, extent.min_sequence)
         self._update(row, shard=shard, last_sequence=max(row["last_sequence"], extent.max_sequence))
 
     def left_hot(self, execution_id: str, through: int) -> None:
@@ -64,11 +73,13 @@ class ExecutionRows:
             return
         if fact.restored or not row["summary"]:
             summary = unpack_summary(fact.summary)
-            self._learn(row, summary, summary.last_received_at)
+            self._learn(row, combine(_summary(row["summary"]), summary), summary.last_received_at)
+            row["first_sequence"] = min(segment.min_sequence for segment in fact.segments)
             row["left_hot_through"] = max(row["left_hot_through"], fact.covered_through)
         self._update(
             row,
             shard=shard,
+            late_summary=row["late_summary"] if fact.covered_through < row["last_sequence"] else None,
             last_sequence=max(row["last_sequence"], fact.covered_through),
             archived_through=fact.covered_through,
             archived_at=instant(fact.archived_at),
@@ -97,23 +108,54 @@ class ExecutionRows:
         if (row := self.rows.get(fact.execution_id)) and row["archived_through"] > row["removed_through"]:
             self._update(row, damage=storable(f"{fact.reason}: {fact.detail}"))
 
+    def removed(self, row: Row, cause: str, through: int, workflow: str | None) -> None:
+        if row["summary"] or workflow is not None:
+            self._workflows.ensure((row["workflow"] if row["summary"] else workflow) or "")[cause] += 1
+        later = _summary(row["late_summary"] or row["summary"]) if row["last_sequence"] > through else None
+        segments = [
+            s for s in msgspec.json.decode(row["segments"], type=list[Segment]) if s.max_sequence > through
+        ]
+        row.update(
+            summary="", late_summary=None, workflow=None, kind="", parent_id=None, status=cause, ended_at=None
+        )
+        if later is not None:
+            self._learn(row, later, later.last_received_at)
+        self._update(
+            row,
+            removed_through=through,
+            segments=as_json(segments),
+            archived_bytes=sum(segment.size_bytes for segment in segments),
+            archived_at=row["archived_at"] if segments else None,
+            incomplete=False,
+            requested=False,
+            damage=None,
+        )
+
+    def forget(self, execution_id: str, through: int) -> bool:
+        row = self.rows.get(execution_id)
+        if row is None or row["summary"] or row["removed_through"] != through:
+            return False
+        self.rows.remove(execution_id)
+        return True
+
     def flush(self, totals: Row) -> list[str]:
         """Write the rows, and return the executions whose parts must be counted again."""
-        changes = [(old, new) for old, new in self.rows.changes() if new]
+        changes = self.rows.changes()
         for old, new in changes:
-            for name, amount in _totals(new).items():
-                totals[name] += amount - (_totals(old)[name] if old else 0)
-        self._relabel(changes)
+            for row, sign in ((old, -1), (new, 1)):
+                if row and row["summary"]:
+                    self._count(row, sign, totals)
+        self._reindex(tables.labels, _labels, changes)
+        self._reindex(tables.pointers, _pointers, changes)
+        self._workflows.flush()
         self.rows.flush()
         return [
             new["execution_id"]
             for old, new in changes
-            if old and any(old[column] != new[column] for column in _DECIDES_WHAT_IS_NEEDED)
+            if old and new and any(old[column] != new[column] for column in _DECIDES_WHAT_IS_NEEDED)
         ]
 
-    def _learn(self, row: Row, news: Summary, received_from: int) -> None:
-        known = msgspec.json.decode(row["summary"], type=Summary) if row["summary"] else None
-        summary = combine(known, news)
+    def _learn(self, row: Row, summary: Summary, received_from: int) -> None:
         row.update(
             summary=as_json(summary),
             status=summary.status,
@@ -122,7 +164,7 @@ class ExecutionRows:
             parent_id=summary.parent_id,
             started_at=summary.started_at,
             ended_at=summary.ended_at,
-            first_received_at=row["first_received_at"] if known else received_from,
+            first_received_at=row["first_received_at"] if row["summary"] else received_from,
             last_received_at=summary.last_received_at,
         )
 
@@ -142,35 +184,51 @@ class ExecutionRows:
         left = row["left_hot_through"] > row["removed_through"]
         row["source"] = "removed" if not row["summary"] else "archive" if left else "hot"
 
-    def _relabel(self, changes: list[tuple[Row | None, Row]]) -> None:
-        gone: list[Row] = []
-        added: list[Row] = []
+    def _count(self, row: Row, sign: int, totals: Row) -> None:
+        workflow = self._workflows.ensure(row["workflow"] or "")
+        archived = row["archived_through"] > row["removed_through"]
+        for name, amount in (("executions", 1), ("running", row["ended_at"] is None), ("archived", archived)):
+            totals[name] += sign * amount
+            workflow[name] += sign * amount
+        totals["archived_bytes"] += sign * row["archived_bytes"]
+
+    def _reindex(
+        self,
+        table: Table,
+        entries: Callable[[Row, Summary], Entries],
+        changes: list[tuple[Row | None, Row | None]],
+    ) -> None:
+        """Keep a table whose rows all follow from summaries in step with them."""
+        gone: Entries = set()
+        added: Entries = set()
         for old, new in changes:
-            if old is None or old["summary"] != new["summary"]:
-                before, after = _labels(old), _labels(new)
-                gone += [{"p": p, "s": s, "e": e} for p, s, e in before - after]
-                added += [{"pair": p, "started_at": s, "execution_id": e} for p, s, e in after - before]
-        c = tables.labels.c
+            if (old or {}).get("summary") != (new or {}).get("summary"):
+                before, after = (
+                    entries(row, summary) if row and (summary := _summary(row["summary"])) else set()
+                    for row in (old, new)
+                )
+                gone |= before - after
+                added |= after - before
+        names = table.columns.keys()
         if gone:
-            same = and_(
-                c.pair == bindparam("p"), c.started_at == bindparam("s"), c.execution_id == bindparam("e")
+            same = and_(*(table.c[name] == bindparam(f"old_{name}") for name in names))
+            self._connection.execute(
+                delete(table).where(same),
+                [{f"old_{n}": v for n, v in zip(names, e, strict=True)} for e in gone],
             )
-            self._connection.execute(delete(tables.labels).where(same), gone)
         if added:
-            self._connection.execute(insert(tables.labels), added)
+            self._connection.execute(insert(table), [dict(zip(names, entry, strict=True)) for entry in added])
 
 
-def _labels(row: Row | None) -> set[tuple[str, int, str]]:
-    if row is None or not row["summary"]:
-        return set()
-    pairs = msgspec.json.decode(row["summary"], type=Summary).labels.items()
-    return {(f"{key}:{value}", row["started_at"], row["execution_id"]) for key, value in pairs}
+def _summary(stored: str | None) -> Summary | None:
+    return msgspec.json.decode(stored, type=Summary) if stored else None
 
 
-def _totals(row: Row) -> dict[str, int]:
+def _labels(row: Row, summary: Summary) -> Entries:
     return {
-        "executions": bool(row["summary"]),
-        "running": bool(row["summary"]) and row["ended_at"] is None,
-        "archived": row["archived_through"] > row["removed_through"],
-        "archived_bytes": row["archived_bytes"],
+        (f"{key}:{value}", row["started_at"], row["execution_id"]) for key, value in summary.labels.items()
     }
+
+
+def _pointers(row: Row, summary: Summary) -> Entries:
+    return {(target, row["execution_id"]) for target in [summary.parent_id, *summary.refs] if target}

@@ -3,21 +3,22 @@
 from google.protobuf.message import Message as Fact
 from sqlalchemy import Connection
 
-from ebbtide.bus.lifecycle import Recorded, decisions_in
+from ebbtide.bus.lifecycle import GOVERNANCE, Recorded, decisions_in
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.views import tables
 from ebbtide.views.batch import Row, Rows
 from ebbtide.views.resetting import lock_position
 from ebbtide_projector.executions import ExecutionRows, storable
+from ebbtide_projector.governance import GovernanceRows
 from ebbtide_projector.parts import PartRows
 
 
-def apply(connection: Connection, batch: list[Recorded]) -> bool:
+def apply(connection: Connection, batch: list[Recorded], shard_count: int) -> bool:
     """Return False, having changed nothing, if the views are not just before the batch."""
     if lock_position(connection) != batch[0].sequence - 1:
         return False
     progress = Rows(connection, tables.progress)
-    fold = _Fold(connection, progress.ensure(0))
+    fold = _Fold(connection, progress.ensure(0), shard_count)
     fold.executions.rows.load(filter(None, (getattr(each.fact, "execution_id", None) for each in batch)))
     for recorded in batch:
         if recorded.fact is not None:
@@ -29,16 +30,18 @@ def apply(connection: Connection, batch: list[Recorded]) -> bool:
 
 
 class _Fold:
-    def __init__(self, connection: Connection, totals: Row) -> None:
+    def __init__(self, connection: Connection, totals: Row, shard_count: int) -> None:
         self._totals = totals
         self._quarantine = Rows(connection, tables.quarantine)
         self.executions = ExecutionRows(connection)
         self.parts = PartRows(connection, self.executions)
+        self.governance = GovernanceRows(connection, self.executions, totals, shard_count)
 
     def apply(self, fact: Fact, at: Recorded) -> None:
         match fact:
             case pb.ExecutionArchived():
                 self.executions.archived(fact, at.shard)
+                self.governance.touched_by_archiver(fact.execution_id, fact.covered_through, at)
                 if fact.restored:
                     self.parts.shards.ensure(at.shard)["ever_dropped"] = True
             case pb.ArchiveStarted():
@@ -49,12 +52,27 @@ class _Fold:
                 self.executions.requested(fact)
             case pb.ArchiveSkipped():
                 self.executions.skipped(fact)
+                self.governance.touched_by_archiver(fact.execution_id, fact.through, at)
             case pb.ArchiveFailed():
                 self.executions.failed(fact)
             case pb.ArchiveDamaged():
                 self.executions.damaged(fact)
             case pb.PartSealed():
                 self.parts.sealed(fact, at)
+                for extent in fact.part.executions:
+                    self.governance.sealed(extent, at)
+            case pb.CopyRewritten():
+                self.parts.copy_rewritten(fact)
+            case pb.QuarantineCleansed():
+                self._cleansed(fact)
+            case pb.DecisionStored():
+                self.governance.stored(fact)
+            case pb.RemovalsChecked():
+                self.governance.progressed(fact)
+            case pb.ErasureCompleted():
+                self.governance.completed(fact)
+            case pb.Commit() if fact.topic == GOVERNANCE:
+                self.governance.commit(fact, at)
             case pb.EventsQuarantined():
                 self._quarantined(fact)
             case pb.ReplicasChanged():
@@ -89,6 +107,14 @@ class _Fold:
     def flush(self) -> None:
         self.parts.flush(self.executions.flush(self._totals))
         self._quarantine.flush()
+        self.governance.flush()
+
+    def _cleansed(self, fact: pb.QuarantineCleansed) -> None:
+        if row := self._quarantine.get(fact.key):
+            self._totals["quarantined_lines"] += fact.line_count - row["line_count"]
+            row.update(line_count=fact.line_count, size_bytes=fact.size_bytes, first_reason="")
+            if not fact.line_count:
+                self._quarantine.remove(fact.key)
 
     def _quarantined(self, fact: pb.EventsQuarantined) -> None:
         row = self._quarantine.ensure(fact.key)

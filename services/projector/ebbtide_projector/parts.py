@@ -118,11 +118,26 @@ class PartRows:
         if execute(select(parts.c.name).where(parts.c.name == fact.part, same_store, ~known)).first():
             execute(insert(copies).values(part=fact.part, replica=fact.replica))
 
+    def copy_rewritten(self, fact: pb.CopyRewritten) -> None:
+        """The new file takes the old one's place on that replica, as a part that is retired already."""
+        if (old := self._find(fact.part)) is None:
+            return
+        if self._find(fact.output.name) is None:
+            new = {
+                name: getattr(fact.output, name) for name in ("name", "size_bytes", "sha256", "record_count")
+            }
+            self._connection.execute(insert(parts), old | new | {"tail_last": 0})
+        here = and_(copies.c.part == fact.output.name, copies.c.replica == fact.replica)
+        self._connection.execute(delete(copies).where(here))
+        self._connection.execute(insert(copies).values(part=fact.output.name, replica=fact.replica))
+
     def copies_dropped(self, fact: pb.CopiesDropped) -> None:
         execute = self._connection.execute
         for some in in_lists(fact.parts):
             execute(delete(copies).where(copies.c.replica == fact.replica, copies.c.part.in_(some)))
-            if any(map(_left_records_behind, filter(None, map(self._find, some)))):
+            if fact.cause != "rewritten" and any(
+                map(_left_records_behind, filter(None, map(self._find, some)))
+            ):
                 execute(update(replicas).where(replicas.c.name == fact.replica).values(lacks_pruned=True))
         self._may_forget = True
 

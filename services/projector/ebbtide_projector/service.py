@@ -100,7 +100,7 @@ class Projector(Worker):
             await self._reload(position + 1, state)
             return Pass(again=True)
         batch = await asyncio.to_thread(lambda: [decode(message) for message in messages])
-        await self._views.run(fold.apply, batch)
+        await self._views.run(fold.apply, batch, self._bus.identity.shard_count)
         self._lag.set(state.last - batch[-1].sequence)
         return Pass(again=batch[-1].sequence < state.last)
 

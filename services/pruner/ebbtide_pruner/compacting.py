@@ -56,7 +56,11 @@ class Compactor:
         self._written = context.metrics.counter("compaction_bytes_written_total", "Bytes of compacted parts.")
 
     def candidates(self, live: list[PartInfo]) -> list[PartInfo]:
-        return [p for p in live if self._in_vain.get(p.name) != p.needed_bytes and self._verdicts.may_try(p)]
+        return [
+            p
+            for p in live
+            if (p.removed_bytes or self._in_vain.get(p.name) != p.needed_bytes) and self._verdicts.may_try(p)
+        ]
 
     def forget_all_but(self, parts: list[PartInfo]) -> None:
         self._in_vain = {p.name: self._in_vain[p.name] for p in parts if p.name in self._in_vain}
@@ -78,7 +82,8 @@ class Compactor:
         dropped = {key: max(c.max_sequence for c in chunks) for key, chunks in _settled(hot, passed).items()}
         built, digests = await self._build(inputs, hot, dropped, ledger)
         infos = [each.info for each in inputs]
-        if not is_worth_keeping(infos, built.ref.size_bytes):
+        rid_of_removed = bool(dropped) and any(info.removed_bytes for info in infos)
+        if not (rid_of_removed or is_worth_keeping(infos, built.ref.size_bytes)):
             await self._discard(inputs, refusals)
             return []
         await _check_output(LoadedPart(built.ref.name, built.data), digests)

@@ -9,12 +9,13 @@ from typing import Any
 from ebbtide.bus.commands import Handler, Json
 from ebbtide.bus.lifecycle import PARTS
 from ebbtide.bus.stream import Fenced
-from ebbtide.domain.compaction import Bounds, plan_compaction
+from ebbtide.domain.compaction import Bounds, plan_compaction, plan_rewrite
 from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
 from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.log.releases import check_one_history
+from ebbtide.parts.quarantined import QuarantineIndex
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
@@ -23,6 +24,7 @@ from ebbtide.stores.domains import is_off_node
 from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp
 from ebbtide.views.survey import Survey, take_survey
+from ebbtide_pruner.cleansing import cleanse_quarantine
 from ebbtide_pruner.compacting import Compactor
 from ebbtide_pruner.deleting import delete_files, still_replaced
 from ebbtide_pruner.dropping import prune_batch
@@ -44,7 +46,7 @@ _DID = ("pruned", "compacted", "evicted", "hurried", "deleted", "swept", "reclai
 class Pruner(Worker):
     wakes_on = tuple(
         f"lifecycle.{fact}.*"
-        for fact in ("PartSealed", "PartReplicated", "ExecutionArchived", "ArchiveFailed")
+        for fact in ("PartSealed", "PartReplicated", "ExecutionArchived", "ArchiveFailed", "RemovalsChecked")
     )
     pause_seconds = 0.3
 
@@ -69,6 +71,7 @@ class Pruner(Worker):
         self._reliever = Reliever(context, views, hot, self._copies)
         self._catch_up = CatchUp(views, context.bus)
         self._gauges = Gauges(context)
+        self._quarantine = QuarantineIndex(hot)
         self._grace = int(settings.prune_grace_secs * SECOND)
         self._current = False
         self._excess_bytes = self._unannounced_bytes = self._swept_at = 0
@@ -122,6 +125,7 @@ class Pruner(Worker):
             steps += [
                 partial(self._fenced, partial(self._compact, survey, ledger, tally)) for ledger in ledgers
             ]
+            steps += [partial(self._cleanse, survey)]
         return steps
 
     async def _survey(self) -> Survey:
@@ -165,7 +169,8 @@ class Pruner(Worker):
         bounds = self._bounds()
         # What was just evicted is not known to be, and merging it would bring its bytes back.
         for _ in range(0 if tally["evicted"] else _COMPACTIONS_PER_PASS):
-            planned = plan_compaction(self._compactor.candidates(ledger.live), bounds) if bounds else []
+            candidates = self._compactor.candidates(ledger.live)
+            planned = plan_rewrite(candidates) or (plan_compaction(candidates, bounds) if bounds else [])
             if not planned or self._context.stopping.is_set():
                 break
             await self._check(ledger, survey)
@@ -195,6 +200,11 @@ class Pruner(Worker):
             if part.name not in gone:
                 await self._verdicts.hold_back(part)
         return Pass(failed=len(due) - len(going))
+
+    async def _cleanse(self, survey: Survey) -> Pass:
+        if survey.progress.last_decision and self._archive:
+            await cleanse_quarantine(self._bus, self._views, self._hot, self._archive, self._quarantine)
+        return Pass()
 
     async def _sweep(self, survey: Survey, tally: Counter[str]) -> Pass:
         """A listing grows with the volume, so a large one is listed only once an interval."""

@@ -38,7 +38,9 @@ async def sweep(bus: Bus, hot: Deleter, survey: Survey) -> Swept:
 
 async def _lost(bus: Bus, name: str, parsed: PartName) -> bool:
     """Only one message can follow the sequence in a file's name. If that names another file, this lost."""
-    if parsed.origin == "restore" or not bus.identity.incarnation.startswith(parsed.incarnation):
+    if parsed.origin not in ("seal", "compact") or not bus.identity.incarnation.startswith(
+        parsed.incarnation
+    ):
         return False
     names = bus.names
     subject = (

@@ -30,6 +30,7 @@ from ebbtide.views.survey import Survey, take_survey
 from ebbtide_replicator.auditing import audit, delete_unrecorded
 from ebbtide_replicator.gauges import Gauges
 from ebbtide_replicator.replica import Replica
+from ebbtide_replicator.scrubbing import Scrubber
 from ebbtide_replicator.trim import trim_tail
 from ebbtide_replicator.verifying import PartVerifier
 
@@ -56,6 +57,7 @@ class Replicator(Worker):
         self._views = views
         self._catch_up = CatchUp(self._views, context.bus)
         self._gauges = Gauges(context)
+        self._scrubber = Scrubber(context, views, hot)
         self._archive_off_node = is_off_node(context.settings.archive_url)
         self._announced: pb.ReplicasChanged | None = None
         self._current = False
@@ -150,7 +152,9 @@ class Replicator(Worker):
             return
         sizes = await audit(replica, survey)
         keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
-        if self._context.settings.prune_enabled and not keeps:
+        if self._context.settings.prune_enabled and (
+            not keeps or self._as_known(replica, survey).lacks_pruned
+        ):
             with suppress(PartUnavailable):
                 tally["retired"] += await delete_unrecorded(
                     self._bus, self._views, self._hot, replica, survey, sizes
@@ -162,6 +166,12 @@ class Replicator(Worker):
         if not replica.reachable or not self._context.settings.prune_enabled:
             return Pass()
         keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
+        try:
+            if keeps and self._current:
+                tally["rewritten"] += await self._scrubber.scrub(replica, survey)
+        except (StoreError, VerifyFailed) as error:
+            replica.fail(error)
+            return Pass(failed=1)
         retired = await self._views.run(retired_parts_on, replica.name, lossless_only=keeps)
         by_name = {part.name: part for part in survey.parts}
         cutoff = self._context.clock.now() - int(self._context.settings.prune_grace_secs * SECOND)

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Sealer(Worker):
+    wakes_on = ("lifecycle.SealRequested.*",)
+
     def __init__(self, context: Context, hot: Writer) -> None:
         self.interval_seconds = context.settings.seal_tick_secs
         self._context = context
@@ -24,6 +26,7 @@ class Sealer(Worker):
         self._shards = [ShardSealer(context, hot, n, self._count) for n in range(len(context.bus.tails))]
         self._sealed_parts = self._sealed_records = 0
         self._counted_at: int | None = None
+        self._asked: int | None = None
         metrics = context.metrics
         self._by_age = metrics.counter("age_sealed_total", "Parts sealed because their first event was old.")
         self._quarantined = metrics.counter("quarantined_total", "Tail lines that were not events.")
@@ -37,7 +40,13 @@ class Sealer(Worker):
 
     async def run_pass(self) -> Pass:
         before = self._sealed_parts
-        outcome = await self._seal(everything=self._context.once)
+        bus = self._context.bus
+        request = await bus.lifecycle.stream.last_on(bus.names.fact("SealRequested", "*"))
+        asked = request.sequence if request else 0
+        # One from before this start is passed over: the expirer asks again while it waits.
+        requested = self._asked is not None and asked != self._asked
+        outcome = await self._seal(everything=self._context.once or requested)
+        self._asked = self._asked if outcome.again else asked
         await self._count_parts()
         # Under load more has come in meanwhile, and waiting for the tick would only let it pile up.
         return outcome | Pass(again=self._sealed_parts > before and not self._context.once)

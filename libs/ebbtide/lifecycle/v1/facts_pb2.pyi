@@ -344,24 +344,177 @@ class ViewsSnapshotted(_message.Message):
     key: str
     def __init__(self, position: _Optional[int] = ..., key: _Optional[str] = ...) -> None: ...
 
+class HoldPlaced(_message.Message):
+    __slots__ = ("execution_id", "workflow_pattern", "reason", "by", "decided_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    WORKFLOW_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    workflow_pattern: str
+    reason: str
+    by: str
+    decided_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., workflow_pattern: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class HoldReleased(_message.Message):
+    __slots__ = ("execution_id", "workflow_pattern", "reason", "by", "decided_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    WORKFLOW_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    workflow_pattern: str
+    reason: str
+    by: str
+    decided_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., workflow_pattern: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ExecutionExpired(_message.Message):
+    __slots__ = ("execution_id", "through", "workflow", "rule", "policy_digest", "reason", "by", "decided_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    WORKFLOW_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    through: int
+    workflow: str
+    rule: str
+    policy_digest: str
+    reason: str
+    by: str
+    decided_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ..., workflow: _Optional[str] = ..., rule: _Optional[str] = ..., policy_digest: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ExecutionErased(_message.Message):
+    __slots__ = ("execution_id", "pointed_to_by", "reason", "by", "decided_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    POINTED_TO_BY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    pointed_to_by: _containers.RepeatedScalarFieldContainer[str]
+    reason: str
+    by: str
+    decided_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., pointed_to_by: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class TombstoneDropped(_message.Message):
+    __slots__ = ("execution_id", "through", "reason", "by", "decided_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    through: int
+    reason: str
+    by: str
+    decided_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class DecisionStored(_message.Message):
+    __slots__ = ("commit",)
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    commit: int
+    def __init__(self, commit: _Optional[int] = ...) -> None: ...
+
+class RemovalsChecked(_message.Message):
+    __slots__ = ("execution_ids", "remaining", "checked_at")
+    class RemainingEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    EXECUTION_IDS_FIELD_NUMBER: _ClassVar[int]
+    REMAINING_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_ids: _containers.RepeatedScalarFieldContainer[str]
+    remaining: _containers.ScalarMap[str, str]
+    checked_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_ids: _Optional[_Iterable[str]] = ..., remaining: _Optional[_Mapping[str, str]] = ..., checked_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ErasureCompleted(_message.Message):
+    __slots__ = ("execution_id", "cause", "through", "last_sequence", "completed_at")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    COMPLETED_AT_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    cause: str
+    through: int
+    last_sequence: int
+    completed_at: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., cause: _Optional[str] = ..., through: _Optional[int] = ..., last_sequence: _Optional[int] = ..., completed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class SealRequested(_message.Message):
+    __slots__ = ("requested_at",)
+    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    requested_at: _timestamp_pb2.Timestamp
+    def __init__(self, requested_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class QuarantineCleansed(_message.Message):
+    __slots__ = ("key", "line_count", "size_bytes")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    LINE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    line_count: int
+    size_bytes: int
+    def __init__(self, key: _Optional[str] = ..., line_count: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class CopyRewritten(_message.Message):
+    __slots__ = ("replica", "part", "output")
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    replica: str
+    part: str
+    output: Part
+    def __init__(self, replica: _Optional[str] = ..., part: _Optional[str] = ..., output: _Optional[_Union[Part, _Mapping]] = ...) -> None: ...
+
 class Decision(_message.Message):
-    __slots__ = ("floor_advanced", "part_pruned", "parts_compacted", "part_evicted", "part_set_aside")
+    __slots__ = ("floor_advanced", "part_pruned", "parts_compacted", "part_evicted", "part_set_aside", "hold_placed", "hold_released", "execution_expired", "execution_erased", "tombstone_dropped")
     FLOOR_ADVANCED_FIELD_NUMBER: _ClassVar[int]
     PART_PRUNED_FIELD_NUMBER: _ClassVar[int]
     PARTS_COMPACTED_FIELD_NUMBER: _ClassVar[int]
     PART_EVICTED_FIELD_NUMBER: _ClassVar[int]
     PART_SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    HOLD_PLACED_FIELD_NUMBER: _ClassVar[int]
+    HOLD_RELEASED_FIELD_NUMBER: _ClassVar[int]
+    EXECUTION_EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    EXECUTION_ERASED_FIELD_NUMBER: _ClassVar[int]
+    TOMBSTONE_DROPPED_FIELD_NUMBER: _ClassVar[int]
     floor_advanced: FloorAdvanced
     part_pruned: PartPruned
     parts_compacted: PartsCompacted
     part_evicted: PartEvicted
     part_set_aside: PartSetAside
-    def __init__(self, floor_advanced: _Optional[_Union[FloorAdvanced, _Mapping]] = ..., part_pruned: _Optional[_Union[PartPruned, _Mapping]] = ..., parts_compacted: _Optional[_Union[PartsCompacted, _Mapping]] = ..., part_evicted: _Optional[_Union[PartEvicted, _Mapping]] = ..., part_set_aside: _Optional[_Union[PartSetAside, _Mapping]] = ...) -> None: ...
+    hold_placed: HoldPlaced
+    hold_released: HoldReleased
+    execution_expired: ExecutionExpired
+    execution_erased: ExecutionErased
+    tombstone_dropped: TombstoneDropped
+    def __init__(self, floor_advanced: _Optional[_Union[FloorAdvanced, _Mapping]] = ..., part_pruned: _Optional[_Union[PartPruned, _Mapping]] = ..., parts_compacted: _Optional[_Union[PartsCompacted, _Mapping]] = ..., part_evicted: _Optional[_Union[PartEvicted, _Mapping]] = ..., part_set_aside: _Optional[_Union[PartSetAside, _Mapping]] = ..., hold_placed: _Optional[_Union[HoldPlaced, _Mapping]] = ..., hold_released: _Optional[_Union[HoldReleased, _Mapping]] = ..., execution_expired: _Optional[_Union[ExecutionExpired, _Mapping]] = ..., execution_erased: _Optional[_Union[ExecutionErased, _Mapping]] = ..., tombstone_dropped: _Optional[_Union[TombstoneDropped, _Mapping]] = ...) -> None: ...
 
 class Commit(_message.Message):
-    __slots__ = ("follows", "decisions")
+    __slots__ = ("follows", "decisions", "topic", "audit_key")
     FOLLOWS_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    AUDIT_KEY_FIELD_NUMBER: _ClassVar[int]
     follows: int
     decisions: _containers.RepeatedCompositeFieldContainer[Decision]
-    def __init__(self, follows: _Optional[int] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ...) -> None: ...
+    topic: str
+    audit_key: str
+    def __init__(self, follows: _Optional[int] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., topic: _Optional[str] = ..., audit_key: _Optional[str] = ...) -> None: ...

@@ -17,10 +17,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("part", "replica"),
     )
     op.create_table(
+        "decisions",
+        sa.Column("sequence", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("audit_key", TEXT, nullable=False),
+        sa.Column("entry", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("sequence"),
+    )
+    op.create_table(
         "executions",
         sa.Column("execution_id", TEXT, nullable=False),
         sa.Column("shard", sa.BigInteger(), nullable=False),
         sa.Column("summary", TEXT, nullable=False),
+        sa.Column("late_summary", TEXT, nullable=True),
         sa.Column("status", TEXT, nullable=False),
         sa.Column("workflow", TEXT, nullable=True),
         sa.Column("kind", TEXT, nullable=False),
@@ -30,6 +38,7 @@ def upgrade() -> None:
         sa.Column("first_received_at", sa.BigInteger(), nullable=False),
         sa.Column("last_received_at", sa.BigInteger(), nullable=False),
         sa.Column("source", TEXT, nullable=False),
+        sa.Column("first_sequence", sa.BigInteger(), nullable=False),
         sa.Column("last_sequence", sa.BigInteger(), nullable=False),
         sa.Column("left_hot_through", sa.BigInteger(), nullable=False),
         sa.Column("archived_through", sa.BigInteger(), nullable=False),
@@ -105,6 +114,16 @@ def upgrade() -> None:
     )
     op.create_index("extents_by_part", "extents", ["part"], unique=False)
     op.create_table(
+        "holds",
+        sa.Column("key", TEXT, nullable=False),
+        sa.Column("held", TEXT, nullable=False),
+        sa.Column("target", TEXT, nullable=False),
+        sa.Column("reason", TEXT, nullable=False),
+        sa.Column("placed_by", TEXT, nullable=False),
+        sa.Column("placed_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_table(
         "labels",
         sa.Column("pair", TEXT, nullable=False),
         sa.Column("started_at", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -145,6 +164,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
+        "pointers",
+        sa.Column("target", TEXT, nullable=False),
+        sa.Column("source", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("target", "source"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "progress",
         sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("log_id", TEXT, nullable=False),
@@ -158,6 +184,9 @@ def upgrade() -> None:
         sa.Column("archived_bytes", sa.BigInteger(), nullable=False),
         sa.Column("quarantined_lines", sa.BigInteger(), nullable=False),
         sa.Column("archive_off_node", sa.Boolean(), nullable=False),
+        sa.Column("last_decision", sa.BigInteger(), nullable=False),
+        sa.Column("last_decided_at", sa.BigInteger(), nullable=False),
+        sa.Column("dropped_records", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -167,6 +196,40 @@ def upgrade() -> None:
         sa.Column("size_bytes", sa.BigInteger(), nullable=False),
         sa.Column("first_reason", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_table(
+        "removals",
+        sa.Column("execution_id", TEXT, nullable=False),
+        sa.Column("shard", sa.BigInteger(), nullable=False),
+        sa.Column("cause", TEXT, nullable=False),
+        sa.Column("through", sa.BigInteger(), nullable=False),
+        sa.Column("reason", TEXT, nullable=False),
+        sa.Column("decided_at", sa.BigInteger(), nullable=False),
+        sa.Column("audit_key", TEXT, nullable=False),
+        sa.Column("first_sequence", sa.BigInteger(), nullable=False),
+        sa.Column("last_sequence", sa.BigInteger(), nullable=False),
+        sa.Column("date_references", TEXT, nullable=False),
+        sa.Column("remaining", TEXT, nullable=False),
+        sa.Column("pending_since", sa.BigInteger(), nullable=True),
+        sa.Column("completed_at", sa.BigInteger(), nullable=True),
+        sa.Column("recheck_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("execution_id"),
+    )
+    op.create_index(
+        "removals_pending",
+        "removals",
+        ["cause", "execution_id"],
+        unique=False,
+        sqlite_where=sa.text("pending_since IS NOT NULL"),
+        postgresql_where=sa.text("pending_since IS NOT NULL"),
+    )
+    op.create_index(
+        "removals_to_recheck",
+        "removals",
+        ["recheck_at"],
+        unique=False,
+        sqlite_where=sa.text("recheck_at IS NOT NULL"),
+        postgresql_where=sa.text("recheck_at IS NOT NULL"),
     )
     op.create_table(
         "replicas",
@@ -193,4 +256,14 @@ def upgrade() -> None:
         sa.Column("sealed_bytes", sa.BigInteger(), nullable=False),
         sa.Column("rewritten_bytes", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("shard"),
+    )
+    op.create_table(
+        "workflows",
+        sa.Column("workflow", TEXT, nullable=False),
+        sa.Column("executions", sa.BigInteger(), nullable=False),
+        sa.Column("running", sa.BigInteger(), nullable=False),
+        sa.Column("archived", sa.BigInteger(), nullable=False),
+        sa.Column("expired", sa.BigInteger(), nullable=False),
+        sa.Column("erased", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("workflow"),
     )

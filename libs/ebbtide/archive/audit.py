@@ -1,0 +1,88 @@
+"""The audit trail: one object for each commit of holds and removals. Nothing ever deletes one.
+
+The replicas hold the same objects, and a restore replays them.
+"""
+
+import hashlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import Message as Fact
+
+from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.domain.errors import NewerFormat
+from ebbtide.domain.times import format_time
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.stores.base import Reader
+
+AUDIT_PREFIX = "audit/"
+_DIGEST_CHARACTERS = 16
+_ACTIONS = {
+    "HoldPlaced": "hold",
+    "HoldReleased": "release",
+    "ExecutionExpired": "expiry",
+    "ExecutionErased": "erasure",
+    "TombstoneDropped": "tombstone_dropped",
+}
+_FACTS = {action: name for name, action in _ACTIONS.items()}
+
+
+def encode_entry(facts: list[Fact]) -> bytes:
+    """A line for each decision, with its fact's own fields."""
+    lines = (
+        {
+            "action": _ACTIONS[fact.DESCRIPTOR.name],
+            **json_format.MessageToDict(fact, preserving_proto_field_name=True),
+        }
+        for fact in facts
+    )
+    return b"".join(msgspec.json.encode(line, order="sorted") + b"\n" for line in lines)
+
+
+def entry_key(facts: list[Fact], decided_at: int) -> str:
+    """Keys sort in the order of the decisions, and each carries its object's digest."""
+    time = format_time(decided_at)
+    digest = hashlib.sha256(encode_entry(facts)).hexdigest()[:_DIGEST_CHARACTERS]
+    return f"{AUDIT_PREFIX}{time[:10]}/{decided_at:017d}-{digest}.jsonl"
+
+
+def is_sound(key: str, data: bytes) -> bool:
+    return key.endswith(f"-{hashlib.sha256(data).hexdigest()[:_DIGEST_CHARACTERS]}.jsonl")
+
+
+def time_of(key: str) -> int:
+    digits = key.rpartition("/")[2].partition("-")[0]
+    return int(digits) if digits.isdecimal() else 0
+
+
+async def read_entry(stores: list[Reader], key: str) -> bytes:
+    for store in stores:
+        stored = await store.get(key)
+        if stored is not None and is_sound(key, stored.data):
+            return stored.data
+    raise ArchiveCorrupt(key, "is missing, or does not match the digest in its name")
+
+
+def lines_of(data: bytes) -> list[dict[str, Any]]:
+    return [msgspec.json.decode(line) for line in data.splitlines()]
+
+
+def facts_of(data: bytes) -> list[Fact]:
+    facts = []
+    for line in lines_of(data):
+        if line["action"] not in _FACTS:
+            raise NewerFormat(
+                f"the audit trail has an action of a later release, {line['action']!r}. Upgrade."
+            )
+        facts.append(
+            json_format.ParseDict(line, getattr(pb, _FACTS[line["action"]])(), ignore_unknown_fields=True)
+        )
+    return facts
+
+
+async def entry_keys(store: Reader, after: str = "") -> AsyncIterator[str]:
+    async for entry in store.list(AUDIT_PREFIX, after):
+        if time_of(entry.key):
+            yield entry.key

@@ -1,0 +1,53 @@
+"""`ebbtide audit`."""
+
+import asyncio
+from datetime import datetime
+from typing import Any
+
+import click
+import msgspec
+
+from ebbtide.cli.context import settings
+from ebbtide.cli.terminal import plain, print_json
+from ebbtide.ops.commanding import commanding
+
+_DATE = click.DateTime(["%Y-%m-%d"])
+
+
+@click.command()
+@click.argument("execution_id", metavar="[ID]", required=False)
+@click.option("--id", "named_id", help="The same as ID.")
+@click.option("--from", "first", type=_DATE, help="The first UTC date.")
+@click.option("--to", "last", type=_DATE, help="The last UTC date.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line.")
+def audit(
+    execution_id: str | None,
+    named_id: str | None,
+    first: datetime | None,
+    last: datetime | None,
+    as_json: bool,
+) -> None:
+    """Print the holds, releases, expiries and erasures in the archive's audit trail, oldest first."""
+    dates = {name: day.date().isoformat() for name, day in (("first", first), ("last", last)) if day}
+    asyncio.run(_print({"target": execution_id or named_id, **dates}, as_json))
+
+
+async def _print(request: dict[str, Any], as_json: bool) -> None:
+    async with commanding(settings()) as commander:
+        after: str | None = ""
+        while after is not None:
+            page = await commander.call("expirer", "audit", request | {"after": after})
+            for line in page["entries"]:
+                if as_json:
+                    print_json(msgspec.json.encode(line))
+                else:
+                    click.echo(plain(_describe(line)))
+            after = page["next"]
+
+
+def _describe(line: dict[str, Any]) -> str:
+    target = line.get("execution_id") or f"workflow {line.get('workflow_pattern')}"
+    rule = f" [{line['rule']}; policy {line['policy_digest'][:12]}]" if "policy_digest" in line else ""
+    return (
+        f"{line['decided_at']}  {line['action']:<8} {target}  by {line.get('by')}: {line.get('reason')}{rule}"
+    )

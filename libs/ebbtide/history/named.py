@@ -1,0 +1,65 @@
+"""Which executions the unsealed tail names, by any field and even in a line that is not an event."""
+
+import re
+from contextlib import suppress
+
+import msgspec
+
+from ebbtide.bus.bus import Bus
+from ebbtide.bus.stream import Gap, read_all
+from ebbtide.domain.tail import decode_message
+from ebbtide.history.tail import Outdated
+from ebbtide.views.log import ShardInfo
+
+_ID_FIELD = re.compile(
+    rb"""execution.?id["']?\s*[:=]\s*("(?:[^"\\]|\\.)*+"|'[^']*'|[\w.-]+)""", re.IGNORECASE
+)
+
+
+def ids_in_bad_line(line: bytes) -> set[str]:
+    """A line that does not parse may still say whose it was."""
+    found = set()
+    for value in _ID_FIELD.findall(line):
+        found.add(value.strip(b"\"'").decode(errors="replace"))
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            found.add(msgspec.json.decode(value, type=str))
+    return {execution_id for execution_id in found if "\0" not in execution_id}
+
+
+class TailNames:
+    """Reads each unsealed message once."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._read: dict[tuple[int, int, int], tuple[set[str], set[str]]] = {}
+
+    async def look(self, shards: list[ShardInfo]) -> tuple[set[str], set[str]]:
+        """Return the executions that have lines above what the views know as sealed, and those pointed to."""
+        earlier, read = self._read, {}
+        for shard in shards:
+            tail = self._bus.tails[shard.shard]
+            epoch, first, last = tail.epoch, shard.sealed_through + 1, (await tail.state()).last
+            while (known := (shard.shard, epoch, first)) in earlier:
+                read[known], first = earlier[known], first + 1
+            try:
+                async for message in read_all(tail, first, last):
+                    decoded = decode_message(
+                        message.data, message.sequence, message.time, shard.shard, len(shards)
+                    )
+                    events = [event for event, _ in decoded.good]
+                    own = {event.execution_id for event in events}.union(
+                        *(ids_in_bad_line(b.line) for b in decoded.bad)
+                    )
+                    pointed = {
+                        target
+                        for event in events
+                        for target in [event.parent_id, *(event.refs or [])]
+                        if target
+                    }
+                    read[shard.shard, epoch, message.sequence] = (own, pointed)
+            except Gap as gap:
+                raise Outdated(f"{gap}: the views are behind") from None
+        self._read = read
+        return {key for own, _ in read.values() for key in own}, {
+            key for _, to in read.values() for key in to
+        }

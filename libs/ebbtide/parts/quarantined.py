@@ -1,0 +1,42 @@
+"""Finding whose lines are in quarantine."""
+
+import base64
+
+import msgspec
+
+from ebbtide.history.named import ids_in_bad_line
+from ebbtide.stores.base import Reader
+
+QUARANTINE_PREFIX = "quarantine/"
+
+
+class _Line(msgspec.Struct):
+    line: str = ""
+    line_base64: str = ""
+
+
+def ids_in_entry(entry: bytes) -> set[str]:
+    try:
+        found = msgspec.json.decode(entry, type=_Line)
+        return ids_in_bad_line(found.line.encode() or base64.b64decode(found.line_base64))
+    except (msgspec.DecodeError, ValueError):
+        return ids_in_bad_line(entry.replace(b'\\"', b'"'))
+
+
+class QuarantineIndex:
+    """Reads each file once, and again when its size changes."""
+
+    def __init__(self, hot: Reader) -> None:
+        self._hot = hot
+        self._read: dict[tuple[str, int], set[str]] = {}
+
+    async def ids_by_key(self) -> dict[str, set[str]]:
+        read = {}
+        async for entry in self._hot.list(QUARANTINE_PREFIX):
+            ids = self._read.get((entry.key, entry.size))
+            if ids is None:
+                stored = await self._hot.get(entry.key)
+                ids = set().union(*map(ids_in_entry, stored.data.splitlines() if stored else []))
+            read[entry.key, entry.size] = ids
+        self._read = read
+        return {key: ids for (key, _), ids in read.items()}

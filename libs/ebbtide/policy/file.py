@@ -1,0 +1,35 @@
+"""The policy file of the settings, read again whenever it changes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.policy import Policy
+
+
+class PolicyFile:
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._tried: bytes | None = None
+        self._last_good = Policy()
+
+    def read(self) -> Policy:
+        """Raises UsageError. Nothing is ever removed by an earlier version of the file."""
+        if self._path is None:
+            return Policy()
+        # The parser's libraries are slow to import, and most logs have no policy.
+        from ebbtide.policy.parsing import parse_policy
+
+        try:
+            self._tried = self._path.read_bytes()
+            self._last_good = parse_policy(self._tried, str(self._path))
+        except (OSError, EbbtideError) as error:
+            raise UsageError(f"EBBTIDE_POLICY_FILE: {error}") from None
+        return self._last_good
+
+    def last_good(self) -> Policy:
+        """For retention windows, where a file that is being edited should disturb nothing."""
+        with suppress(OSError, UsageError):
+            if self._path is not None and self._path.read_bytes() != self._tried:
+                self.read()
+        return self._last_good

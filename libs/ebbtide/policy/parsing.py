@@ -1,0 +1,130 @@
+"""From YAML to a policy. Every mistake is named with its line."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from importlib.resources import files
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.policy import Match, Policy, Rule
+
+MAX_POLICY_BYTES = 256 * 1024
+_MOST_VALUES = 50_000
+Path = Sequence[str | int]
+
+
+class InvalidPolicy(EbbtideError):
+    code = "invalid_policy"
+
+
+def schema_text() -> str:
+    return files(__package__).joinpath("policy.schema.json").read_text()
+
+
+def parse_policy(data: bytes, name: str) -> Policy:
+    if len(data) > MAX_POLICY_BYTES:
+        raise InvalidPolicy(f"{name} is larger than {MAX_POLICY_BYTES:,} bytes")
+    try:
+        document = YAML().load(data)
+        mistakes = list(_odd_numbers(document, [], [_MOST_VALUES]))
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InvalidPolicy(f"{name}, line {line}: {error.problem}") from None
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        raise InvalidPolicy(f"{name} is not a YAML policy: {error}") from None
+    for found in Draft202012Validator(json.loads(schema_text())).iter_errors(document):
+        mistakes += _explain(found)
+    rules = [] if mistakes else [_rule(fields, number) for number, fields in enumerate(document["rules"], 1)]
+    for position, rule in enumerate(rules):
+        if rule.name in (earlier.name for earlier in rules[:position]):
+            mistakes.append((["rules", position], f"an earlier rule is also named {rule.name!r}"))
+    if mistakes:
+        lines = sorted((_line(document, path), _place(path) + problem) for path, problem in mistakes)
+        raise InvalidPolicy("\n".join(f"{name}, line {line}: {problem}" for line, problem in lines))
+    return Policy(tuple(rules), hashlib.sha256(data).hexdigest())
+
+
+def shadowed(policy: Policy) -> Iterator[tuple[Rule, Rule]]:
+    """Yield each rule that can never govern, after the earlier one that takes all its executions."""
+    for position, rule in enumerate(policy.rules):
+        if earlier := next(
+            (each for each in policy.rules[:position] if _includes(each.match, rule.match)), None
+        ):
+            yield earlier, rule
+
+
+def _includes(wide: Match, narrow: Match) -> bool:
+    pairs = ((wide.workflows, narrow.workflows), (wide.kinds, narrow.kinds), (wide.statuses, narrow.statuses))
+    return all(not outer or (inner and set(inner) <= set(outer)) for outer, inner in pairs)
+
+
+def _rule(fields: dict[str, Any], number: int) -> Rule:
+    match, keep, expire = (fields.get(name, {}) for name in ("match", "keep_at_least", "expire_when"))
+    listed = (match.get(name, []) for name in ("workflow", "kind", "status"))
+    return Rule(
+        name=str(fields.get("name", f"rule {number}")),
+        match=Match(*(tuple(map(str, [value] if isinstance(value, str) else value)) for value in listed)),
+        keep_days=keep.get("days"),
+        keep_newest=keep.get("newest"),
+        older_than_days=expire.get("older_than_days"),
+        beyond_newest=expire.get("beyond_newest"),
+        hot_hours=fields.get("hot_hours"),
+    )
+
+
+def _odd_numbers(value: Any, path: list[str | int], budget: list[int]) -> Iterator[tuple[Path, str]]:
+    """NaN passes every comparison of a schema. The budget stops aliases that multiply without end."""
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise ValueError("it expands to too many values")
+    if isinstance(value, float) and math.isnan(value):
+        yield path, "is not a number"
+    children = (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    )
+    for key, child in children:
+        yield from _odd_numbers(child, [*path, key], budget)
+
+
+def _explain(error: ValidationError) -> Iterator[tuple[Path, str]]:
+    path = list(error.absolute_path)
+    if (
+        error.validator == "additionalProperties"
+        and isinstance(error.schema, dict)
+        and isinstance(error.instance, dict)
+    ):
+        known = list(error.schema["properties"])
+        for key in (key for key in error.instance if key not in known):
+            near = get_close_matches(str(key), known, 1)
+            yield (
+                [*path, key],
+                "is unknown; " + (f"did you mean {near[0]}?" if near else f"use {', '.join(known)}"),
+            )
+    elif error.instance is None:
+        yield path, "is empty" if path else "the file is empty; it needs `rules:`"
+    else:
+        yield path, error.message[:300]
+
+
+def _place(path: Path) -> str:
+    keys = [str(step) for step in path[2:] if not isinstance(step, int)] or [str(step) for step in path[:1]]
+    return f"`{'.'.join(keys)}` " if keys else ""
+
+
+def _line(document: Any, path: Path) -> int:
+    line = 0
+    for step in path:
+        try:
+            places = document.lc
+            line = (places.key(step) if isinstance(document, dict) else places.item(step))[0]
+            document = document[step]
+        except (KeyError, AttributeError, TypeError):
+            break
+    return line + 1

@@ -1,0 +1,134 @@
+"""Queries about holds, references and removals."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Row, and_, func, select
+
+from ebbtide.domain.expiry import Candidate
+from ebbtide.domain.policy import Hold, Holds
+from ebbtide.domain.removals import ERASED, Removal
+from ebbtide.views.batch import in_lists
+from ebbtide.views.tables import decisions, executions, extents, holds, pointers, removals, workflows
+
+_e, _r = executions.c, removals.c
+_ROWS_AT_ONCE = 5000
+_HOLDS = select(holds).order_by(holds.c.placed_at, holds.c.key)
+_CANDIDATES = select(
+    *(_e[name] for name in Candidate._fields[:-1]),
+    and_(_e.archived_through >= _e.last_sequence, _e.damage.is_(None)),
+).where(_e.source != "removed")
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    count: int
+    oldest_erasure_since: int | None
+    first_sequence: int
+    last_sequence: int
+
+
+def read_holds(connection: Connection) -> Holds:
+    return Holds(
+        Hold(r.held, r.target, r.reason, r.placed_by, r.placed_at) for r in connection.execute(_HOLDS)
+    )
+
+
+def newest_first(connection: Connection) -> Iterator[Candidate]:
+    query = _CANDIDATES.order_by(_e.ended_at.desc(), _e.last_sequence.desc(), _e.execution_id)
+    return map(Candidate._make, connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)))
+
+
+def all_references(connection: Connection) -> Iterator[tuple[str, str]]:
+    query = select(pointers.c.source, pointers.c.target).execution_options(yield_per=_ROWS_AT_ONCE)
+    for row in connection.execute(query):
+        yield row.source, row.target
+
+
+def find_candidates(connection: Connection, ids: Iterable[str]) -> dict[str, Candidate]:
+    rows = (
+        row
+        for some in in_lists(ids)
+        for row in connection.execute(_CANDIDATES.where(_e.execution_id.in_(some)))
+    )
+    return {row.execution_id: Candidate._make(row) for row in rows}
+
+
+def references_to(
+    connection: Connection, ids: Iterable[str], limit: int | None = None
+) -> Iterator[tuple[str, str]]:
+    for some in in_lists(ids):
+        query = select(pointers.c.source, pointers.c.target).where(pointers.c.target.in_(some)).limit(limit)
+        for row in connection.execute(query):
+            yield row.source, row.target
+
+
+def unstored_decisions(connection: Connection) -> list[tuple[int, str, str]]:
+    """Return each commit whose audit entry may not be in the archive, with that entry's key and text."""
+    return [
+        (row[0], row[1], row[2])
+        for row in connection.execute(select(decisions).order_by(decisions.c.sequence))
+    ]
+
+
+def find_removals(connection: Connection, ids: Iterable[str]) -> dict[str, Removal]:
+    found = (_removals(connection, _r.execution_id.in_(some)) for some in in_lists(ids))
+    return {removal.execution_id: removal for some in found for removal in some}
+
+
+def pending_removals(connection: Connection, cause: str, after: str, limit: int) -> list[Removal]:
+    return _removals(
+        connection, and_(_r.pending_since.is_not(None), _r.cause == cause, _r.execution_id > after), limit
+    )
+
+
+def removals_to_recheck(connection: Connection, now: int, after: str, limit: int) -> list[Removal]:
+    return _removals(
+        connection, and_(_r.recheck_at.is_not(None), _r.recheck_at <= now, _r.execution_id > after), limit
+    )
+
+
+def summarise_pending(connection: Connection) -> Pending:
+    query = select(
+        func.count(),
+        func.min(_r.pending_since).filter(_r.cause == ERASED),
+        func.min(_r.first_sequence),
+        func.max(_r.last_sequence),
+    )
+    count, since, first, last = connection.execute(query.where(_r.pending_since.is_not(None))).one()
+    return Pending(count, since, first or 0, last or 0)
+
+
+def live_parts_holding(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
+    """Return, for removed executions, one part that the views know to hold removed records of theirs."""
+    joined = select(extents.c.execution_id, extents.c.part).join(
+        removals, _r.execution_id == extents.c.execution_id
+    )
+    covered = joined.where(extents.c.min_sequence <= _r.through)
+    return {
+        row[0]: row[1]
+        for some in in_lists(ids)
+        for row in connection.execute(covered.where(_r.execution_id.in_(some)))
+    }
+
+
+def list_workflows(connection: Connection, after: str | None, limit: int) -> list[dict[str, Any]]:
+    query = select(workflows).order_by(workflows.c.workflow).limit(limit)
+    rows = connection.execute(query if after is None else query.where(workflows.c.workflow > after))
+    return [dict(row) for row in rows.mappings()]
+
+
+def removal_of(row: Row[Any]) -> Removal:
+    fields = row._asdict()
+    for name in ("date_references", "remaining"):
+        fields[name] = msgspec.json.decode(fields[name])
+    return Removal(**fields)
+
+
+def _removals(
+    connection: Connection, condition: ColumnElement[bool], limit: int | None = None
+) -> list[Removal]:
+    query = select(removals).where(condition).order_by(_r.execution_id).limit(limit)
+    return [removal_of(row) for row in connection.execute(query)]

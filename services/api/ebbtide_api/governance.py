@@ -1,0 +1,84 @@
+"""The routes that list holds and workflows."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from sqlalchemy import Connection
+
+from ebbtide.domain.identity import Identity
+from ebbtide.domain.policy import Hold, Holds
+from ebbtide.domain.removals import ERASED, EXPIRED
+from ebbtide.domain.times import format_time
+from ebbtide.runtime.web import json_response
+from ebbtide.views.database import Views
+from ebbtide.views.governance import list_workflows, pending_removals, read_holds, summarise_pending
+from ebbtide.views.log import read_progress
+from ebbtide_api.params import check_text, decode_cursor, encode_cursor
+
+Json = dict[str, Any]
+MAX_WORKFLOWS = 1000
+_REMOVALS_SHOWN = 20
+
+
+def describe_hold(hold: Hold) -> Json:
+    fields = {"on": hold.on, "target": hold.target, "reason": hold.reason, "by": hold.by}
+    return fields | {"placed_at": format_time(hold.placed_at)}
+
+
+def governance_status(connection: Connection) -> Json:
+    shown = [
+        each
+        for cause in (ERASED, EXPIRED)
+        for each in pending_removals(connection, cause, "", _REMOVALS_SHOWN)
+    ]
+    return {
+        "holds": len(read_holds(connection).all),
+        "pending_removals": summarise_pending(connection).count,
+        "removals": [
+            {
+                "execution_id": each.execution_id,
+                "cause": each.cause,
+                "decided_at": format_time(each.decided_at),
+                "remaining": each.remaining,
+            }
+            for each in shown[:_REMOVALS_SHOWN]
+        ],
+    }
+
+
+class GovernanceRoutes:
+    def __init__(self, identity: Identity, views: Views) -> None:
+        self._identity = identity
+        self._views = views
+
+    def add_to(self, router: APIRouter) -> None:
+        router.get("/api/holds", response_model=Json)(self.holds)
+        router.get("/api/workflows", response_model=Json)(self.workflows)
+
+    async def holds(self) -> Response:
+        """The holds in force."""
+        return json_response(
+            {"holds": [describe_hold(hold) for hold in (await self._views.run(self._holds)).all]}
+        )
+
+    async def workflows(
+        self, limit: Annotated[int, Query(ge=1)] = MAX_WORKFLOWS, cursor: str = ""
+    ) -> Response:
+        """Every workflow that was ever sealed, with its counts, even after all its executions have gone."""
+        after, limit = decode_cursor(cursor, str) if cursor else None, min(limit, MAX_WORKFLOWS)
+        check_text("cursor", after)
+        rows = await self._views.run(self._workflows, after, limit + 1)
+        return json_response(
+            {
+                "workflows": [row | {"workflow": row["workflow"] or None} for row in rows[:limit]],
+                "next": encode_cursor(rows[limit - 1]["workflow"]) if len(rows) > limit else None,
+            }
+        )
+
+    def _holds(self, connection: Connection) -> Holds:
+        read_progress(connection, self._identity)
+        return read_holds(connection)
+
+    def _workflows(self, connection: Connection, after: str | None, limit: int) -> list[Json]:
+        read_progress(connection, self._identity)
+        return list_workflows(connection, after, limit)

@@ -1,0 +1,187 @@
+"""Operators' holds and erasures, and reading the audit trail."""
+
+import logging
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+from google.protobuf.message import Message as Fact
+from prometheus_client import Counter
+from sqlalchemy import Connection
+
+from ebbtide.archive.audit import AUDIT_PREFIX, entry_keys, lines_of, read_entry
+from ebbtide.archive.keys import manifest_key
+from ebbtide.bus.commands import Json, arguments
+from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.events import InvalidEvent, check_id
+from ebbtide.domain.removals import ERASED, Gone
+from ebbtide.history.reader import HistoryReader, Known, NotFound
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.stores.base import Reader
+from ebbtide.views import governance as queries
+from ebbtide.views.database import Views
+from ebbtide_expirer.deciding import Decisions, Unconfirmed
+from ebbtide_expirer.removing import Remover
+
+log = logging.getLogger(__name__)
+
+_MAX_TEXT = 2000
+_MOST_REFERRERS = 1000
+_AUDIT_PAGE_BYTES = 256 * 1024
+
+
+class NotAllowed(EbbtideError):
+    code = "not_allowed"
+
+
+class _Signed(msgspec.Struct, kw_only=True):
+    reason: str
+    by: str
+
+    def __post_init__(self) -> None:
+        if not all(text.strip() and len(text) <= _MAX_TEXT for text in (self.reason, self.by)):
+            raise ValueError(
+                f"`reason` and `by` must each say something, in at most {_MAX_TEXT:,} characters"
+            )
+
+
+class _HoldRequest(_Signed):
+    on: Literal["execution", "workflow"]
+    target: str
+
+    def subject(self) -> dict[str, str]:
+        return {"execution_id" if self.on == "execution" else "workflow_pattern": _exact(self.target)}
+
+
+class _EraseRequest(_Signed):
+    execution_id: str
+
+
+class _AuditRequest(msgspec.Struct):
+    target: str | None = None
+    first: str = ""
+    last: str = "9999"
+    after: str = ""
+
+
+class Governor:
+    def __init__(
+        self,
+        views: Views,
+        reader: HistoryReader,
+        decisions: Decisions,
+        archive: Reader,
+        remover: Remover | None,
+        removed: Counter,
+    ) -> None:
+        self._views = views
+        self._reader = reader
+        self._decisions = decisions
+        self._archive = archive
+        self._remover = remover
+        self._removed = removed
+
+    async def place_hold(self, request: Json) -> Json:
+        asked = arguments(request, _HoldRequest)
+        notes: list[str] = []
+
+        async def choose(now: int) -> list[Fact]:
+            if asked.on == "execution" and await self._describe(asked.target, gone_is_fine=False) is None:
+                notes[:] = ["There is no such execution yet; the hold applies when it comes."]
+            return [pb.HoldPlaced(**asked.subject(), reason=asked.reason, by=asked.by, decided_at=stamp(now))]
+
+        await self._decisions.decide(choose)
+        log.info("%r placed a hold on %s %r: %r", asked.by, asked.on, asked.target, asked.reason)
+        return {"notes": notes + await self._decisions.confirm()}
+
+    async def release_hold(self, request: Json) -> Json:
+        asked = arguments(request, _HoldRequest)
+
+        async def choose(now: int) -> list[Fact]:
+            holds = await self._views.run(queries.read_holds)
+            if not any((hold.on, hold.target) == (asked.on, asked.target) for hold in holds.all):
+                raise NotFound(f"there is no hold on {asked.on} {asked.target!r}; see `ebbtide hold list`")
+            return [
+                pb.HoldReleased(**asked.subject(), reason=asked.reason, by=asked.by, decided_at=stamp(now))
+            ]
+
+        await self._decisions.decide(choose)
+        log.info("%r released the hold on %s %r: %r", asked.by, asked.on, asked.target, asked.reason)
+        return {"notes": await self._decisions.confirm()}
+
+    async def erase(self, request: Json) -> Json:
+        asked = arguments(request, _EraseRequest)
+        execution_id = _exact(asked.execution_id)
+        if self._remover is None:
+            raise NotAllowed("erasure needs EBBTIDE_EXPIRE_ENABLED=true on the expirer")
+        remover = self._remover
+        referrers: list[str] = []
+
+        async def choose(now: int) -> list[Fact]:
+            referrers[:] = await self._views.run(_referrers, execution_id)
+            earlier = (await self._views.run(queries.find_removals, [execution_id])).get(execution_id)
+            if earlier and earlier.cause == ERASED:
+                return []
+            known = await self._describe(execution_id, gone_is_fine=True)
+            if not (known or earlier or await self._is_stored(execution_id, remover)):
+                raise NotFound(f"there is no execution {execution_id!r}; erasure takes exact ids only")
+            holds = await self._views.run(queries.read_holds)
+            for hold in holds.on(execution_id, known.summary.workflow if known else None):
+                raise NotAllowed(
+                    f"a hold on {hold.on} {hold.target!r}, by {hold.by}, forbids it: {hold.reason}"
+                )
+            fact = pb.ExecutionErased(
+                execution_id=execution_id, reason=asked.reason, by=asked.by, decided_at=stamp(now)
+            )
+            fact.pointed_to_by.extend(referrers)
+            return [fact]
+
+        if (await self._decisions.decide(choose)).facts:
+            self._removed.labels(ERASED).inc()
+            log.info("%r erased %r: %r", asked.by, execution_id, asked.reason)
+        notes = await self._decisions.confirm()
+        try:
+            await remover.bury(execution_id)
+        except EbbtideError as error:
+            raise Unconfirmed(
+                f"it is decided, but the archive lacks its tombstone; the expirer keeps trying. {error}"
+            ) from error
+        return {"pointed_to_by": referrers, "notes": notes}
+
+    async def audit(self, request: Json) -> Json:
+        asked = arguments(request, _AuditRequest)
+        entries: list[Json] = []
+        size = read = 0
+        async for key in entry_keys(self._archive, max(asked.after, AUDIT_PREFIX + asked.first)):
+            if key[len(AUDIT_PREFIX) :][:10] > asked.last:
+                break
+            for line in lines_of(await read_entry([self._archive], key)):
+                if asked.target in (None, line.get("execution_id") or line.get("workflow_pattern")):
+                    entries.append(line)
+                    size += len(msgspec.json.encode(line))
+            if size > _AUDIT_PAGE_BYTES or (read := read + 1) == 1000:
+                return {"entries": entries, "next": key}
+        return {"entries": entries, "next": None}
+
+    async def _describe(self, execution_id: str, *, gone_is_fine: bool) -> Known | None:
+        with suppress(NotFound, *([Gone] if gone_is_fine else [])):
+            return await self._reader.describe(execution_id)
+        return None
+
+    async def _is_stored(self, execution_id: str, remover: Remover) -> bool:
+        """The views know nothing of a line in quarantine, or of what another program archived."""
+        quarantined = any(execution_id in ids for ids in (await remover.quarantine.ids_by_key()).values())
+        return quarantined or await self._archive.size(manifest_key(execution_id)) is not None
+
+
+def _exact(text: str) -> str:
+    try:
+        return check_id("id", text)
+    except InvalidEvent as error:
+        raise UsageError(str(error)) from None
+
+
+def _referrers(connection: Connection, execution_id: str) -> list[str]:
+    found = queries.references_to(connection, [execution_id], _MOST_REFERRERS)
+    return sorted(source for source, _ in found if source != execution_id)

@@ -1,0 +1,241 @@
+"""The expirer applies holds, retention policy and erasure. No other service can delete from the archive."""
+
+import asyncio
+import base64
+import logging
+from typing import Any
+
+import msgspec
+from cronsim import CronSim, CronSimError
+
+from ebbtide.bus.commands import Handler, Json, arguments
+from ebbtide.bus.lifecycle import GOVERNANCE
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.expiry import OVERDUE
+from ebbtide.domain.removals import ERASED, EXPIRED
+from ebbtide.domain.times import SECOND, format_time, from_datetime, to_datetime
+from ebbtide.history.reader import ArchiveUnconfigured, HistoryReader
+from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
+from ebbtide.parts.shelf import Shelf
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Pass, Service, Worker
+from ebbtide.stores.base import Deleter, Reader, Writer
+from ebbtide.views.governance import summarise_pending
+from ebbtide.views.log import CatchUp, read_progress
+from ebbtide_expirer.commands import Governor, NotAllowed
+from ebbtide_expirer.deciding import Decisions
+from ebbtide_expirer.expiring import Expiring, describe_plan, make_plan, overdue
+from ebbtide_expirer.removing import Remover
+
+log = logging.getLogger(__name__)
+
+
+class _PlanRequest(msgspec.Struct):
+    policy: str | None = None
+
+
+class _Confirmation(msgspec.Struct):
+    digest: str
+    at_most: int
+    by: str
+
+
+class PolicyPasses(Worker):
+    """On the schedule's own timer, so that a long pass never holds up an erasure."""
+
+    interval_seconds = 60.0
+
+    def __init__(self, context: Context, expiring: Expiring | None, decisions: Decisions | None) -> None:
+        self._context = context
+        self._views = context.views()
+        self._expiring = expiring
+        self._decisions = decisions
+        self._lock = asyncio.Lock()
+        self._next_at = context.clock.now() if context.once else self._after(context.clock.now())
+        self._overdue = context.metrics.gauge(
+            "overdue_executions", "Past their maximum, but kept.", reason=OVERDUE
+        )
+        self.last: dict[str, Any] | None = None
+
+    @property
+    def next_pass_at(self) -> str | None:
+        return format_time(self._next_at) if self._expiring and self._context.settings.policy_file else None
+
+    async def run_pass(self) -> Pass:
+        if self.next_pass_at is None:
+            return Pass()
+        stopped = False
+        if self._context.clock.now() >= self._next_at:
+            stopped = await self._apply(None) is None
+            self._next_at = self._after(self._context.clock.now())
+        return Pass(int(stopped), wake_in_seconds=(self._next_at - self._context.clock.now()) / SECOND)
+
+    async def plan(self, request: Json) -> Json:
+        from ebbtide.policy.parsing import parse_policy
+
+        text = arguments(request, _PlanRequest).policy
+        if text is None and self._context.settings.policy_file is None:
+            raise UsageError("the expirer has no EBBTIDE_POLICY_FILE")
+        policy = (
+            self._context.policy.read()
+            if text is None
+            else parse_policy(base64.b64decode(text), "the policy")
+        )
+        await CatchUp(self._views, self._context.bus).wait()
+        return describe_plan(policy, await self._views.run(make_plan, self._context, policy))
+
+    async def confirm(self, request: Json) -> Json:
+        return {"expired": await self._apply(arguments(request, _Confirmation))}
+
+    async def _apply(self, confirmed: _Confirmation | None) -> int | None:
+        """Return how many expired, or None if the pass waits for an operator."""
+        if self._expiring is None or self._decisions is None:
+            raise NotAllowed("expiry needs EBBTIDE_EXPIRE_ENABLED=true on the expirer")
+        async with self._lock:
+            policy = self._context.policy.read()
+            await self._decisions.current()
+            plan = await self._views.run(make_plan, self._context, policy)
+            going = plan.total("expire")
+            if confirmed and (
+                confirmed.digest != policy.digest
+                or (plan.needs_confirmation and going > confirmed.at_most * 1.01)
+            ):
+                raise NotAllowed("the policy or its plan has changed since it was shown; nothing was removed")
+            stopped = plan.needs_confirmation and confirmed is None
+            if stopped:
+                log.error(
+                    "%d of %d executions would expire: see `ebbtide policy confirm`", going, plan.archived
+                )
+            expired = (
+                0
+                if stopped
+                else await self._expiring.carry_out(policy, plan, confirmed.by if confirmed else "expirer")
+            )
+            kept = overdue(plan, going if stopped else 0)
+            for reason, count in kept.items():
+                self._overdue.labels(reason).set(count)
+            self.last = {"at": format_time(self._context.clock.now()), "expired": expired, "overdue": kept}
+            log.info("policy pass: examined=%d expired=%d overdue=%s", plan.counts.total(), expired, kept)
+            return None if stopped else expired
+
+    def _after(self, instant: int) -> int:
+        try:
+            return from_datetime(next(CronSim(self._context.settings.expire_schedule, to_datetime(instant))))
+        except (CronSimError, StopIteration):
+            raise UsageError("EBBTIDE_EXPIRE_SCHEDULE names no time that will come") from None
+
+
+class Expirer(Worker):
+    wakes_on = (
+        "commits.governance.*",
+        *(
+            f"lifecycle.{fact}.*"
+            for fact in ("PartsDeleted", "TailTrimmed", "CopiesDropped", "ArchiveSkipped")
+        ),
+    )
+    interval_seconds = 15.0
+    pause_seconds = 0.3
+
+    def __init__(
+        self,
+        context: Context,
+        hot: Reader,
+        replicas: list[Writer],
+        archive: Writer | None,
+        deleter: Deleter | None,
+    ) -> None:
+        self._context = context
+        self._views = views = context.views()
+        self._catch_up = CatchUp(views, context.bus)
+        metrics = context.metrics
+        removed = metrics.counter("removed_total", "Executions that were removed.", cause=(EXPIRED, ERASED))
+        self._dropped = metrics.gauge(
+            "erased_records_dropped", "Records sealed after their execution's erasure."
+        )
+        self._pending = metrics.gauge("removals_pending", "Removals that some store is not yet free of.")
+        self._pending_since: int | None = None
+        metrics.gauge("erasure_oldest_pending_seconds", "Age of the oldest such erasure.").set_function(
+            self._oldest
+        )
+        self._decisions = self._remover = self._governor = expiring = None
+        if archive is not None:
+            self._decisions = Decisions(context, views, archive, replicas)
+            if deleter is not None:
+                self._remover = Remover(context, views, self._decisions, deleter, hot, list(replicas))
+                expiring = Expiring(context, views, self._decisions, archive, removed)
+            reader = HistoryReader(context.bus, views, Shelf(hot), archive)
+            self._governor = Governor(views, reader, self._decisions, archive, self._remover, removed)
+        self._policy = PolicyPasses(context, expiring, self._decisions)
+        # Run once, it should also carry through what its own policy pass decides.
+        self.chores = [] if context.once else [self._policy]
+
+    def report(self) -> dict[str, Any]:
+        policy = self._policy
+        return {
+            "enabled": self._remover is not None,
+            "next_pass_at": policy.next_pass_at,
+            "last_pass": policy.last,
+        }
+
+    def commands(self) -> dict[str, Handler]:
+        governor = self._governor
+        return {
+            "policy-plan": self._policy.plan,
+            "policy-confirm": self._policy.confirm,
+            "hold-place": governor.place_hold if governor else _no_archive,
+            "hold-release": governor.release_hold if governor else _no_archive,
+            "erase": governor.erase if governor else _no_archive,
+            "audit": governor.audit if governor else _no_archive,
+        }
+
+    async def run_pass(self) -> Pass:
+        outcome = await self._policy.run_pass() if self._context.once else Pass()
+        if not await self._show() or self._decisions is None:
+            return outcome
+        await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
+        await self._decisions.store()
+        if self._remover is not None:
+            outcome |= await self._remover.advance_all()
+            await self._show()
+        return outcome
+
+    async def _show(self) -> bool:
+        """Set the gauges, and return whether anything was ever decided."""
+        await self._catch_up.wait()
+        progress = await self._views.look_up(read_progress, self._context.bus.identity)
+        pending = await self._views.run(summarise_pending)
+        self._pending_since = pending.oldest_erasure_since
+        self._pending.set(pending.count)
+        self._dropped.set(progress.dropped_records)
+        return progress.last_decision > 0
+
+    def _oldest(self) -> float:
+        return (
+            0
+            if self._pending_since is None
+            else max(self._context.clock.now() - self._pending_since, 0) / SECOND
+        )
+
+
+async def _no_archive(request: Json) -> Json:
+    raise ArchiveUnconfigured("holds, erasures and their audit trail need EBBTIDE_ARCHIVE_URL on the expirer")
+
+
+async def build(context: Context) -> Expirer:
+    settings = context.settings
+    context.policy.read()
+    hot = await context.reader(context.hot_url)
+    await refuse_wrong_store(hot, "hot", context.bus.identity)
+    archive = deleter = None
+    if settings.archive_url:
+        deleter = await context.deleter(settings.archive_url) if settings.expire_enabled else None
+        archive = await context.writer(settings.archive_url)
+        await refuse_unsafe_store(archive, "archive", context.bus.identity)
+    if deleter is None:
+        log.info("expiry and erasure are off; EBBTIDE_EXPIRE_ENABLED turns them on")
+    return Expirer(
+        context, hot, [await context.writer(url) for url in settings.replica_urls], archive, deleter
+    )
+
+
+SERVICE = Service("expirer", port=8428, needs=("hot_url", "database_url"), build=build)

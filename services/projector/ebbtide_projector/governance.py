@@ -1,0 +1,145 @@
+"""Folding facts into the rows of holds and removals."""
+
+from google.protobuf.message import Message as Fact
+from sqlalchemy import Connection
+
+from ebbtide.archive.audit import encode_entry, time_of
+from ebbtide.bus.lifecycle import Recorded, decisions_in
+from ebbtide.domain.events import shard_of
+from ebbtide.domain.records import END_OF_LOG
+from ebbtide.domain.removals import ERASED, EXPIRED, next_look
+from ebbtide.lifecycle.convert import instant
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.views import tables
+from ebbtide.views.batch import Row, Rows
+from ebbtide_projector.executions import ExecutionRows, as_json, storable
+
+_UNCHECKED = as_json({"archive": "not looked at yet"})
+
+
+class GovernanceRows:
+    def __init__(
+        self, connection: Connection, executions: ExecutionRows, totals: Row, shard_count: int
+    ) -> None:
+        self._executions = executions
+        self._totals = totals
+        self._shard_count = shard_count
+        self._holds = Rows(connection, tables.holds)
+        self._removals = Rows(connection, tables.removals)
+        self._decisions = Rows(connection, tables.decisions)
+
+    def commit(self, commit: pb.Commit, at: Recorded) -> None:
+        facts = decisions_in(at)
+        self._totals["last_decision"] = at.sequence
+        self._totals["last_decided_at"] = max(self._totals["last_decided_at"], time_of(commit.audit_key))
+        if commit.audit_key:
+            self._decisions.ensure(at.sequence).update(
+                audit_key=commit.audit_key, entry=encode_entry(facts).decode()
+            )
+        ids = [execution_id for fact in facts if (execution_id := getattr(fact, "execution_id", ""))]
+        self._executions.rows.load(ids)
+        self._removals.load(ids)
+        for fact in facts:
+            self._decide(fact, commit.audit_key, at)
+
+    def stored(self, fact: pb.DecisionStored) -> None:
+        self._decisions.remove(fact.commit)
+
+    def progressed(self, fact: pb.RemovalsChecked) -> None:
+        self._removals.load(fact.execution_ids)
+        now = instant(fact.checked_at)
+        for row in filter(None, map(self._removals.get, fact.execution_ids)):
+            if fact.remaining:
+                self._reopen(
+                    row, now, as_json({place: storable(why) for place, why in fact.remaining.items()})
+                )
+            elif row["completed_at"] is not None:
+                row["recheck_at"] = next_look(row["cause"], row["completed_at"], now)
+
+    def completed(self, fact: pb.ErasureCompleted) -> None:
+        row = self._removals.get(fact.execution_id)
+        # More may have been removed, or have arrived, since the stores were looked at.
+        if row and row["through"] == fact.through and row["last_sequence"] <= fact.last_sequence:
+            now = instant(fact.completed_at)
+            row.update(
+                pending_since=None,
+                completed_at=now,
+                remaining="{}",
+                recheck_at=next_look(row["cause"], now, now),
+            )
+
+    def sealed(self, extent: pb.Extent, at: Recorded) -> None:
+        execution = self._executions.rows.get(extent.execution_id)
+        if execution and extent.min_sequence <= execution["removed_through"]:
+            row = self._removals.ensure(extent.execution_id)
+            row["last_sequence"] = max(row["last_sequence"], min(extent.max_sequence, row["through"]))
+            self._reopen(row, at.time, as_json({"parts": "more of its events were sealed"}))
+            self._totals["dropped_records"] += extent.record_count
+
+    def touched_by_archiver(self, execution_id: str, through: int, at: Recorded) -> None:
+        """An archiver that began before the removal may have written after it was confirmed."""
+        execution = self._executions.rows.get(execution_id)
+        if execution and 0 < through <= execution["removed_through"]:
+            self._reopen(self._removals.ensure(execution_id), at.time, _UNCHECKED)
+
+    def flush(self) -> None:
+        for rows in (self._holds, self._removals, self._decisions):
+            rows.flush()
+
+    def _decide(self, fact: Fact, audit_key: str, at: Recorded) -> None:
+        match fact:
+            case pb.HoldPlaced():
+                held, target = _subject(fact)
+                self._holds.ensure(f"{held}:{target}").update(
+                    held=held,
+                    target=target,
+                    reason=storable(fact.reason),
+                    placed_by=storable(fact.by),
+                    placed_at=instant(fact.decided_at),
+                )
+            case pb.HoldReleased():
+                self._holds.remove(":".join(_subject(fact)))
+            case pb.ExecutionExpired():
+                self._remove(fact, EXPIRED, fact.through, fact.workflow, audit_key, at)
+            case pb.ExecutionErased():
+                self._remove(fact, ERASED, END_OF_LOG, None, audit_key, at)
+            case pb.TombstoneDropped():
+                if self._executions.forget(fact.execution_id, fact.through):
+                    self._removals.remove(fact.execution_id)
+
+    def _remove(
+        self,
+        fact: pb.ExecutionExpired | pb.ExecutionErased,
+        cause: str,
+        through: int,
+        workflow: str | None,
+        audit_key: str,
+        at: Recorded,
+    ) -> None:
+        execution = self._executions.rows.ensure(fact.execution_id)
+        if through <= execution["removed_through"]:
+            return
+        row = self._removals.ensure(fact.execution_id)
+        row.update(
+            shard=shard_of(fact.execution_id, self._shard_count),
+            cause=cause,
+            through=through,
+            reason=storable(fact.reason),
+            decided_at=instant(fact.decided_at),
+            audit_key=audit_key,
+            first_sequence=execution["first_sequence"],
+            last_sequence=execution["last_sequence"] if cause == ERASED else through,
+        )
+        if execution["date_references"] != "[]":
+            row["date_references"] = execution["date_references"]
+        self._reopen(row, at.time, _UNCHECKED)
+        self._executions.removed(execution, cause, through, workflow)
+
+    def _reopen(self, row: Row, now: int, remaining: str) -> None:
+        row.update(
+            pending_since=row["pending_since"] or now, completed_at=None, recheck_at=None, remaining=remaining
+        )
+
+
+def _subject(fact: pb.HoldPlaced | pb.HoldReleased) -> tuple[str, str]:
+    return ("execution", fact.execution_id) if fact.execution_id else ("workflow", fact.workflow_pattern)
