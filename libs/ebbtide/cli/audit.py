@@ -9,6 +9,7 @@ import msgspec
 
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import plain, print_json
+from ebbtide.domain.errors import UsageError
 from ebbtide.ops.commanding import commanding
 
 _DATE = click.DateTime(["%Y-%m-%d"])
@@ -28,6 +29,8 @@ def audit(
     as_json: bool,
 ) -> None:
     """Print the holds, releases, expiries and erasures in the archive's audit trail, oldest first."""
+    if first and last and first > last:
+        raise UsageError("--from is after --to")
     dates = {name: day.date().isoformat() for name, day in (("first", first), ("last", last)) if day}
     asyncio.run(_print({"target": execution_id or named_id, **dates}, as_json))
 

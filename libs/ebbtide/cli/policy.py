@@ -11,6 +11,7 @@ from rich.filesize import decimal as size
 
 from ebbtide.cli.context import operator, settings
 from ebbtide.cli.terminal import complain, counted, plain, print_json
+from ebbtide.domain.policy import Policy
 from ebbtide.policy.parsing import parse_policy, schema_text, shadowed
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -40,9 +41,7 @@ def schema() -> None:
 @click.argument("file", type=_FILE)
 def check(file: Path) -> None:
     """Name each mistake in a policy file, with its line."""
-    parsed = parse_policy(file.read_bytes(), str(file))
-    for earlier, rule in shadowed(parsed):
-        complain("Warning", f"{rule.name} never governs: {earlier.name} matches all of its executions first")
+    parsed = _checked(file.read_bytes(), file)
     click.echo(plain(f"{file} is valid: {counted(len(parsed.rules), 'rule')}, digest {parsed.digest}."))
 
 
@@ -52,7 +51,7 @@ def check(file: Path) -> None:
 def plan(file: Path, as_json: bool) -> None:
     """Show what a policy would remove now, and why the rest would stay. It removes nothing."""
     data = file.read_bytes()
-    parse_policy(data, str(file))
+    _checked(data, file)
     answer = _ask("policy-plan", {"policy": base64.b64encode(data).decode()})
     if as_json:
         print_json(msgspec.json.encode(answer))
@@ -71,7 +70,14 @@ def confirm(yes: bool) -> None:
     done = _ask(
         "policy-confirm", {"digest": planned["digest"], "at_most": planned["expire"], "by": operator()}
     )
-    click.echo(f"Expired {counted(done['expired'], 'execution')}.")
+    click.echo(plain(" ".join([f"Expired {counted(done['expired'], 'execution')}.", *done["notes"]])))
+
+
+def _checked(data: bytes, file: Path) -> Policy:
+    parsed = parse_policy(data, str(file))
+    for earlier, rule in shadowed(parsed):
+        complain("Warning", f"{rule.name} never governs: {earlier.name} matches all of its executions first")
+    return parsed
 
 
 def _ask(name: str, request: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Planning an expiry, and checking a piece of the plan against current facts before it is committed."""
 
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ebbtide.domain.policy import Holds, Policy
 
-OVERDUE = ("held", "referenced", "not_archived", "unconfirmed")
+OVERDUE = ("held", "referenced", "not_archived", "unconfirmed", "cycle_too_large")
 """Why an execution that is past its maximum is still there."""
 NO_RULE = -1
 
@@ -44,9 +44,9 @@ class Plan:
     throughs: "array[int]" = field(default_factory=lambda: array("q"))
     rules: "array[int]" = field(default_factory=lambda: array("i"))
     order: "array[int]" = field(default_factory=lambda: array("i"))
-    """Positions that go one by one: each comes after all that point to it."""
-    knots: list[list[int]] = field(default_factory=list)
-    """Positions in or behind cycles, which can only go together."""
+    """Positions in the order of their going: outside a cycle, each comes after all that point to it."""
+    group_sizes: "array[int]" = field(default_factory=lambda: array("i"))
+    """Cuts `order` into single executions, and cycles, whose members can only go together."""
 
     def total(self, verdict: str) -> int:
         return sum(count for (_, found), count in self.counts.items() if found == verdict)
@@ -55,11 +55,19 @@ class Plan:
     def needs_confirmation(self) -> bool:
         return self.total("expire") * 4 > self.archived
 
-    def batches(self, size: int) -> Iterator[list[Expiry]]:
-        singles = (self.order[start : start + size] for start in range(0, len(self.order), size))
-        for groups in (singles, self.knots):
-            for group in groups:
-                yield [Expiry(self.ids[n], self.throughs[n], self.rules[n]) for n in group]
+    def batches(self, size: int) -> Iterator[list[list[Expiry]]]:
+        """Yield lists of groups. Only a single group is ever larger than `size`."""
+        batch: list[list[Expiry]] = []
+        start = batch_start = 0
+        for count in self.group_sizes:
+            if batch and start + count - batch_start > size:
+                yield batch
+                batch, batch_start = [], start
+            group = self.order[start : start + count]
+            batch.append([Expiry(self.ids[n], self.throughs[n], self.rules[n]) for n in group])
+            start += count
+        if batch:
+            yield batch
 
 
 def plan_expiry(
@@ -98,12 +106,17 @@ def plan_expiry(
         plan.counts[key] += 1
         plan.sizes[key] += each.archived_bytes
         plan.archived += each.archived_bytes > 0
-    kept, targets = _kept_by_reference(plan.ids, references)
-    for position in kept:
+    graph = _Graph(plan.ids, references)
+    for position in (n for n, kept in enumerate(graph.kept) if kept):
         for tally, amount in ((plan.counts, 1), (plan.sizes, sizes[position])):
             tally[plan.rules[position], "expire"] -= amount
             tally[plan.rules[position], "referenced"] += amount
-    _order(plan, kept, targets)
+    # Referrers go first, so that a pass that stops anywhere leaves no reference dangling.
+    for group in graph.groups_targets_first():
+        plan.order.extend(group)
+        plan.group_sizes.append(len(group))
+    plan.order.reverse()
+    plan.group_sizes.reverse()
     return plan
 
 
@@ -125,53 +138,62 @@ def still_expirable(
         and each.execution_id not in named_in_tail
         and not holds.on(each.execution_id, now.workflow)
     ]
-    kept, _ = _kept_by_reference([each.execution_id for each in unchanged], references)
-    return [each for position, each in enumerate(unchanged) if position not in kept]
+    kept = _Graph([each.execution_id for each in unchanged], references).kept
+    return [each for each, stays in zip(unchanged, kept, strict=True) if not stays]
 
 
-def _kept_by_reference(
-    doomed: list[str], references: Iterable[tuple[str, str]]
-) -> tuple[set[int], dict[int, list[int]]]:
-    """Return the doomed that something kept leads to, and the references among the doomed."""
-    position = {execution_id: n for n, execution_id in enumerate(doomed)}
-    targets: defaultdict[int, list[int]] = defaultdict(list)
-    kept: set[int] = set()
-    for source, target in references:
-        if target in position and source != target:
-            if source in position:
-                targets[position[source]].append(position[target])
+class _Graph:
+    """The references among the doomed, by position, as linked lists in arrays."""
+
+    def __init__(self, doomed: list[str], references: Iterable[tuple[str, str]]) -> None:
+        self._first = array("i", [-1]) * len(doomed)
+        self._next, self._target = array("i"), array("i")
+        self.kept = bytearray(len(doomed))
+        """Whether something that stays leads to it."""
+        position = {execution_id: n for n, execution_id in enumerate(doomed)}
+        for source_id, target_id in references:
+            if (target := position.get(target_id)) is None:
+                continue
+            if (source := position.get(source_id)) is None:
+                self.kept[target] = True
             else:
-                kept.add(position[target])
-    waiting = list(kept)
-    while waiting:
-        for reached in targets.pop(waiting.pop(), ()):
-            if reached not in kept:
-                kept.add(reached)
-                waiting.append(reached)
-    return kept, targets
-
-
-def _order(plan: Plan, kept: set[int], targets: dict[int, list[int]]) -> None:
-    """Referrers go first, so that a pass that stops anywhere leaves no reference dangling."""
-    pointers = array("i", bytes(4 * len(plan.ids)))
-    for some in targets.values():
-        for target in some:
-            pointers[target] += 1
-    plan.order.extend(n for n in reversed(range(len(plan.ids))) if not pointers[n] and n not in kept)
-    for position in plan.order:  # It grows on the way.
-        for target in targets.pop(position, ()):
-            pointers[target] -= 1
-            if not pointers[target] and target not in kept:
-                plan.order.append(target)
-    neighbours: defaultdict[int, list[int]] = defaultdict(list)
-    for source, some in targets.items():
-        for target in (target for target in some if target not in kept):
-            neighbours[source].append(target)
-            neighbours[target].append(source)
-    while neighbours:
-        knot, waiting = [], [next(iter(neighbours))]
+                self._next.append(self._first[source])
+                self._first[source] = len(self._target)
+                self._target.append(target)
+        waiting = array("i", (n for n, kept in enumerate(self.kept) if kept))
         while waiting:
-            if (position := waiting.pop()) in neighbours:
-                knot.append(position)
-                waiting += neighbours.pop(position)
-        plan.knots.append(knot)
+            edge = self._first[waiting.pop()]
+            while edge >= 0:
+                target, edge = self._target[edge], self._next[edge]
+                if not self.kept[target]:
+                    self.kept[target] = True
+                    waiting.append(target)
+
+    def groups_targets_first(self) -> Iterator["array[int]"]:
+        """Yield the strongly connected components of those not kept: Tarjan's algorithm, on own stacks."""
+        done, edges = bytearray(self.kept), self._first[:]
+        # A depth is a place in `open_`, from 1. `low` is the least depth that a position leads back to.
+        depth, low = array("i", [0]) * len(done), array("i", [0]) * len(done)
+        path, open_ = array("i"), array("i")
+        for root in range(len(done)):
+            if not done[root]:
+                path.append(root)
+            while path:
+                at = path[-1]
+                if not depth[at]:
+                    open_.append(at)
+                    depth[at] = low[at] = len(open_)
+                if (edge := edges[at]) < 0:
+                    path.pop()
+                    if low[at] == depth[at]:
+                        group = open_[depth[at] - 1 :]
+                        del open_[depth[at] - 1 :]
+                        for member in group:
+                            done[member] = True
+                        yield group
+                elif done[target := self._target[edge]]:
+                    edges[at] = self._next[edge]
+                elif depth[target]:
+                    low[at], edges[at] = min(low[at], low[target]), self._next[edge]
+                else:
+                    path.append(target)  # This edge is looked at again on the way back.

@@ -44,6 +44,11 @@ class Rule:
             self.beyond_newest is not None and rank > self.beyond_newest
         )
 
+    def newer_needed(self, age: int) -> int:
+        """How many newer executions its series must have for one of this age to expire."""
+        too_old = self.is_past_maximum(age, 0)
+        return max(self.keep_newest or 0, 0 if too_old else self.beyond_newest or 0)
+
     def is_within_minimum(self, age: int, rank: int) -> bool:
         return (self.keep_days is not None and age <= self.keep_days * DAY) or (
             self.keep_newest is not None and rank <= self.keep_newest

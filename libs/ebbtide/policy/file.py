@@ -1,7 +1,9 @@
 """The policy file of the settings, read again whenever it changes."""
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
+from threading import RLock
 
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.policy import Policy
@@ -10,6 +12,7 @@ from ebbtide.domain.policy import Policy
 class PolicyFile:
     def __init__(self, path: Path | None) -> None:
         self._path = path
+        self._lock = RLock()  # Queries ask from several threads.
         self._tried: bytes | None = None
         self._last_good = Policy()
 
@@ -21,15 +24,18 @@ class PolicyFile:
         from ebbtide.policy.parsing import parse_policy
 
         try:
-            self._tried = self._path.read_bytes()
-            self._last_good = parse_policy(self._tried, str(self._path))
+            with self._lock:
+                data = self._path.read_bytes()
+                if hashlib.sha256(data).hexdigest() != self._last_good.digest:
+                    self._tried = data
+                    self._last_good = parse_policy(data, str(self._path))
+                return self._last_good
         except (OSError, EbbtideError) as error:
             raise UsageError(f"EBBTIDE_POLICY_FILE: {error}") from None
-        return self._last_good
 
     def last_good(self) -> Policy:
         """For retention windows, where a file that is being edited should disturb nothing."""
-        with suppress(OSError, UsageError):
+        with self._lock, suppress(OSError, UsageError):
             if self._path is not None and self._path.read_bytes() != self._tried:
                 self.read()
         return self._last_good

@@ -11,9 +11,10 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.policy import Match, Policy, Rule
+from ebbtide.domain.policy import Match, Policy, Rule, matches_pattern
 
 MAX_POLICY_BYTES = 256 * 1024
 _MOST_VALUES = 50_000
@@ -33,11 +34,14 @@ def parse_policy(data: bytes, name: str) -> Policy:
         raise InvalidPolicy(f"{name} is larger than {MAX_POLICY_BYTES:,} bytes")
     try:
         document = YAML().load(data)
-        mistakes = list(_odd_numbers(document, [], [_MOST_VALUES]))
+        mistakes = list(_odd_values(document, [], [_MOST_VALUES]))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InvalidPolicy(f"{name}, line {line}: {error.problem}") from None
-    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        raise InvalidPolicy(f"{name}, line {line}: {_syntax(error)}") from None
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise InvalidPolicy(f"{name}, line {line}: {error.reason}; save the file as UTF-8 text") from None
+    except (YAMLError, RecursionError, ValueError, TypeError, AssertionError) as error:
         raise InvalidPolicy(f"{name} is not a YAML policy: {error}") from None
     for found in Draft202012Validator(json.loads(schema_text())).iter_errors(document):
         mistakes += _explain(found)
@@ -61,8 +65,27 @@ def shadowed(policy: Policy) -> Iterator[tuple[Rule, Rule]]:
 
 
 def _includes(wide: Match, narrow: Match) -> bool:
-    pairs = ((wide.workflows, narrow.workflows), (wide.kinds, narrow.kinds), (wide.statuses, narrow.statuses))
-    return all(not outer or (inner and set(inner) <= set(outer)) for outer, inner in pairs)
+    pairs = ((wide.kinds, narrow.kinds), (wide.statuses, narrow.statuses))
+    return all(not outer or (inner and set(inner) <= set(outer)) for outer, inner in pairs) and all(
+        any(_covers(outer, inner) for outer in wide.workflows or ("*",))
+        for inner in narrow.workflows or ("*",)
+    )
+
+
+def _covers(outer: str, inner: str) -> bool:
+    """A pattern that matches another's text matches all that it does, unless a `?` stood for a `*`."""
+    return outer == inner or (not ("?" in outer and "*" in inner) and matches_pattern(outer, inner))
+
+
+def _syntax(error: MarkedYAMLError) -> str:
+    problem = str(error.problem).partition(" with value ")[0]
+    if "'\\t'" in problem:
+        return "found a tab; YAML is indented with spaces"
+    if "alias" in f"{error.context} {problem}":
+        return f'{problem}; a pattern that begins with * needs quotes, as in "*"'
+    if error.context and error.context_mark:
+        return f"{problem} ({error.context} that begins on line {error.context_mark.line + 1})"
+    return problem
 
 
 def _rule(fields: dict[str, Any], number: int) -> Rule:
@@ -79,18 +102,20 @@ def _rule(fields: dict[str, Any], number: int) -> Rule:
     )
 
 
-def _odd_numbers(value: Any, path: list[str | int], budget: list[int]) -> Iterator[tuple[Path, str]]:
+def _odd_values(value: Any, path: list[str | int], budget: list[int]) -> Iterator[tuple[Path, str]]:
     """NaN passes every comparison of a schema. The budget stops aliases that multiply without end."""
     budget[0] -= 1
     if budget[0] < 0:
         raise ValueError("it expands to too many values")
     if isinstance(value, float) and math.isnan(value):
         yield path, "is not a number"
+    if isinstance(value, str) and any("\ud800" <= character <= "\udfff" for character in value):
+        yield path, "has half of a surrogate pair; write the character itself"
     children = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     )
     for key, child in children:
-        yield from _odd_numbers(child, [*path, key], budget)
+        yield from _odd_values(child, [*path, key], budget)
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[Path, str]]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select
 
 from ebbtide.domain.expiry import Candidate
 from ebbtide.domain.policy import Hold, Holds
 from ebbtide.domain.removals import ERASED, Removal
+from ebbtide.domain.summary import MAX_SUMMARY_REFS, Summary
 from ebbtide.views.batch import in_lists
 from ebbtide.views.tables import decisions, executions, extents, holds, pointers, removals, workflows
 
@@ -45,6 +46,31 @@ def all_references(connection: Connection) -> Iterator[tuple[str, str]]:
     query = select(pointers.c.source, pointers.c.target).execution_options(yield_per=_ROWS_AT_ONCE)
     for row in connection.execute(query):
         yield row.source, row.target
+
+
+def with_uncounted_refs(connection: Connection) -> dict[str, int]:
+    """Return the executions that may have more refs than a summary holds, each with its last sequence."""
+    long = func.length(_e.summary) > MAX_SUMMARY_REFS * len('"x",')
+    query = select(_e.execution_id, _e.last_sequence, _e.summary).where(long).execution_options(yield_per=20)
+    return {
+        row.execution_id: row.last_sequence
+        for row in connection.execute(query)
+        if len(msgspec.json.decode(row.summary, type=Summary).refs) >= MAX_SUMMARY_REFS
+    }
+
+
+def count_newer(connection: Connection, than: Candidate, statuses: list[str], limit: int) -> int:
+    """Count, up to a limit, the executions of the same workflow and kind that ended later."""
+    query = select(_e.execution_id).where(
+        _e.workflow == than.workflow,
+        _e.kind == than.kind,
+        _e.status.in_(statuses),
+        _e.execution_id != than.execution_id,
+        _e.ended_at >= than.ended_at,
+        or_(_e.ended_at > than.ended_at, _e.last_sequence >= than.last_sequence),
+    )
+    latest = query.order_by(_e.started_at.desc()).limit(limit).subquery()
+    return connection.scalar(select(func.count()).select_from(latest)) or 0
 
 
 def find_candidates(connection: Connection, ids: Iterable[str]) -> dict[str, Candidate]:
@@ -88,6 +114,10 @@ def removals_to_recheck(connection: Connection, now: int, after: str, limit: int
     return _removals(
         connection, and_(_r.recheck_at.is_not(None), _r.recheck_at <= now, _r.execution_id > after), limit
     )
+
+
+def all_removals(connection: Connection, after: str, limit: int) -> list[Removal]:
+    return _removals(connection, _r.execution_id > after, limit)
 
 
 def summarise_pending(connection: Connection) -> Pending:

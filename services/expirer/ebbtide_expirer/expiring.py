@@ -1,22 +1,32 @@
 """The policy pass: plan from one snapshot, then commit the plan piece by piece, on current facts."""
 
+import asyncio
+import collections
 import logging
-from collections.abc import Set
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
+from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message as Fact
 from prometheus_client import Counter
 from sqlalchemy import Connection
 
-from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.reading import read_manifest
-from ebbtide.domain.expiry import NO_RULE, OVERDUE, Expiry, Plan, plan_expiry, still_expirable
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.events import OUTCOMES
+from ebbtide.domain.expiry import NO_RULE, Candidate, Expiry, Plan, plan_expiry, still_expirable
 from ebbtide.domain.policy import Policy
-from ebbtide.domain.removals import EXPIRED
+from ebbtide.domain.records import event_of
+from ebbtide.domain.removals import EXPIRED, Gone
 from ebbtide.history.named import TailNames
+from ebbtide.history.reader import HistoryReader, Incomplete, NotFound, Reading
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import check_store
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader
 from ebbtide.views import governance as queries
@@ -27,15 +37,67 @@ from ebbtide_expirer.deciding import Decisions
 log = logging.getLogger(__name__)
 
 _BATCH = 200
-_FACT_BYTES = 400
+_CONCURRENCY = 16
+_WRAPPING_BYTES = 64
+
+Refs = Mapping[str, Set[str]]
+"""The refs of those executions that have more than the views hold."""
 
 
-def make_plan(connection: Connection, context: Context, policy: Policy) -> Plan:
+class PolicyChanged(EbbtideError):
+    code = "policy_changed"
+
+
+class _TooLarge(Exception):
+    """For one commit."""
+
+
+@dataclass(slots=True)
+class Expiration:
+    """One plan being carried out."""
+
+    policy: Policy
+    refs: Refs
+    by: str
+    expired: int = 0
+    left: collections.Counter[str] = field(default_factory=collections.Counter)
+    """Those that the plan would remove but that can't go, by reason."""
+
+
+def make_plan(connection: Connection, context: Context, policy: Policy, refs: Refs) -> Plan:
     read_progress(connection, context.bus.identity)
     holds, now = queries.read_holds(connection), context.clock.now()
-    return plan_expiry(
-        policy, holds, queries.newest_first(connection), queries.all_references(connection), now
-    )
+    further = ((source, target) for source, targets in refs.items() for target in targets)
+    references = chain(queries.all_references(connection), further)
+    return plan_expiry(policy, holds, queries.newest_first(connection), references, now)
+
+
+class LongRefs:
+    """A summary's refs are bounded, so the rest are read from the history itself, once."""
+
+    def __init__(self, views: Views, reader: HistoryReader) -> None:
+        self._views = views
+        self._reader = reader
+        self._known: dict[tuple[str, int], set[str]] = {}
+
+    async def read(self) -> Refs:
+        self._known = {
+            key: self._known.get(key) or await self._refs_of(key[0])
+            for key in (await self._views.run(queries.with_uncounted_refs)).items()
+        }
+        return {execution_id: refs for (execution_id, _), refs in self._known.items()}
+
+    async def _refs_of(self, execution_id: str) -> set[str]:
+        refs: set[str] = set()
+        try:
+            with suppress(Gone, NotFound):
+                async for records in self._reader.read(Reading(execution_id, accept_incomplete=True)):
+                    refs.update(target for record in records for target in event_of(record).refs or ())
+        except EbbtideError as error:
+            raise Incomplete(
+                f"nothing expires until the refs of {execution_id!r} are read: {error}"
+            ) from error
+        return refs
 
 
 def describe_plan(policy: Policy, plan: Plan) -> dict[str, Any]:
@@ -73,71 +135,112 @@ class Expiring:
         self._removed = removed
         self._tail_names = TailNames(context.bus)
 
-    async def carry_out(self, policy: Policy, plan: Plan, by: str) -> int:
-        """Return how many executions were expired."""
-        expired = 0
-        for batch in plan.batches(_BATCH):
+    async def carry_out(self, plan: Plan, work: Expiration) -> None:
+        for groups in plan.batches(_BATCH):
             if self._context.stopping.is_set():
                 break
-            covered = [each for each in batch if await self._is_covered(each)]
-            decided = await self._decisions.decide(partial(self._choose, policy, covered, by))
-            for fact in (fact for fact in decided.facts if isinstance(fact, pb.ExecutionExpired)):
-                log.info("expired %r by %r", fact.execution_id, fact.rule)
-            expired += len(decided.facts)
-            self._removed.labels(EXPIRED).inc(len(decided.facts))
-        return expired
+            await check_store(self._archive, "archive", self._context.bus.identity)
+            covered = await self._covered([each for group in groups for each in group])
+            work.left["not_archived"] += sum(map(len, groups)) - len(covered)
+            await self._commit([[each for each in group if each in covered] for group in groups], work)
+
+    async def _commit(self, groups: list[list[Expiry]], work: Expiration) -> None:
+        batch = [each for group in groups for each in group]
+        try:
+            decided = await self._decisions.decide(partial(self._choose, batch, work))
+        except _TooLarge:
+            if half := len(groups) // 2:
+                await self._commit(groups[:half], work)
+                await self._commit(groups[half:], work)
+            else:
+                work.left["cycle_too_large"] += len(batch)
+                log.warning(
+                    "%r and %d more point to each other, too many for one decision; they stay",
+                    batch[0].execution_id,
+                    len(batch) - 1,
+                )
+            return
+        for fact in (fact for fact in decided.facts if isinstance(fact, pb.ExecutionExpired)):
+            log.info("expired %r by %r", fact.execution_id, fact.rule)
+        work.expired += len(decided.facts)
+        self._removed.labels(EXPIRED).inc(len(decided.facts))
+
+    async def _covered(self, batch: list[Expiry]) -> set[Expiry]:
+        covered: set[Expiry] = set()
+        for start in range(0, len(batch), _CONCURRENCY):
+            some = batch[start : start + _CONCURRENCY]
+            answers = await asyncio.gather(*map(self._is_covered, some))
+            covered.update(each for each, yes in zip(some, answers, strict=True) if yes)
+        return covered
 
     async def _is_covered(self, expiry: Expiry) -> bool:
         """An expiry reaches exactly as far as the manifest does. One that can't be read stops only itself."""
         try:
             manifest = await read_manifest(self._archive, expiry.execution_id)
-        except ArchiveCorrupt as error:
-            log.warning("%s, so it is not expired; run `ebbtide verify --repair`", error)
+        except EbbtideError as error:
+            log.warning("%r is not expired: %s", expiry.execution_id, error)
             return False
+        if manifest is None:
+            log.warning("%r is not expired: it has no manifest; see `ebbtide verify`", expiry.execution_id)
         return manifest is not None and manifest.covered_through == expiry.through
 
-    async def _choose(self, policy: Policy, batch: list[Expiry], by: str, now: int) -> list[Fact]:
+    async def _choose(self, batch: list[Expiry], work: Expiration, now: int) -> list[Fact]:
+        if self._context.policy.read().digest != work.policy.digest:
+            raise PolicyChanged("the policy file changed during the pass; the rest of its plan is dropped")
         # The tail first: what is sealed meanwhile was seen there, or is in the views by the second look.
         own, pointed = await self._tail_names.look(await self._views.run(self._shards))
-        facts = await self._views.run(self._still_due, policy, batch, own | pointed, by, now)
-        if sum(_FACT_BYTES + 2 * fact.ByteSize() for fact in facts) > 2 * self._context.bus.limits.fact_bytes:
-            log.warning(
-                "%d executions point to each other, more than one decision can hold; they stay", len(facts)
-            )
-            return []
+        facts = await self._views.run(self._still_due, batch, work, own | pointed, now)
+        size = sum(_WRAPPING_BYTES + len(MessageToJson(fact, indent=None)) for fact in facts)
+        if size > self._context.bus.limits.fact_bytes:
+            raise _TooLarge
         return facts
 
     def _shards(self, connection: Connection) -> list[ShardInfo]:
         return [read_shard(connection, shard) for shard in range(self._context.bus.identity.shard_count)]
 
     def _still_due(
-        self,
-        connection: Connection,
-        policy: Policy,
-        batch: list[Expiry],
-        in_tail: Set[str],
-        by: str,
-        now: int,
+        self, connection: Connection, batch: list[Expiry], work: Expiration, in_tail: Set[str], now: int
     ) -> list[Fact]:
         read_progress(connection, self._context.bus.identity)
-        ids = [each.execution_id for each in batch]
+        ids = {each.execution_id for each in batch}
         current, holds = queries.find_candidates(connection, ids), queries.read_holds(connection)
+        further = (
+            (source, target)
+            for source in queries.find_candidates(connection, work.refs)
+            for target in work.refs[source] & ids
+        )
+        references = chain(queries.references_to(connection, ids), further)
+        ranked = _still_outranked(connection, work.policy, batch, current, now)
         return [
             pb.ExecutionExpired(
                 execution_id=each.execution_id,
                 through=each.through,
                 workflow=current[each.execution_id].workflow or "",
-                rule=policy.rules[each.rule].name,
-                policy_digest=policy.digest,
+                rule=work.policy.rules[each.rule].name,
+                policy_digest=work.policy.digest,
                 reason="past the rule's maximum",
-                by=by,
+                by=work.by,
                 decided_at=stamp(now),
             )
-            for each in still_expirable(
-                batch, current, holds, queries.references_to(connection, ids), in_tail
-            )
+            for each in still_expirable(ranked, current, holds, references, in_tail)
         ]
 
 
-def overdue(plan: Plan, unconfirmed: int) -> dict[str, int]:
-    return {reason: plan.total(reason) for reason in OVERDUE} | {"unconfirmed": unconfirmed}
+def _still_outranked(
+    connection: Connection, policy: Policy, batch: list[Expiry], current: Mapping[str, Candidate], now: int
+) -> list[Expiry]:
+    """An erasure, or a later outcome, may have taken newer executions out of a series since the plan."""
+    found = [(each, current[each.execution_id]) for each in batch if each.execution_id in current]
+    found.sort(key=lambda pair: (pair[1].ended_at or 0, pair[1].last_sequence), reverse=True)
+    passed: set[tuple[int, str | None, str]] = set()
+    outranked = []
+    for each, candidate in found:
+        series = (each.rule, candidate.workflow, candidate.kind)
+        if series not in passed:  # What holds for one holds for all that are older.
+            needed = policy.rules[each.rule].newer_needed(now - (candidate.ended_at or now))
+            statuses = [s for s in OUTCOMES if policy.governing(*series[1:], s) == each.rule]
+            if needed and queries.count_newer(connection, candidate, statuses, int(needed)) < needed:
+                continue
+            passed.add(series)
+        outranked.append(each)
+    return outranked

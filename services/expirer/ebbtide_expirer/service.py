@@ -24,7 +24,7 @@ from ebbtide.views.governance import summarise_pending
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_expirer.commands import Governor, NotAllowed
 from ebbtide_expirer.deciding import Decisions
-from ebbtide_expirer.expiring import Expiring, describe_plan, make_plan, overdue
+from ebbtide_expirer.expiring import Expiration, Expiring, LongRefs, describe_plan, make_plan
 from ebbtide_expirer.removing import Remover
 
 log = logging.getLogger(__name__)
@@ -45,9 +45,12 @@ class PolicyPasses(Worker):
 
     interval_seconds = 60.0
 
-    def __init__(self, context: Context, expiring: Expiring | None, decisions: Decisions | None) -> None:
+    def __init__(
+        self, context: Context, reader: HistoryReader, expiring: Expiring | None, decisions: Decisions | None
+    ) -> None:
         self._context = context
         self._views = context.views()
+        self._long_refs = LongRefs(self._views, reader)
         self._expiring = expiring
         self._decisions = decisions
         self._lock = asyncio.Lock()
@@ -64,11 +67,11 @@ class PolicyPasses(Worker):
     async def run_pass(self) -> Pass:
         if self.next_pass_at is None:
             return Pass()
-        stopped = False
+        failed = 0
         if self._context.clock.now() >= self._next_at:
-            stopped = await self._apply(None) is None
+            failed = (await self._apply(None)).left.total()
             self._next_at = self._after(self._context.clock.now())
-        return Pass(int(stopped), wake_in_seconds=(self._next_at - self._context.clock.now()) / SECOND)
+        return Pass(failed, wake_in_seconds=(self._next_at - self._context.clock.now()) / SECOND)
 
     async def plan(self, request: Json) -> Json:
         from ebbtide.policy.parsing import parse_policy
@@ -82,41 +85,41 @@ class PolicyPasses(Worker):
             else parse_policy(base64.b64decode(text), "the policy")
         )
         await CatchUp(self._views, self._context.bus).wait()
-        return describe_plan(policy, await self._views.run(make_plan, self._context, policy))
+        refs = await self._long_refs.read()
+        return describe_plan(policy, await self._views.run(make_plan, self._context, policy, refs))
 
     async def confirm(self, request: Json) -> Json:
-        return {"expired": await self._apply(arguments(request, _Confirmation))}
+        work = await self._apply(arguments(request, _Confirmation))
+        notes = await self._decisions.confirm() if self._decisions else []
+        return {"expired": work.expired, "notes": notes}
 
-    async def _apply(self, confirmed: _Confirmation | None) -> int | None:
-        """Return how many expired, or None if the pass waits for an operator."""
+    async def _apply(self, confirmed: _Confirmation | None) -> Expiration:
         if self._expiring is None or self._decisions is None:
             raise NotAllowed("expiry needs EBBTIDE_EXPIRE_ENABLED=true on the expirer")
         async with self._lock:
             policy = self._context.policy.read()
             await self._decisions.current()
-            plan = await self._views.run(make_plan, self._context, policy)
+            work = Expiration(policy, await self._long_refs.read(), confirmed.by if confirmed else "expirer")
+            plan = await self._views.run(make_plan, self._context, policy, work.refs)
             going = plan.total("expire")
             if confirmed and (
                 confirmed.digest != policy.digest
                 or (plan.needs_confirmation and going > confirmed.at_most * 1.01)
             ):
                 raise NotAllowed("the policy or its plan has changed since it was shown; nothing was removed")
-            stopped = plan.needs_confirmation and confirmed is None
-            if stopped:
+            if plan.needs_confirmation and confirmed is None:
+                work.left["unconfirmed"] = going
                 log.error(
                     "%d of %d executions would expire: see `ebbtide policy confirm`", going, plan.archived
                 )
-            expired = (
-                0
-                if stopped
-                else await self._expiring.carry_out(policy, plan, confirmed.by if confirmed else "expirer")
-            )
-            kept = overdue(plan, going if stopped else 0)
+            else:
+                await self._expiring.carry_out(plan, work)
+            expired, kept = work.expired, {why: plan.total(why) + work.left[why] for why in OVERDUE}
             for reason, count in kept.items():
                 self._overdue.labels(reason).set(count)
             self.last = {"at": format_time(self._context.clock.now()), "expired": expired, "overdue": kept}
             log.info("policy pass: examined=%d expired=%d overdue=%s", plan.counts.total(), expired, kept)
-            return None if stopped else expired
+            return work
 
     def _after(self, instant: int) -> int:
         try:
@@ -157,15 +160,15 @@ class Expirer(Worker):
         metrics.gauge("erasure_oldest_pending_seconds", "Age of the oldest such erasure.").set_function(
             self._oldest
         )
+        reader = HistoryReader(context.bus, views, Shelf(hot), archive)
         self._decisions = self._remover = self._governor = expiring = None
         if archive is not None:
             self._decisions = Decisions(context, views, archive, replicas)
             if deleter is not None:
                 self._remover = Remover(context, views, self._decisions, deleter, hot, list(replicas))
                 expiring = Expiring(context, views, self._decisions, archive, removed)
-            reader = HistoryReader(context.bus, views, Shelf(hot), archive)
             self._governor = Governor(views, reader, self._decisions, archive, self._remover, removed)
-        self._policy = PolicyPasses(context, expiring, self._decisions)
+        self._policy = PolicyPasses(context, reader, expiring, self._decisions)
         # Run once, it should also carry through what its own policy pass decides.
         self.chores = [] if context.once else [self._policy]
 
