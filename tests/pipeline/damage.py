@@ -7,6 +7,8 @@ from ebbtide.domain.findings import Page
 _STAGES = (
     ("replicator", "verify-parts"),
     ("archiver", "verify-archive"),
+    ("archiver", "verify-audit"),
+    ("archiver", "verify-tombstones"),
     ("archiver", "verify-archive-keys"),
     ("projector", "verify-snapshots"),
 )

@@ -17,6 +17,8 @@ from ebbtide.ops.commanding import commanding
 _STAGES = (
     ("Parts", "replicator", "verify-parts"),
     ("Archive", "archiver", "verify-archive"),
+    ("Audit trail", "archiver", "verify-audit"),
+    ("Tombstones", "archiver", "verify-tombstones"),
     ("Archive keys", "archiver", "verify-archive-keys"),
     ("Snapshots", "projector", "verify-snapshots"),
 )

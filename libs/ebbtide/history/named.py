@@ -31,10 +31,18 @@ class TailNames:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._read: dict[tuple[int, int, int], tuple[set[str], set[str]]] = {}
+        self._read: dict[tuple[int, int, int], tuple[set[str], set[tuple[str, str]]]] = {}
 
     async def look(self, shards: list[ShardInfo]) -> tuple[set[str], set[str]]:
         """Return the executions that have lines above what the views know as sealed, and those pointed to."""
+        found = await self._messages(shards)
+        return {key for own, _ in found for key in own}, {to for _, pointed in found for _, to in pointed}
+
+    async def pointing_to(self, execution_id: str, shards: list[ShardInfo]) -> set[str]:
+        found = await self._messages(shards)
+        return {source for _, pointed in found for source, target in pointed if target == execution_id}
+
+    async def _messages(self, shards: list[ShardInfo]) -> list[tuple[set[str], set[tuple[str, str]]]]:
         earlier, read = self._read, {}
         for shard in shards:
             tail = self._bus.tails[shard.shard]
@@ -51,7 +59,7 @@ class TailNames:
                         *(ids_in_bad_line(b.line) for b in decoded.bad)
                     )
                     pointed = {
-                        target
+                        (event.execution_id, target)
                         for event in events
                         for target in [event.parent_id, *(event.refs or [])]
                         if target
@@ -60,6 +68,4 @@ class TailNames:
             except Gap as gap:
                 raise Outdated(f"{gap}: the views are behind") from None
         self._read = read
-        return {key for own, _ in read.values() for key in own}, {
-            key for _, to in read.values() for key in to
-        }
+        return list(read.values())

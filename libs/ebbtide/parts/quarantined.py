@@ -23,6 +23,12 @@ def ids_in_entry(entry: bytes) -> set[str]:
         return ids_in_bad_line(entry.replace(b'\\"', b'"'))
 
 
+def origin_of(key: str) -> tuple[int, int] | None:
+    """Return the shard and the tail message that a quarantine file came from."""
+    shard, _, message = key.removeprefix(QUARANTINE_PREFIX).removesuffix(".jsonl").partition("-")
+    return (int(shard), int(message)) if shard.isdecimal() and message.isdecimal() else None
+
+
 class QuarantineIndex:
     """Reads each file once, and again when its size changes."""
 

@@ -28,6 +28,7 @@ from ebbtide.views import executions as queries
 from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_archiver.abandoning import Abandoner
+from ebbtide_archiver.auditing import TrailVerifier
 from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy
 from ebbtide_archiver.verifying import ArchiveVerifier
 
@@ -59,8 +60,15 @@ class Archiver(Worker):
     pause_seconds = 0.25
 
     def __init__(
-        self, context: Context, views: Views, shelf: Shelf, archive: Writer | None, readable: Reader | None
+        self,
+        context: Context,
+        views: Views,
+        shelf: Shelf,
+        archive: Writer | None,
+        readable: Reader | None,
+        replicas: list[Reader],
     ) -> None:
+        self._trail = TrailVerifier(context, views, readable, archive, replicas)
         self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, self._heal if archive else None)
         self.interval_seconds = context.settings.archive_interval_secs
         self._context = context
@@ -91,6 +99,8 @@ class Archiver(Worker):
         return {
             "abandon": self._abandoner.on_command,
             "verify-archive": paged(self._verifier.verify),
+            "verify-audit": paged(self._trail.verify_entries),
+            "verify-tombstones": paged(self._trail.verify_tombstones),
             "verify-archive-keys": paged(self._verifier.find_unreferenced),
         }
 
@@ -270,7 +280,8 @@ async def build(context: Context) -> Archiver:
     readable = archive or (await context.reader(url) if url else None)
     views = context.views()
     await refuse_lost_replica(views, context.settings)
-    return Archiver(context, views, Shelf(hot, await context.replica_readers()), archive, readable)
+    replicas = await context.replica_readers()
+    return Archiver(context, views, Shelf(hot, replicas), archive, readable, replicas)
 
 
 SERVICE = Service("archiver", port=8425, needs=("hot_url", "database_url"), build=build)

@@ -55,7 +55,7 @@ async def put_tombstone(
             old = decode_manifest(stored.data, key) if stored else None
         except ArchiveCorrupt:
             old = None
-        if old and old.removed_through >= removal.through:
+        if old and (old.removed_through > removal.through or old.tombstone == removal.tombstone):
             return old
         await trail.check(removal)
         data = encode_manifest(

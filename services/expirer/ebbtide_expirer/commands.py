@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 from google.protobuf.message import Message as Fact
 from prometheus_client import Counter
-from sqlalchemy import Connection
 
 from ebbtide.archive.audit import AUDIT_PREFIX, entry_keys, lines_of, read_entry
 from ebbtide.archive.keys import manifest_key
@@ -119,7 +118,7 @@ class Governor:
         referrers: list[str] = []
 
         async def choose(now: int) -> list[Fact]:
-            referrers[:] = await self._views.run(_referrers, execution_id)
+            referrers[:] = await remover.referrers(execution_id, _MOST_REFERRERS)
             earlier = (await self._views.run(queries.find_removals, [execution_id])).get(execution_id)
             if earlier and earlier.cause == ERASED:
                 return []
@@ -180,8 +179,3 @@ def _exact(text: str) -> str:
         return check_id("id", text)
     except InvalidEvent as error:
         raise UsageError(str(error)) from None
-
-
-def _referrers(connection: Connection, execution_id: str) -> list[str]:
-    found = queries.references_to(connection, [execution_id], _MOST_REFERRERS)
-    return sorted(source for source, _ in found if source != execution_id)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 from google.protobuf.message import Message as Fact
@@ -16,7 +17,7 @@ from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import check_store
 from ebbtide.log.releases import check_one_history
-from ebbtide.parts.quarantined import QuarantineIndex
+from ebbtide.parts.quarantined import QuarantineIndex, origin_of
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass
 from ebbtide.stores.base import Deleter, Reader
@@ -56,8 +57,8 @@ class Remover:
         self._replicas = replicas
         self._flushers = [TailFlusher(context, shard) for shard in range(len(context.bus.tails))]
         self._tail_names = TailNames(context.bus)
-        self._tail_marks: dict[str, int] = {}
-        """For each pending erasure, the last tail message that may hold a line of it, good or bad."""
+        self._tail_marks: dict[str, dict[int, int]] = {}
+        """For each pending erasure, each shard's last message that may hold a line of it, good or bad."""
         self._wait_seconds = 0.5
         self.quarantine = QuarantineIndex(hot)
 
@@ -97,11 +98,13 @@ class Remover:
             await check_one_history(self._bus, self._hot, shard, progress)
         found: Remaining = defaultdict(dict)
         await self._clear_archive([r for r in batch if "archive" in r.remaining or r.completed_at], found)
-        await self._look_in_tail([removal for removal in batch if not removal.completed_at], found)
+        await self._look_in_tail(batch, found)
         erased = {removal.execution_id for removal in batch if removal.cause == ERASED}
         for key, ids in (await self.quarantine.ids_by_key() if erased else {}).items():
             for execution_id in ids & erased:
                 found[execution_id]["quarantine"] = f"{key} is yet to be cleansed"
+                if origin := origin_of(key):
+                    self._mark(execution_id, [origin])
         known = {part.name: part for part in await self._views.run(all_parts)}
         live = await self._views.run(queries.live_parts_holding, [removal.execution_id for removal in batch])
         for execution_id, name in live.items():
@@ -125,10 +128,14 @@ class Remover:
                     "it is not in the expirer's EBBTIDE_REPLICA_URLS"
                 )
         # The archive was cleared in an earlier pass, and an archiver may have written since.
+        # A part that the gate refuses may be waiting for a tombstone that was lost.
+        refused = {key for key, name in live.items() if name in known and known[name].refusal}
         earlier = [
             r
             for r in batch
-            if r.execution_id not in found and "archive" not in r.remaining and not r.completed_at
+            if (r.execution_id not in found or r.execution_id in refused)
+            and "archive" not in r.remaining
+            and not r.completed_at
         ]
         await self._clear_archive(earlier, found)
         return found
@@ -158,33 +165,46 @@ class Remover:
             if failure is not None:
                 raise failure
 
-    async def _look_in_tail(self, removals: list[Removal], found: Remaining) -> None:
-        if not removals:
-            return
+    async def referrers(self, execution_id: str, limit: int) -> list[str]:
+        # The tail first: whatever is sealed meanwhile is then in the views.
+        found = await self._tail_names.pointing_to(execution_id, await self._views.run(self._shards))
+        sealed = await self._views.run(lambda c: list(queries.references_to(c, [execution_id], limit)))
+        return sorted(found.union(source for source, _ in sealed) - {execution_id})[:limit]
+
+    async def _look_in_tail(self, batch: list[Removal], found: Remaining) -> None:
         shards = await self._views.run(self._shards)
-        unsealed = (
-            (await self._tail_names.look(shards))[0] if any(r.cause == ERASED for r in removals) else set()
-        )
+        erased = [removal for removal in batch if removal.cause == ERASED]
+        expired = [removal for removal in batch if removal.cause == EXPIRED and not removal.completed_at]
+        unsealed = (await self._tail_names.look(shards))[0] if erased else set()
         ends = [(await tail.state()).last for tail in self._bus.tails]
         needed: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-        latest_expired = {r.shard: 0 for r in removals}
-        for removal in (removal for removal in removals if removal.cause == EXPIRED):
-            latest_expired[removal.shard] = max(
-                latest_expired[removal.shard], removal.through // LINES_PER_MESSAGE
-            )
-        for removal in removals:
-            key, message = removal.execution_id, latest_expired[removal.shard]
-            if removal.cause == ERASED:
-                if key in unsealed or key not in self._tail_marks:
-                    self._tail_marks[key] = (
-                        ends[removal.shard] if key in unsealed else shards[removal.shard].sealed_through
-                    )
-                message = max(self._tail_marks[key], removal.last_sequence // LINES_PER_MESSAGE)
-            needed[removal.shard, message].append(key)
+        latest_expired: defaultdict[int, int] = defaultdict(int)
+        for removal in expired:
+            message = removal.through // LINES_PER_MESSAGE
+            latest_expired[removal.shard] = max(latest_expired[removal.shard], message)
+        for removal in expired:
+            needed[removal.shard, latest_expired[removal.shard]].append(removal.execution_id)
+        for removal in erased:
+            key = removal.execution_id
+            if removal.completed_at and key not in unsealed:
+                continue
+            # Every shard: a bad line may have been published to any of them.
+            if key not in self._tail_marks:
+                self._mark(key, [(shard.shard, shard.sealed_through) for shard in shards])
+            self._mark(key, [(removal.shard, removal.last_sequence // LINES_PER_MESSAGE)])
+            self._mark(key, enumerate(ends) if key in unsealed else [])
+            for place in self._tail_marks[key].items():
+                needed[place].append(key)
         for (shard, message), ids in needed.items():
-            if why := await self._flushers[shard].flush_through(message, shards[shard]):
+            if message and (why := await self._flushers[shard].flush_through(message, shards[shard])):
                 for key in ids:
                     found[key]["tail"] = why
+
+    def _mark(self, execution_id: str, messages: Iterable[tuple[int, int]]) -> None:
+        marks = self._tail_marks.setdefault(execution_id, {})
+        for shard, message in messages:
+            if shard < len(self._flushers):
+                marks[shard] = max(marks.get(shard, 0), message)
 
     def _shards(self, connection: Connection) -> list[ShardInfo]:
         return [read_shard(connection, shard) for shard in range(len(self._flushers))]

@@ -55,6 +55,7 @@ class _Fold:
                 self.governance.touched_by_archiver(fact.execution_id, fact.through, at)
             case pb.ArchiveFailed():
                 self.executions.failed(fact)
+                self.governance.archiver_failed(fact.execution_id, at)
             case pb.ArchiveDamaged():
                 self.executions.damaged(fact)
             case pb.PartSealed():

@@ -1,5 +1,6 @@
 """Folding facts into the rows of holds and removals."""
 
+import msgspec
 from google.protobuf.message import Message as Fact
 from sqlalchemy import Connection
 
@@ -73,7 +74,9 @@ class GovernanceRows:
         if execution and extent.min_sequence <= execution["removed_through"]:
             row = self._removals.ensure(extent.execution_id)
             row["last_sequence"] = max(row["last_sequence"], min(extent.max_sequence, row["through"]))
-            self._reopen(row, at.time, as_json({"parts": "more of its events were sealed"}))
+            # What else was left stays listed: without its tombstone, no part would ever pass the gate.
+            places = msgspec.json.decode(row["remaining"]) | {"parts": "more of its events were sealed"}
+            self._reopen(row, at.time, as_json(places))
             self._totals["dropped_records"] += extent.record_count
 
     def touched_by_archiver(self, execution_id: str, through: int, at: Recorded) -> None:
@@ -81,6 +84,12 @@ class GovernanceRows:
         execution = self._executions.rows.get(execution_id)
         if execution and 0 < through <= execution["removed_through"]:
             self._reopen(self._removals.ensure(execution_id), at.time, _UNCHECKED)
+
+    def archiver_failed(self, execution_id: str, at: Recorded) -> None:
+        """With no new history to archive, the attempt was on the removed one, and may have written."""
+        execution = self._executions.rows.get(execution_id)
+        if execution and not execution["summary"]:
+            self.touched_by_archiver(execution_id, execution["removed_through"], at)
 
     def flush(self) -> None:
         for rows in (self._holds, self._removals, self._decisions):

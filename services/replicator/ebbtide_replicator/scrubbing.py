@@ -1,10 +1,13 @@
 """Taking removed executions out of the copies that a replica keeps of pruned parts, and keeping the rest."""
 
+import hashlib
+from contextlib import suppress
+
 from ebbtide.archive.audit import facts_of, read_entry
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.domain.merge import Merge
-from ebbtide.domain.parts import PartInfo, part_name
-from ebbtide.domain.records import unpack
+from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, parse_part_name, part_name
+from ebbtide.domain.records import END_OF_LOG, unpack
 from ebbtide.domain.removals import Removal
 from ebbtide.domain.summary import Summary, observe
 from ebbtide.history.chunks import merged
@@ -14,11 +17,12 @@ from ebbtide.parts.format import PartDamaged, check_whole
 from ebbtide.parts.shelf import LoadedPart, PartMissing, read_index, read_whole
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Reader
+from ebbtide.stores.base import Reader, ShortRead
 from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views
 from ebbtide.views.governance import find_removals, summarise_pending
-from ebbtide.views.parts import retired_parts_on
+from ebbtide.views.log import CatchUp
+from ebbtide.views.parts import all_parts
 from ebbtide.views.survey import Survey
 from ebbtide_replicator.replica import Replica
 
@@ -37,51 +41,59 @@ class Scrubber:
         if not pending.count:
             self._clean.clear()
             return 0
+        # Listed first: a part is copied only once it is announced, so the views then know every live one.
+        listed = {e.key.removeprefix(PARTS_PREFIX): e.size async for e in replica.store.list(PARTS_PREFIX)}
+        if not await CatchUp(self._views, self._context.bus).wait():
+            return 0
+        known = {part.name: part for part in await self._views.run(all_parts)}
         rewritten = 0
-        for part in await self._views.run(retired_parts_on, replica.name, lossless_only=False):
-            overlaps = (
-                part.min_sequence <= pending.last_sequence and pending.first_sequence <= part.max_sequence
-            )
+        for name, size in listed.items():
+            # A crash leaves files that no fact names, and these are rewritten like the others.
+            part = known.get(name)
             # While its hot file is there, a copy that went would only be made again.
-            if (
-                overlaps
-                and not part.local
-                and self._clean.get((replica.name, part.name)) != survey.progress.last_decision
-            ):
-                try:
-                    rewritten += await self._scrub_copy(replica, part, survey)
-                except PartMissing:
-                    await replica.announce_dropped([part], "damaged")
-                except (PartDamaged, ArchiveCorrupt):
-                    continue  # The expirer names it as what is left.
+            spared = part is not None and (
+                part.state not in ("pruned", "compacted")
+                or part.local
+                or part.min_sequence > pending.last_sequence
+                or part.max_sequence < pending.first_sequence
+            )
+            clean = self._clean.get((replica.name, name)) == survey.progress.last_decision
+            if not (spared or clean) and parse_part_name(name):
+                # The expirer names such a file as what is left.
+                with suppress(PartMissing, PartDamaged, ShortRead, ArchiveCorrupt):
+                    rewritten += await self._scrub_copy(replica, PartRef(name, size, ""), part, survey)
         return rewritten
 
-    async def _scrub_copy(self, replica: Replica, part: PartInfo, survey: Survey) -> bool:
-        entries = (await read_index(part.ref, replica.store)).executions
-        removals = await self._views.run(find_removals, entries)
+    async def _scrub_copy(
+        self, replica: Replica, ref: PartRef, part: PartInfo | None, survey: Survey
+    ) -> bool:
+        index = await read_index(ref, replica.store)
+        removals = await self._views.run(find_removals, index.executions)
         going = {
-            key: removal for key, removal in removals.items() if entries[key].min_sequence <= removal.through
+            key: removal
+            for key, removal in removals.items()
+            if index.executions[key].min_sequence <= removal.through
         }
         if not going:
-            self._clean[replica.name, part.name] = survey.progress.last_decision
+            self._clean[replica.name, ref.name] = survey.progress.last_decision
             return False
         await _check_decided(replica, going)
-        built = await self._without(
-            LoadedPart(part.name, await read_whole(replica.store, part.ref)), part, going
-        )
+        data = await (read_whole(replica.store, part.ref) if part else _read_unrecorded(replica.store, ref))
+        built = await self._without(LoadedPart(ref.name, data), hashlib.sha256(data).hexdigest(), going)
         check_whole(built.data, built.ref.name)
         await put_proven(replica.store, built.ref.key, built.data)
         bus, output = self._context.bus, describe_part(built.ref, built.index, summaries=False)
-        await check_one_history(bus, self._hot, part.shard, survey.progress)
-        # The old copy counts until it is gone, so after a crash the next pass comes back to it.
+        await check_one_history(bus, self._hot, index.shard, survey.progress)
         await bus.lifecycle.publish(
-            pb.CopyRewritten(replica=replica.name, part=part.name, output=output), part.shard
+            pb.CopyRewritten(replica=replica.name, part=ref.name, output=output), index.shard
         )
-        await replica.store.delete([part.ref.key])
-        await replica.announce_dropped([part], "rewritten")
+        # The fact first, or a crash would leave a copy that seems lost. The listing finds the file again.
+        if part:
+            await replica.announce_dropped([part], "rewritten")
+        await replica.store.delete([ref.key])
         return True
 
-    async def _without(self, loaded: LoadedPart, part: PartInfo, going: dict[str, Removal]) -> BuiltPart:
+    async def _without(self, loaded: LoadedPart, sha256: str, going: dict[str, Removal]) -> BuiltPart:
         writer = PartWriter()
         for execution_id in loaded.index.executions:
             summary: Summary | None = None
@@ -93,21 +105,31 @@ class Scrubber:
             if summary is not None:
                 writer.close_execution(execution_id, summary)
         # The same copy less the same records gets the same name, so a crash leaves no second file.
-        token = int(part.sha256[:12], 16) ^ (sum(removal.decided_at for removal in going.values()) % 2**48)
+        token = int(sha256[:12], 16) ^ (sum(removal.decided_at for removal in going.values()) % 2**48)
         return writer.finish(
-            name=part_name(part.shard, "rewrite", self._context.bus.identity.incarnation, 0, token),
-            shard=part.shard,
+            name=part_name(loaded.index.shard, "rewrite", self._context.bus.identity.incarnation, 0, token),
+            shard=loaded.index.shard,
             tail_ranges=loaded.index.tail_ranges,
-            inputs=[part.name],
+            inputs=[loaded.index.name],
             oldest_received_at=loaded.index.oldest_received_at,
         )
+
+
+async def _read_unrecorded(store: Reader, ref: PartRef) -> bytes:
+    stored = await store.get(ref.key)
+    if stored is None:
+        raise PartMissing("the file is missing")
+    check_whole(stored.data, ref.name)
+    return stored.data
 
 
 async def _check_decided(replica: Replica, going: dict[str, Removal]) -> None:
     """The views only nominate: the replica's own audit trail must hold each decision."""
     for key in {removal.audit_key for removal in going.values() if removal.audit_key}:
         decided = {
-            getattr(fact, "execution_id", "") for fact in facts_of(await read_entry([replica.store], key))
+            fact.execution_id: END_OF_LOG if isinstance(fact, pb.ExecutionErased) else fact.through
+            for fact in facts_of(await read_entry([replica.store], key))
+            if isinstance(fact, pb.ExecutionErased | pb.ExecutionExpired)
         }
-        if any(removal.audit_key == key and name not in decided for name, removal in going.items()):
+        if any(r.audit_key == key and decided.get(name) != r.through for name, r in going.items()):
             raise ArchiveCorrupt(key, "lacks a removal that the views list")

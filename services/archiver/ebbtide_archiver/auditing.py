@@ -1,0 +1,148 @@
+"""Checking the audit trail against the digests in its keys, and tombstones against the views."""
+
+from contextlib import suppress
+
+from ebbtide.archive.audit import entry_keys, is_sound, read_entry
+from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.archive.keys import manifest_key
+from ebbtide.archive.reading import read_manifest
+from ebbtide.domain.errors import EbbtideError, NewerFormat
+from ebbtide.domain.findings import Check, Finding, Page
+from ebbtide.domain.removals import Removal
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.markers import check_store
+from ebbtide.runtime.context import Context
+from ebbtide.stores.base import Reader, StoreError, Writer
+from ebbtide.stores.proven import put_proven
+from ebbtide.views.database import Views
+from ebbtide.views.governance import all_removals, find_removals
+from ebbtide.views.log import CatchUp, read_progress
+
+_PAGE = 200
+
+
+class TrailVerifier:
+    def __init__(
+        self,
+        context: Context,
+        views: Views,
+        archive: Reader | None,
+        writable: Writer | None,
+        replicas: list[Reader],
+    ) -> None:
+        self._context = context
+        self._views = views
+        self._archive = archive
+        self._writable = writable
+        self._replicas = replicas
+
+    async def verify_entries(self, check: Check) -> Page:
+        page = Page()
+        if (archive := await self._opened()) is None:
+            return page
+        listed = {archive: await _some_keys(archive, check.after)}
+        for replica in self._replicas:
+            with suppress(StoreError):  # The check of the parts reports a replica that is out of reach.
+                listed[replica] = await _some_keys(replica, check.after)
+        keys = sorted(set().union(*listed.values()))[:_PAGE]
+        page.examined, page.next = len(keys), keys[-1] if len(keys) == _PAGE else None
+        for key in filter(check.picks, keys):
+            # A replica may lack an entry for a while: the expirer fills it.
+            for store in (store for store, held in listed.items() if store is archive or key in held):
+                page.objects += 1
+                if finding := await _entry_finding(store, key):
+                    if store is not archive:
+                        finding.problem += "; delete it, and the expirer copies it again"
+                    elif check.repair:
+                        await self._repair(finding, list(listed))
+                    page.findings.append(finding)
+        return page
+
+    async def verify_tombstones(self, check: Check) -> Page:
+        page = Page()
+        if (archive := await self._opened()) is None:
+            return page
+        removals = await self._views.run(all_removals, check.after, _PAGE)
+        page.examined = len(removals)
+        page.next = removals[-1].execution_id if len(removals) == _PAGE else None
+        for removal in (r for r in removals if "archive" not in r.remaining and check.picks(r.execution_id)):
+            page.objects += 2
+            if removal.audit_key and not await self._is_anywhere(archive, removal.audit_key):
+                finding = Finding("audit entry", archive.name, removal.audit_key, "is missing everywhere")
+                page.findings += [] if finding in page.findings else [finding]
+            if (problem := await _tombstone_problem(archive, removal)) and await self._stands(removal):
+                if check.repair:
+                    await self._reopen(removal)
+                    problem += "; the expirer was asked to write it again"
+                key = manifest_key(removal.execution_id)
+                page.findings.append(Finding("tombstone", archive.name, key, problem))
+        return page
+
+    async def _opened(self) -> Reader | None:
+        """Return the archive, if anything was ever decided."""
+        bus = self._context.bus
+        await CatchUp(self._views, bus).wait()
+        if not (await self._views.run(read_progress, bus.identity)).last_decision:
+            return None
+        if self._archive is None:
+            raise EbbtideError("there are holds or removals, but the archiver has no EBBTIDE_ARCHIVE_URL")
+        await check_store(self._archive, "archive", bus.identity)
+        return self._archive
+
+    async def _repair(self, finding: Finding, sources: list[Reader]) -> None:
+        try:
+            if self._writable is None:
+                raise EbbtideError("archiving is off, so the archiver writes nothing")
+            await put_proven(self._writable, finding.key, await read_entry(sources, finding.key))
+            finding.repaired = True
+        except EbbtideError as error:
+            finding.problem += f"; not repaired: {error}"
+
+    async def _is_anywhere(self, archive: Reader, key: str) -> bool:
+        for store in (archive, *self._replicas):
+            if await store.size(key) is not None:
+                return True
+        return False
+
+    async def _stands(self, removal: Removal) -> bool:
+        """The expirer may have dropped or raised the tombstone just then."""
+        await CatchUp(self._views, self._context.bus).wait()
+        now = (await self._views.run(find_removals, [removal.execution_id])).get(removal.execution_id)
+        return now is not None and now.through == removal.through
+
+    async def _reopen(self, removal: Removal) -> None:
+        """A tombstone lets records go, so only the expirer writes one."""
+        fact = pb.RemovalsChecked(
+            execution_ids=[removal.execution_id],
+            remaining=removal.remaining | {"archive": "its tombstone is damaged"},
+            checked_at=stamp(self._context.clock.now()),
+        )
+        await self._context.bus.lifecycle.publish(fact, 0)
+
+
+async def _some_keys(store: Reader, after: str) -> set[str]:
+    keys: set[str] = set()
+    async for key in entry_keys(store, after):
+        keys.add(key)
+        if len(keys) == _PAGE:
+            break
+    return keys
+
+
+async def _entry_finding(store: Reader, key: str) -> Finding | None:
+    stored = await store.get(key)
+    if stored and is_sound(key, stored.data):
+        return None
+    problem = "does not match the digest in its name" if stored else "is missing"
+    return Finding("audit entry", store.name, key, problem)
+
+
+async def _tombstone_problem(archive: Reader, removal: Removal) -> str | None:
+    try:
+        manifest = await read_manifest(archive, removal.execution_id)
+    except (ArchiveCorrupt, NewerFormat) as error:
+        return str(error).removeprefix(f"the archive object {manifest_key(removal.execution_id)} ")
+    if manifest is None:
+        return "is missing"
+    return None if manifest.tombstone == removal.tombstone else "lacks the tombstone that was decided"
