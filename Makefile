@@ -7,12 +7,13 @@ BIN := .venv/bin
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test steady lint proto lock
+.PHONY: help demo test steady bench-plan lint proto lock
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
 	@echo 'make test    run the tests; ARGS="tests/domain -x" goes to pytest'
 	@echo 'make steady  check and plot the hot volume under a steady load'
+	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code for the .proto files'
 	@echo 'make lock    bring requirements/ in line with pyproject.toml'
@@ -25,6 +26,9 @@ test: .venv/.dev
 
 steady: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)
+
+bench-plan: .venv/.dev
+	$(BIN)/python -m tests.benchmarks.plan $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

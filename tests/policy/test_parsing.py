@@ -70,6 +70,7 @@ def test_the_example_reads_the_same_however_it_is_saved(encoding, newline):
         ("  - match: {kind: job", "    match: {kind: job", 7, 'duplicate key "match"'),
         ("- match: {kind: job_version}", "- name: failed-billing", 7, "also named"),
         ("  - match: {kind: job", "---\nrules:\n  - match: {kind: job", 7, "another document"),
+        ("name: ", "name:\xa0", 3, "no-break spaces"),
         ("rules:", "rule:", 1, "did you mean rules?"),
         (EXAMPLE, "# nothing\n", 1, "the file is empty"),
     ],

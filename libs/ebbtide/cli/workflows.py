@@ -13,11 +13,11 @@ _COUNTS = ("executions", "running", "archived", "expired", "erased")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line.")
 def workflows(as_json: bool) -> None:
     """List every workflow that was ever seen, with its counts."""
-    if not as_json:
-        click.echo("".join(f"{name:>11}" for name in _COUNTS) + "  workflow")
     cursor: str | None = ""
     while cursor is not None:
         page = api_get("/api/workflows", cursor=cursor)
+        if not as_json and not cursor:
+            click.echo("".join(f"{name:>11}" for name in _COUNTS) + "  workflow")
         for each in page["workflows"]:
             if as_json:
                 print_json(msgspec.json.encode(each))

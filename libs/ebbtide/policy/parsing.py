@@ -37,7 +37,8 @@ def parse_policy(data: bytes, name: str) -> Policy:
         mistakes = list(_odd_values(document, [], [_MOST_VALUES]))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InvalidPolicy(f"{name}, line {line}: {_syntax(error)}") from None
+        pasted = "; the file has no-break spaces, which YAML takes for text" if b"\xc2\xa0" in data else ""
+        raise InvalidPolicy(f"{name}, line {line}: {_syntax(error)}{pasted}") from None
     except ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise InvalidPolicy(f"{name}, line {line}: {error.reason}; save the file as UTF-8 text") from None

@@ -1,6 +1,6 @@
 """Queries about holds, references and removals."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +59,7 @@ def with_uncounted_refs(connection: Connection) -> dict[str, int]:
     }
 
 
-def count_newer(connection: Connection, than: Candidate, statuses: list[str], limit: int) -> int:
+def count_newer(connection: Connection, than: Candidate, statuses: Sequence[str], limit: int) -> int:
     """Count, up to a limit, the executions of the same workflow and kind that ended later."""
     query = select(_e.execution_id).where(
         _e.workflow == than.workflow,
