@@ -18,6 +18,7 @@ COMMANDS = {
     "import": ("ebbtide.cli.import_:import_", "Send the events in files."),
     "history": ("ebbtide.cli.history:history", "Print an execution's events, wherever they lie."),
     "ls": ("ebbtide.cli.ls:ls", "List executions, newest first."),
+    "export": ("ebbtide.cli.export:export", "Write histories out as JSON lines, CSV or evidence."),
     "status": ("ebbtide.cli.status:status", "Say what is stored where, and what waits for what."),
     "why": ("ebbtide.cli.why:why", "Say what keeps an execution or a part hot."),
     "watch": ("ebbtide.cli.watch:watch", "Print lifecycle facts as they happen."),

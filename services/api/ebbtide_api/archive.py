@@ -9,9 +9,9 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import Counter
 
-from ebbtide.archive.codec import FOREIGN_SCHEMA
-from ebbtide.archive.keys import date_prefix
-from ebbtide.archive.reading import list_date, read_manifest, read_segment
+from ebbtide.archive.codec import FOREIGN_SCHEMA, ArchiveCorrupt, decode_manifest, decode_segment
+from ebbtide.archive.keys import MANIFEST_NAME, date_prefix, execution_prefix, manifest_key
+from ebbtide.archive.reading import list_date, read_segment
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import Record
@@ -23,6 +23,7 @@ from ebbtide_api import models
 from ebbtide_api.params import check_date, decode_cursor, encode_cursor, execution_id_of
 
 MAX_IDS = 5000
+_BYTES = "application/octet-stream"
 _WHOLE_BYTES = 16 * 1024 * 1024
 
 
@@ -36,16 +37,17 @@ class ArchiveRoutes:
         router.get("/api/archive/executions/{execution_id:path}", response_model=models.ArchivedExecution)(
             self.one
         )
+        router.get(
+            "/api/archive/objects/{execution_id:path}",
+            response_class=Response,
+            responses={200: {"content": {_BYTES: {}}}},
+        )(self.raw_object)
 
     async def one(self, execution_id: str) -> Response:
         """Every archived record of an execution."""
         execution_id = execution_id_of(execution_id)
         with self._reading() as archive:
-            manifest = await read_manifest(archive, execution_id)
-            if manifest is None:
-                raise NotFound(f"the archive has no execution {execution_id!r}")
-            if manifest.tombstone and not manifest.segments:
-                raise Gone(execution_id, manifest.tombstone)
+            manifest, _ = await _live_manifest(archive, execution_id)
             pieces = _answer(archive, manifest)
             # All but a huge history is verified before the status is sent.
             ready, size = [], 0
@@ -56,6 +58,15 @@ class ArchiveRoutes:
         if size < _WHOLE_BYTES:
             return Response(b"".join(ready), media_type="application/json")
         return StreamingResponse(_chain(ready, pieces), media_type="application/json")
+
+    async def raw_object(self, execution_id: str, name: str = MANIFEST_NAME) -> Response:
+        """An execution's manifest, or a segment that it lists, verified and byte for byte."""
+        execution_id = execution_id_of(execution_id)
+        with self._reading() as archive:
+            manifest, data = await _live_manifest(archive, execution_id)
+            if name != MANIFEST_NAME:
+                data = await _listed_segment(archive, manifest, name)
+        return Response(data, media_type=_BYTES)
 
     async def by_date(
         self, date: str, limit: Annotated[int, Query(ge=1)] = 500, cursor: str | None = None
@@ -87,6 +98,29 @@ class ArchiveRoutes:
             yield self._archive
         except StoreError as error:
             raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+
+
+async def _live_manifest(archive: Reader, execution_id: str) -> tuple[Manifest, bytes]:
+    key = manifest_key(execution_id)
+    stored = await archive.get(key)
+    if stored is None:
+        raise NotFound(f"the archive has no execution {execution_id!r}")
+    manifest = decode_manifest(stored.data, key)
+    if manifest.tombstone and not manifest.segments:
+        raise Gone(execution_id, manifest.tombstone)
+    return manifest, stored.data
+
+
+async def _listed_segment(archive: Reader, manifest: Manifest, name: str) -> bytes:
+    key = execution_prefix(manifest.execution_id) + name
+    segment = next((each for each in manifest.segments if each.data_key == key), None)
+    if segment is None:
+        raise NotFound(f"the manifest of {manifest.execution_id!r} lists no segment {name[:100]!r}")
+    stored = await archive.get(key)
+    if stored is None:
+        raise ArchiveCorrupt(key, "is missing")
+    decode_segment(stored.data, segment)
+    return stored.data
 
 
 async def _answer(archive: Reader, manifest: Manifest) -> AsyncIterator[bytes]:

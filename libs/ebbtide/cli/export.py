@@ -1,0 +1,112 @@
+"""`ebbtide export`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ebbtide.cli.context import api
+from ebbtide.cli.terminal import complain, counted, print_json
+from ebbtide.client.api import Api
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.events import OUTCOMES, InvalidEvent, check_id
+from ebbtide.export.bundle import open_bundle
+from ebbtide.export.destination import whole_file
+from ebbtide.export.evidence import CONTENTS, FULLY, NOT_YET, PARTLY, write_evidence
+from ebbtide.export.histories import Encoding, write_histories
+from ebbtide.export.lines import Lines
+from ebbtide.export.selection import Selection, listed_ids
+from ebbtide.export.spreadsheet import Spreadsheet
+
+_warn = partial(complain, "Warning")
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--workflow", metavar="NAME", help="Only executions of this workflow.")
+@click.option("--from", metavar="TIME", help="Only those started from this date or RFC 3339 time on.")
+@click.option("--to", metavar="TIME", help="Only those started up to this date or time.")
+@click.option("--status", type=click.Choice(["running", *OUTCOMES]))
+@click.option("--label", metavar="KEY:VALUE", multiple=True, help="Only those with this label. Repeatable.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["jsonl", "csv"]),
+    help="JSON lines for `import`, unless --output ends in .csv.",
+)
+@click.option("--as-sent", is_flag=True, help="In JSON lines, give no time to an event that had none.")
+@click.option("--evidence", is_flag=True, help="The archive's manifests and segments, with SHA256SUMS.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, readable=False),
+    help="A file, or for --evidence a folder. By default standard output, where evidence is a tar stream.",
+)
+def export(
+    ids: tuple[str, ...], form: str | None, as_sent: bool, evidence: bool, output: Path | None, **filters: Any
+) -> None:
+    """Write out whole histories: those of the IDs, those that match the filters, or all."""
+    output = None if output == Path("-") else output
+    _check_choice(ids, filters)
+    if evidence and (form or as_sent):
+        raise UsageError("--evidence copies the archive byte for byte, so it takes no --format or --as-sent")
+    if evidence and output is None and sys.stdout.isatty():
+        raise UsageError("give --evidence a folder with --output, or redirect its tar stream")
+    as_csv = form == "csv" if form else output is not None and output.suffix.lower() == ".csv"
+    if as_csv and as_sent:
+        raise UsageError("--as-sent is for JSON lines")
+    with api() as client:
+        selection = Selection(dict.fromkeys(ids) or listed_ids(client, filters), named=bool(ids))
+        if not ids:
+            _warn_of_unsealed(client)
+        if evidence:
+            _export_evidence(client, selection, output)
+        else:
+            _export_events(client, selection, Spreadsheet() if as_csv else Lines(as_sent=as_sent), output)
+
+
+def _check_choice(ids: tuple[str, ...], filters: dict[str, Any]) -> None:
+    for name, value in filters.items():
+        # The api reads an empty filter as none, so an unset shell variable would export everything.
+        if "" in (value if isinstance(value, tuple) else (value,)):
+            raise UsageError(f"--{name} is empty")
+        if ids and value:
+            raise UsageError(f"give ids or --{name}, not both")
+    try:
+        for execution_id in ids:
+            execution_id.encode()
+            check_id("ID", execution_id)
+    except (InvalidEvent, UnicodeError) as error:
+        raise UsageError(str(error)) from None
+
+
+def _warn_of_unsealed(client: Api) -> None:
+    if unsealed := client.get("/api/status")["tail"]["unsealed_records"]:
+        _warn(
+            f"the log has {counted(unsealed, 'unsealed event')}; an execution with no sealed event is "
+            "left out, unless you run `ebbtide seal` first"
+        )
+
+
+def _export_events(client: Api, selection: Selection, encoding: Encoding, output: Path | None) -> None:
+    with whole_file(output) as file:
+        write = _show if output is None and sys.stdout.isatty() else file.write
+        executions, events = write_histories(client, selection, encoding, write, _warn)
+    click.echo(f"Exported {counted(events, 'event')} of {counted(executions, 'execution')}.", err=True)
+
+
+def _show(line: bytes) -> None:
+    if line:
+        print_json(line.rstrip(b"\r\n"))
+
+
+def _export_evidence(client: Api, selection: Selection, output: Path | None) -> None:
+    with open_bundle(output) as bundle:
+        counts = write_evidence(client, selection, bundle, _warn)
+    click.echo(
+        f"Exported the evidence for {counted(counts.total(), 'execution')}: {counts[FULLY]:,} fully "
+        f"archived, {counts[PARTLY]:,} partly, {counts[NOT_YET]:,} not yet. {CONTENTS} says which.",
+        err=True,
+    )

@@ -1,0 +1,1 @@
+"""Taking histories out: as JSON lines, as CSV, and as evidence."""

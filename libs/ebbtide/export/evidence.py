@@ -1,0 +1,113 @@
+"""The archive's own objects for an auditor, with a list of what the archive does not hold yet."""
+
+import tempfile
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from ebbtide.archive import keys
+from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, decode_segment
+from ebbtide.client.api import Api, execution_path
+from ebbtide.client.connection import Refused
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.manifest import Manifest
+from ebbtide.export.bundle import Bundle
+from ebbtide.export.selection import Selection, Warn
+
+CONTENTS = "executions.jsonl"
+FULLY, PARTLY, NOT_YET = "fully", "partly", "not_yet"
+
+_GAPS = {
+    PARTLY: "is only partly archived: its latest events are not in the evidence",
+    NOT_YET: "is not archived yet: none of its events is in the evidence",
+}
+
+
+class Entry(msgspec.Struct):
+    execution_id: str
+    archived: str
+    manifest: str | None = None
+    record_count: int = 0
+
+
+def write_evidence(api: Api, selection: Selection, bundle: Bundle, warn: Warn) -> Counter[str]:
+    """Return how many executions are archived fully, partly and not yet."""
+    counts: Counter[str] = Counter()
+    with tempfile.TemporaryFile() as contents:
+        for execution_id in selection.ids:
+            try:
+                entry = _copy(api, execution_id, bundle)
+            except EbbtideError as error:
+                selection.pass_over(execution_id, error, warn)
+                continue
+            if entry.archived != FULLY:
+                warn(f"{execution_id!r} {_GAPS[entry.archived]}")
+            counts[entry.archived] += 1
+            contents.write(msgspec.json.encode(entry) + b"\n")
+        if not counts[FULLY] + counts[PARTLY]:
+            raise EbbtideError("there is no evidence: no archived execution is among those chosen")
+        bundle.add_file(CONTENTS, contents)
+    return counts
+
+
+def _copy(api: Api, execution_id: str, bundle: Bundle) -> Entry:
+    # The summary first: if it says archived, a manifest that is absent afterwards was lost.
+    summary = _summary(api, execution_id)
+    key = keys.manifest_key(execution_id)
+    try:
+        data = _object(api, execution_id, key)
+    except Refused as error:
+        # `expired` is the tombstone of an earlier history, after which this one began.
+        if summary is None or error.code not in ("not_found", "expired"):
+            raise
+        if summary["archived_at"] is None:
+            return Entry(execution_id, NOT_YET)
+        if error.code == "not_found":
+            raise ArchiveCorrupt(key, "is missing") from None
+        raise
+    manifest = decode_manifest(data, key)
+    partly = summary is not None and _has_later_records(api, manifest)
+    _copy_segments(api, manifest, bundle)
+    bundle.add(key, data)
+    return Entry(execution_id, PARTLY if partly else FULLY, key, manifest.record_count)
+
+
+def _copy_segments(api: Api, manifest: Manifest, bundle: Bundle) -> None:
+    if manifest.incomplete:
+        raise EbbtideError("its history is incomplete: a part of it was lost and set aside")
+    for segment in manifest.segments:
+        try:
+            data = _object(api, manifest.execution_id, segment.data_key)
+        except Refused as error:
+            # Some segments may be written already, so even a removal can't be passed over now.
+            raise EbbtideError(str(error)) from None
+        # Against the manifest that goes into the bundle, which the api may since have seen replaced.
+        decode_segment(data, segment)
+        bundle.add(segment.data_key, data)
+
+
+def _summary(api: Api, execution_id: str) -> dict[str, Any] | None:
+    """None for an execution that only the bucket may know, such as one that NoETL archived."""
+    try:
+        return api.get(execution_path(execution_id))
+    except Refused as error:
+        if error.code != "not_found":
+            raise
+        return None
+
+
+def _has_later_records(api: Api, manifest: Manifest) -> bool:
+    path = f"{execution_path(manifest.execution_id)}/events"
+    with api.request("GET", path, params={"after": manifest.covered_through, "limit": 1}) as response:
+        return bool(msgspec.json.decode(response.read(), type=_Page).records)
+
+
+class _Page(msgspec.Struct):
+    records: list[msgspec.Raw]
+
+
+def _object(api: Api, execution_id: str, key: str) -> bytes:
+    path = "/api/archive/objects/" + execution_path(execution_id).rpartition("/")[2]
+    with api.request("GET", path, params={"name": key.rpartition("/")[2]}) as response:
+        return response.read()
