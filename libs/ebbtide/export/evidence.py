@@ -31,6 +31,10 @@ class Entry(msgspec.Struct):
     record_count: int = 0
 
 
+class _Page(msgspec.Struct):
+    records: list[msgspec.Raw]
+
+
 def write_evidence(api: Api, selection: Selection, bundle: Bundle, warn: Warn) -> Counter[str]:
     """Return how many executions are archived fully, partly and not yet."""
     counts: Counter[str] = Counter()
@@ -101,10 +105,6 @@ def _has_later_records(api: Api, manifest: Manifest) -> bool:
     path = f"{execution_path(manifest.execution_id)}/events"
     with api.request("GET", path, params={"after": manifest.covered_through, "limit": 1}) as response:
         return bool(msgspec.json.decode(response.read(), type=_Page).records)
-
-
-class _Page(msgspec.Struct):
-    records: list[msgspec.Raw]
 
 
 def _object(api: Api, execution_id: str, key: str) -> bytes:
