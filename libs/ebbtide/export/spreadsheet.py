@@ -22,7 +22,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SHOWN_IN_FULL = re.compile(r"0|[1-9][0-9]{0,10}")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _CONVERTED = re.compile(
-    rf"\s*(?:true|false)\s*|(?=\D*\d)(?:[\d\s.,:/%()$€£¥+\-]|(?<=[\d.])e(?=[\d+\-])|[ap]m?\b|{_MONTH})*+",
+    r"\s*(?:true|false)\s*|(?=\D{0,40}\d)"
+    rf"(?:[\d\s.,:/%()$€£¥+\-]|(?<=[\d.])e(?=[\d+\-])|[ap]m?\b|{_MONTH})*+",
     re.IGNORECASE,
 )
 
@@ -51,7 +52,8 @@ class Spreadsheet:
             text = _FORMULA_AFTER_SEMICOLON.sub(_escape, bytes(value).decode().replace("\t", " "))
         else:
             text = _FORMULA_AFTER_SEMICOLON.sub(";'", _decode_text(value))
-        text = _CONTROL.sub(_escape, text)
+        if not text.isprintable():
+            text = _CONTROL.sub(_escape, text)
         if len(text) * 2 > MAX_CELL_UNITS and len(units := text.encode("utf-16-le")) > MAX_CELL_UNITS * 2:
             text = units[: MAX_CELL_UNITS * 2].decode("utf-16-le", "ignore") + CUT
             self._cut += 1
