@@ -15,7 +15,7 @@ help:
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make lint    check style, types, imports and the .proto files'
-	@echo 'make proto   generate the Python code for the .proto files'
+	@echo 'make proto   generate the Python code and the docs for the .proto files'
 	@echo 'make lock    bring requirements/ in line with pyproject.toml'
 
 demo: .venv/.runtime
@@ -43,6 +43,7 @@ lint: .venv/.dev
 
 proto: .venv/.dev
 	$(call protoc,libs)
+	$(BIN)/python scripts/describe_facts.py
 
 lock:
 	@"$(PYTHON)" scripts/environment.py lock

@@ -9,8 +9,9 @@ import httpx
 
 from ebbtide.domain.errors import EbbtideError
 
-_TIMEOUT = httpx.Timeout(120, connect=5)
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+TIMEOUT = httpx.Timeout(120, connect=5)
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
+PASSING_STATUSES = (429, 502, 503, 504)
 
 
 class Unreachable(EbbtideError):
@@ -44,9 +45,9 @@ class Connection:
         self._http = httpx.Client(
             base_url=address,
             headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
-            timeout=_TIMEOUT,
+            timeout=TIMEOUT,
             # A proxy named in the environment has a loopback of its own.
-            trust_env=address.host not in _LOOPBACK,
+            trust_env=address.host not in LOOPBACK,
         )
 
     def __enter__(self) -> Self:

@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from ebbtide.client.connection import Connection, Refused, Unreachable
+from ebbtide.client.connection import PASSING_STATUSES, Connection, Refused, Unreachable
 
 RETRY_SECONDS = 120.0
 
 # A service that never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 5.0
-_PASSING_STATUSES = (429, 502, 503, 504)
 
 
 class _Receipt(msgspec.Struct):
@@ -40,7 +39,7 @@ class Ingest(Connection):
             except (Refused, Unreachable) as error:
                 wait = min(0.1 * 2 ** min(attempts, 10), _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
                 if isinstance(error, Refused):
-                    if error.status not in _PASSING_STATUSES:
+                    if error.status not in PASSING_STATUSES:
                         raise
                     self._has_answered = True
                     wait = max(wait, error.retry_after_seconds)

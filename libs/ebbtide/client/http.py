@@ -1,0 +1,99 @@
+"""Whole requests to ingest or the api, with each failure sorted by whether it may pass."""
+
+import json
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import httpx
+import msgspec
+
+from ebbtide.client.connection import LOOPBACK, PASSING_STATUSES, TIMEOUT, Refused
+from ebbtide.client.encoding import Line
+from ebbtide.client.errors import Gone, NotFound, Rejected, Unavailable
+from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.events import InvalidEvent
+
+
+class Http:
+    def __init__(self, service: str, url: str, token: str | None) -> None:
+        self._url = httpx.URL(url)
+        self._token = token
+        self._description = f"{service} at {self._url.copy_with(username=None, password=None)}"
+        self._advice = f"check {service}_url or EBBTIDE_{service.upper()}_URL"
+
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            base_url=self._url,
+            headers={"Authorization": f"Bearer {self._token}"} if self._token else None,
+            timeout=TIMEOUT,
+            # A proxy named in the environment has a loopback of its own.
+            trust_env=self._url.host not in LOOPBACK,
+        )
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+    async def send(self, lines: list[Line]) -> None:
+        content = b"\n".join([line.text for line in lines])
+        headers = {"Content-Type": "application/x-ndjson"}
+        body = await self._request("POST", "/api/events", content=content, headers=headers)
+        if self._decode(body, ("accepted",), float)["accepted"] != len(lines):
+            raise self._foreign_answer()
+
+    async def get(
+        self,
+        path: str,
+        params: Mapping[str, Any],
+        expected: tuple[str, ...],
+        parse_float: Callable[[str], object] = float,
+    ) -> dict[str, Any]:
+        given = {name: value for name, value in params.items() if value is not None}
+        return self._decode(await self._request("GET", path, params=given), expected, parse_float)
+
+    async def _request(self, method: str, path: str, **options: Any) -> bytes:
+        try:
+            response = await self._client.request(method, path, **options)
+        except httpx.RequestError as error:
+            cause = str(error) or type(error).__name__
+            raise Unavailable(f"no whole answer from {self._description} ({cause}); {self._advice}") from None
+        if not response.is_success:
+            raise _sorted(Refused(self._description, response))
+        return response.content
+
+    def _decode(
+        self, body: bytes, expected: tuple[str, ...], parse_float: Callable[[str], object]
+    ) -> dict[str, Any]:
+        try:
+            try:
+                answer = msgspec.json.Decoder(float_hook=parse_float).decode(body)
+            except msgspec.ValidationError:
+                # Python reads an integer of over 4,300 digits only by way of a Decimal.
+                answer = json.loads(body, parse_float=parse_float, parse_int=lambda text: int(Decimal(text)))
+        except msgspec.DecodeError:
+            raise self._foreign_answer() from None
+        if not isinstance(answer, dict) or not all(name in answer for name in expected):
+            raise self._foreign_answer()
+        return answer
+
+    def _foreign_answer(self) -> Rejected:
+        return Rejected(
+            f"the answer of {self._description} is cut short or not Ebbtide's; {self._advice}", "bad_answer"
+        )
+
+
+def _sorted(refusal: Refused) -> EbbtideError:
+    detail, code = str(refusal), refusal.code
+    if refusal.status in PASSING_STATUSES and code != "archive_unconfigured":
+        return Unavailable(detail, code, refusal.retry_after_seconds)
+    # By code, since a 404 from a wrong address says nothing about the execution.
+    if code == "not_found":
+        return NotFound(detail, code)
+    if code in ("erased", "expired"):
+        return Gone(detail, code)
+    if refusal.status in (413, 422):
+        return InvalidEvent(None, detail)
+    return UsageError(detail) if refusal.status == 400 else Rejected(detail, code)

@@ -1,0 +1,91 @@
+"""What both clients are made of. It lives on one event loop, and connects when it is first used."""
+
+from collections.abc import AsyncIterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from ebbtide.client.batcher import Batcher
+from ebbtide.client.encoding import Line
+from ebbtide.client.errors import Closed
+from ebbtide.client.http import Http
+from ebbtide.client.patience import persist
+from ebbtide.client.queries import Queries
+from ebbtide.client.shapes import Fact
+from ebbtide.domain.errors import UsageError
+from ebbtide.runtime.settings import Settings
+
+# Whatever needs NATS is imported where it is used, so that a client of HTTP alone never loads it.
+if TYPE_CHECKING:
+    from ebbtide.client.direct import Direct
+    from ebbtide.client.link import Link
+
+Via = Literal["http", "nats"]
+RETRY_SECONDS = 60.0
+
+
+class Session:
+    def __init__(self, settings: Settings, via: Via, retry_seconds: float) -> None:
+        if via not in ("http", "nats"):
+            raise UsageError(f"via must be 'http' or 'nats', not {via!r}")
+        if not retry_seconds >= 0:
+            raise UsageError(f"retry_seconds must be 0 or more, not {retry_seconds!r}")
+        self._settings = settings
+        self._retry_seconds = retry_seconds
+        self._api = Http("api", settings.api_url, settings.token)
+        self._ingest = Http("ingest", settings.ingest_url, settings.token)
+        self._batcher = Batcher(self._ingest.send if via == "http" else self._send_direct, retry_seconds)
+        self._closed = False
+
+    @property
+    def batcher(self) -> Batcher:
+        self._check_open()
+        return self._batcher
+
+    @property
+    def queries(self) -> Queries:
+        self._check_open()
+        return Queries(self._api, self._retry_seconds)
+
+    async def subscribe(
+        self, types: Sequence[type], name: str | None, start: str, follow: bool
+    ) -> AsyncIterator[Fact[Any]]:
+        from ebbtide.client.subscription import Subscription
+
+        self._check_open()
+        subscription = Subscription(self._link, types, name, self._retry_seconds)
+        return subscription.facts(await subscription.begin(start), follow)
+
+    async def unsubscribe(self, name: str) -> None:
+        from ebbtide.client.bookmarks import Bookmark
+
+        self._check_open()
+        await persist(Bookmark(self._link, name).forget, self._retry_seconds)
+
+    async def close(self) -> None:
+        self._closed = True
+        try:
+            await self._batcher.close()
+        finally:
+            await self._api.close()
+            await self._ingest.close()
+            if "_link" in vars(self):
+                await self._link.close()
+
+    @cached_property
+    def _link(self) -> "Link":
+        from ebbtide.client.link import Link
+
+        return Link(self._settings)
+
+    @cached_property
+    def _direct(self) -> "Direct":
+        from ebbtide.client.direct import Direct
+
+        return Direct(self._link)
+
+    async def _send_direct(self, lines: list[Line]) -> None:
+        await self._direct.send(lines)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Closed

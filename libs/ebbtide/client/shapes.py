@@ -1,0 +1,83 @@
+"""The values that go into the client and come out of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, Generic, Literal, Required, TypedDict, TypeVar
+
+from google.protobuf.message import Message
+
+from ebbtide.domain.events import Outcome
+
+Status = Literal["running", Outcome]
+Source = Literal["hot", "archive"]
+Data = TypeVar("Data", bound=Message, covariant=True)
+
+
+class Event(TypedDict, total=False):
+    execution_id: Required[str | int]
+    event_type: Required[str]
+    event_id: str | int | None
+    time: datetime | str | None
+    outcome: Outcome | None
+    workflow: str | None
+    kind: str | None
+    parent_id: str | int | None
+    refs: Sequence[str | int] | None
+    labels: Mapping[str, str] | None
+    body: Any
+
+
+class Record(TypedDict, total=False):
+    """Times stay text, since they may have more digits than a datetime holds."""
+
+    global_sequence: Required[int]
+    received_at: Required[str]
+    execution_id: Required[str]
+    event_type: Required[str]
+    event_id: str
+    time: str
+    outcome: Outcome
+    workflow: str
+    kind: str
+    parent_id: str
+    refs: list[str]
+    labels: dict[str, str]
+    body: Any
+
+
+class Execution(TypedDict):
+    execution_id: str
+    status: Status
+    workflow: str | None
+    kind: str
+    labels: dict[str, str]
+    parent_id: str | None
+    refs: list[str]
+    started_at: str
+    completed_at: str | None
+    source: Source
+    archived_at: str | None
+    incomplete: bool
+    holds: list[dict[str, Any]]
+
+
+class Filters(TypedDict, total=False):
+    workflow: str | None
+    status: Status | None
+    labels: Mapping[str, str] | None
+    parent_id: str | int | None
+    source: Source | None
+    started_from: date | str | None
+    started_to: date | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Fact(Generic[Data]):
+    data: Data
+    id: str
+    """The same each time that this fact arrives."""
+    time: datetime
+    shard: int
+    position: str
+    """As a subscription's `start`, it resumes after this fact."""

@@ -1,0 +1,121 @@
+"""Following the lifecycle stream. Every message is read, wanted or not, since only then does a gap show."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ebbtide.bus.jetstream import JetStream
+from ebbtide.bus.lifecycle import decode_fact
+from ebbtide.bus.stream import Message, StreamState
+from ebbtide.client.bookmarks import Bookmark, Position, parse_position
+from ebbtide.client.catalogue import fact_names
+from ebbtide.client.errors import Closed, FactsTrimmed, LogRestored
+from ebbtide.client.link import Link
+from ebbtide.client.patience import persist
+from ebbtide.client.shapes import Fact
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.times import to_datetime
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+
+_POLL_SECONDS = 0.2
+_REMEDY = "catch up from `executions`, `unsubscribe` the name if there is one, and subscribe afresh"
+
+
+class Subscription:
+    def __init__(self, link: Link, types: Sequence[type], name: str | None, retry_seconds: float) -> None:
+        known = {getattr(pb, each): each for each in fact_names()}
+        for each in types:
+            if not isinstance(each, type) or each not in known:
+                raise UsageError(f"{each!r} is not a type of fact, such as ebbtide.facts.PartSealed")
+        self._wanted = {known[each] for each in types or known}
+        self._link = link
+        self._bookmark = None if name is None else Bookmark(link, name)
+        self._retry_seconds = retry_seconds
+
+    async def begin(self, start: str) -> Position:
+        position = None if start in ("oldest", "new") else parse_position(start)
+        state = await persist(self._state, self._retry_seconds)
+        if self._bookmark and (saved := await persist(self._bookmark.load, self._retry_seconds)):
+            # The state must be the later of the two, or another reader's progress would look like a rewind.
+            _check(saved, await persist(self._state, self._retry_seconds))
+            return saved
+        incarnation = state.metadata["incarnation"]
+        if position:
+            _check(position, state)
+        elif start == "new":
+            position = Position(incarnation, state.last)
+        else:
+            position = Position(incarnation, 0, excused=state.last - state.messages)
+        await self._save(position)
+        return position
+
+    async def facts(self, position: Position, follow: bool) -> AsyncIterator[Fact[Any]]:
+        with suppress(Closed):
+            async for fact in self._facts(position, follow):
+                yield fact
+
+    async def _facts(self, position: Position, follow: bool) -> AsyncIterator[Fact[Any]]:
+        while True:
+            messages = await persist(partial(self._read, position), self._retry_seconds)
+            saved = position
+            for message in messages:
+                position = _advance(position, message.sequence)
+                if fact := self._wanted_fact(message, position):
+                    yield fact
+                    if self._link.closed:
+                        return
+                    # Only now: asking for the next fact is what says that this one was handled.
+                    await self._save(saved := position)
+            if position != saved:
+                await self._save(position)
+            if not messages:
+                if not follow:
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _state(self) -> StreamState:
+        async with self._link.connected() as connection:
+            return await self._link.lifecycle_state(connection)
+
+    async def _read(self, position: Position) -> list[Message]:
+        state = await self._state()
+        _check(position, state)
+        if state.last == position.sequence:
+            return []
+        async with self._link.connected() as connection:
+            stream = JetStream(connection, self._link.names.lifecycle_stream)
+            messages = await stream.fetch(position.sequence + 1, state.last)
+        # A restore may have replaced the stream between the two calls.
+        _check(position, await self._state())
+        if not messages:
+            _advance(position, state.last + 1)
+        # A gap inside a batch may be a follower's. At the head of the next, the leader vouches for it.
+        return [each for n, each in enumerate(messages) if each.sequence == messages[0].sequence + n]
+
+    async def _save(self, position: Position) -> None:
+        if self._bookmark:
+            await persist(partial(self._bookmark.save, position), self._retry_seconds)
+
+    def _wanted_fact(self, message: Message, position: Position) -> Fact[Any] | None:
+        _, family, name, shard = message.subject.split(".")
+        if family != "lifecycle" or name not in self._wanted or not shard.isdecimal():
+            return None
+        data = decode_fact(message)
+        if data is None or data.DESCRIPTOR.name != name:
+            return None
+        identity = message.headers.get("ce-id", "")
+        return Fact(data, identity, to_datetime(message.time), int(shard), str(position))
+
+
+def _check(position: Position, state: StreamState) -> None:
+    if state.metadata["incarnation"] != position.incarnation or state.last < position.sequence:
+        raise LogRestored(f"the log was restored or replaced since position {position}; {_REMEDY}")
+
+
+def _advance(position: Position, sequence: int) -> Position:
+    missing = sequence - position.sequence - 1
+    if missing > position.excused:
+        raise FactsTrimmed(f"facts after position {position} were trimmed before they were read; {_REMEDY}")
+    return Position(position.incarnation, sequence, position.excused - missing)
