@@ -73,7 +73,9 @@ class Batcher:
                     failures = 0
                 except Unavailable as error:
                     self._queue.extendleft(reversed(pieces))
-                    await asyncio.sleep(min(wait_seconds(failures, error), self._give_up_on_overdue(error)))
+                    self._give_up_on_overdue(error)
+                    if self._queue:
+                        await asyncio.sleep(min(wait_seconds(failures, error), self._retry_seconds))
                     failures += 1
                 except Exception as error:
                     _fail(pieces, error)
@@ -95,11 +97,11 @@ class Batcher:
                 if not piece.done.done():
                     piece.done.set_result(None)
 
-    def _give_up_on_overdue(self, error: Unavailable) -> float:
-        """Those that still queue count too, or each would add its wait to the next. Return the time left."""
+    def _give_up_on_overdue(self, error: Unavailable) -> None:
+        """Those that still queue count too, or each would add its wait to the next."""
         now = time.monotonic()
         _fail([piece for piece in self._queue if piece.deadline <= now], error)
-        return min((piece.deadline - now for piece in self._queue if not piece.done.done()), default=0)
+        self._queue = deque(piece for piece in self._queue if not piece.done.done())
 
     def _take(self) -> list[_Piece]:
         pieces: list[_Piece] = []
