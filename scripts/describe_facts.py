@@ -14,7 +14,7 @@ from google.protobuf.descriptor_pb2 import (
     FileDescriptorProto,
     FileDescriptorSet,
 )
-from grpc_tools import protoc
+from grpc_tools import protoc  # type: ignore[import-untyped]
 from ruamel.yaml import YAML
 
 from ebbtide.client.catalogue import fact_names
@@ -64,7 +64,8 @@ def map_value(field: FieldDescriptor) -> FieldDescriptor | None:
 
 
 def scalar_name(field: FieldDescriptor) -> str:
-    return FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    kinds = FieldDescriptorProto.Type
+    return kinds.Name(kinds.ValueType(field.type)).removeprefix("TYPE_").lower()
 
 
 def published_messages() -> list[Descriptor]:
