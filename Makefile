@@ -22,7 +22,7 @@ demo: .venv/.runtime
 	@$(BIN)/ebbtide demo $(ARGS)
 
 test: .venv/.dev
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
 steady: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)

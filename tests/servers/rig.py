@@ -27,6 +27,7 @@ from ebbtide.ops.initialise import initialise
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.metrics import Metrics
+from ebbtide.runtime.passes import wait_for
 from ebbtide.runtime.service import Pass, find_service
 from ebbtide.runtime.settings import load_settings
 
@@ -304,10 +305,19 @@ class Rig:
 
     async def _keep_projecting(self):
         """A pass waits for the views to catch up with its own facts."""
+        news = asyncio.Event()
+
+        async def wake(message):
+            news.set()
+
+        for kind in ("lifecycle", "commits"):
+            await self.connection.client.subscribe(f"{self.bus.names.log}.{kind}.>", cb=wake)
         while True:
+            news.clear()
             with suppress(Exception):  # The test's own call to `project` shows the error.
                 await self.project()
             await asyncio.sleep(0.01)
+            await wait_for(news, 0.2)
 
 
 @pytest.fixture

@@ -8,14 +8,19 @@ from typing import Any
 
 from ebbtide.cli.terminal import complain
 from ebbtide.client.api import Api
-from ebbtide.runtime.settings import Settings, load_settings, unknown_variables
+from ebbtide.runtime.settings import Settings, check_flags, load_settings, unknown_variables
 
 
 @cache
 def settings() -> Settings:
     for warning in unknown_variables(os.environ):
         complain("Warning", warning)
-    return load_settings(os.environ)
+    return load_settings(os.environ, for_a_service=False)
+
+
+def service_settings() -> Settings:
+    check_flags(settings(), os.environ)
+    return settings()
 
 
 def api() -> Api:

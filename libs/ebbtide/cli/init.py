@@ -4,7 +4,7 @@ import asyncio
 
 import click
 
-from ebbtide.cli.context import settings
+from ebbtide.cli.context import service_settings
 from ebbtide.cli.terminal import complain
 from ebbtide.ops.initialise import initialise
 
@@ -14,7 +14,7 @@ from ebbtide.ops.initialise import initialise
 @click.option("--new-hot", is_flag=True, help="Accept an empty hot store in place of one that is lost.")
 def init(new_archive: bool, new_hot: bool) -> None:
     """Create or update the streams, store markers and tables. It is safe to repeat."""
-    given = settings()
+    given = service_settings()
     for warning in asyncio.run(initialise(given, new_archive=new_archive, new_hot=new_hot)):
         complain("Warning", warning)
     click.echo(f"The log {given.log} is ready.")

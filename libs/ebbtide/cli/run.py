@@ -6,7 +6,7 @@ import signal
 import click
 import uvloop
 
-from ebbtide.cli.context import settings
+from ebbtide.cli.context import service_settings
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime.logs import start_logging
 from ebbtide.runtime.memory import keep_heap_compact
@@ -19,7 +19,7 @@ from ebbtide.runtime.service import find_service
 @click.option("--once", is_flag=True, help="Do the work now due, and exit 1 if any of it failed.")
 def run(name: str, once: bool) -> None:
     """Run one service."""
-    given, service = settings(), find_service(name)
+    given, service = service_settings(), find_service(name)
     check_needs(service, given)
     start_logging(given)
     keep_heap_compact()

@@ -1,5 +1,6 @@
 """Sending an operator's command to a service, or standing in for one that is not running."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from random import SystemRandom
@@ -13,7 +14,7 @@ from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.metrics import Metrics
 from ebbtide.runtime.service import Worker, find_service
-from ebbtide.runtime.settings import Settings
+from ebbtide.runtime.settings import Settings, check_flags
 
 _TIMEOUT_SECONDS = 900
 
@@ -43,6 +44,7 @@ class Commander:
             raise CommandFailed(
                 "no_service", f"the {name} is not running: start it, or give this its settings"
             )
+        check_flags(self._settings, os.environ)
         bus = await open_bus(self._connection, self._settings, clock)
         return await service.build(
             Context(self._settings, bus, Metrics(name), clock, SystemRandom(), self._resources, once=True)

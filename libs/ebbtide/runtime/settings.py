@@ -104,7 +104,7 @@ def given_as(environ: Mapping[str, str], name: str) -> list[str]:
     return [spelling for spelling in spellings(name) if environ.get(spelling, "").strip()]
 
 
-def load_settings(environ: Mapping[str, str]) -> Settings:
+def load_settings(environ: Mapping[str, str], *, for_a_service: bool = True) -> Settings:
     """Raises UsageError, naming the variable, for anything that can't be taken exactly as written."""
     given: dict[str, Any] = {
         each.name: _read(environ, each.name, each.metadata["parse"])
@@ -116,13 +116,19 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
     given["archive_url"] = next((url for (_, role), url in stores.items() if role == "archive"), None)
     given["replica_urls"] = tuple(url for (_, role), url in stores.items() if role.startswith("replica"))
     settings = Settings(**given)
+    # The shell of an `up --prune` may export a flag that makes sense only with that option.
+    if for_a_service:
+        check_flags(settings, environ)
+    return settings
+
+
+def check_flags(settings: Settings, environ: Mapping[str, str]) -> None:
     for name, needed, reason in (
         ("prune_enabled", "archive_enabled", "only what is archived may be pruned"),
         ("expire_enabled", "prune_enabled", "hot parts would go on holding what has expired"),
     ):
         if getattr(settings, name) and not getattr(settings, needed):
             raise UsageError(f"{_named(environ, name)} needs {_named(environ, needed)} to be on: {reason}")
-    return settings
 
 
 def unknown_variables(environ: Mapping[str, str]) -> list[str]:
