@@ -110,8 +110,21 @@ def test_bad_row_is_named_by_file_line_and_cause(events_of: Read, row: bytes, ca
 
 
 def test_missing_option_is_named_with_the_columns_to_choose_from(events_of: Read) -> None:
-    with pytest.raises(UsageError, match=r"--execution-column and --type-column.*'Case ID', 'Step'"):
-        events_of(CLEAN)
+    with pytest.raises(UsageError, match=r"--execution-column and --type-column.*'Matter', 'Deed'"):
+        events_of("Matter,Deed,At,Who\n" + ROWS)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "case:concept:name,concept:name,time:timestamp",
+        "Case ID,Activity,Timestamp",
+        "RUN_ID,Event,created_at",
+    ],
+)
+def test_common_column_names_need_no_option(events_of: Read, header: str) -> None:
+    (event,) = events_of(f"{header}\n7,Open,2024-03-04 09:15:00\n")
+    assert (event["execution_id"], event["event_type"], event["time"]) == ("7", "Open", "2024-03-04T09:15:00Z")
 
 
 def test_misspelt_column_gets_a_suggestion(events_of: Read) -> None:

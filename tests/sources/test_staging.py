@@ -62,7 +62,10 @@ def test_native_body_is_sent_value_for_value(tmp_path: Path) -> None:
         (b'{"execution_id":"a","event_type":"b","outcom":"failed"}', "did you mean `outcome`"),
         (b'{"execution_id":"a","event_ty', "not valid JSON"),
         (b'{"execution_id":"a","event_type":"\xe9"}', "not valid UTF-8"),
-        (b"[" + LINE.encode().strip() + b"]", "one event a line"),
+        (b"[INFO] started", "not valid JSON"),
+        (b"7", "is a JSON object"),
+        (b'{"execution_id":"a","event_type":"b","body":NaN}', "not valid JSON"),
+        (b'{"execution_id":"a","event_type":"b","global_sequence":1,"received_at":NaN}', "JSON"),
     ],
 )
 def test_bad_native_line_is_named(events_of: Read, line: bytes, cause: str) -> None:

@@ -1,5 +1,7 @@
 """`ebbtide import`: check each file whole, send it in order, and say what happens next."""
 
+import os
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,16 +13,22 @@ from ebbtide.cli.progress import progress
 from ebbtide.cli.seal import request_seal
 from ebbtide.cli.terminal import complain, counted, plain, print_json
 from ebbtide.client.ingest import RETRY_SECONDS, Ingest
-from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.sources.folders import find_files
 from ebbtide.sources.options import ImportOptions
-from ebbtide.sources.staging import Staged, stage
+from ebbtide.sources.skipped import SkippedRows
+from ebbtide.sources.staging import NOTHING_FINISHES, Staged, refuse, stage
 
 
 @click.command("import")
-@click.argument(
-    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
-)
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True))
 @source_options
+@click.option(
+    "--skip-bad-rows",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Write bad rows to FILE, each with its cause, and import the rest.",
+)
 @click.option("--dry-run", is_flag=True, help="Check the files and say what was understood; send nothing.")
 @click.option("--print-events", is_flag=True, help="A dry run that prints the events as JSON lines.")
 @click.option(
@@ -31,47 +39,82 @@ from ebbtide.sources.staging import Staged, stage
     help=f"How long to wait for a full or restarting ingest; {RETRY_SECONDS:g} by default.",
 )
 def import_(
-    files: tuple[str, ...], dry_run: bool, print_events: bool, retry_seconds: float, **given: Any
+    files: tuple[str, ...],
+    skip_bad_rows: str | None,
+    dry_run: bool,
+    print_events: bool,
+    retry_seconds: float,
+    **given: Any,
 ) -> None:
-    """Send the events in FILES: native JSON lines, or CSV. `-` is standard input.
+    """Send the events in FILES, which may be folders, gzip or zstd. `-` is standard input.
 
+    Temporal histories, OpenLineage, NoETL, CloudEvents, flat JSON, CSV and native events are recognised.
     Each file is checked to its end before any of it is sent. Importing it again adds nothing.
     """
     options = import_options(given)
+    paths = _paths(files, skip_bad_rows)
     if dry_run or print_events:
-        for path in files:
-            _rehearse(path, options, print_events)
+        for staged in _checked(paths, options, skip_bad_rows, to_stderr=print_events):
+            for batch in staged.batches if print_events else ():
+                print_json(batch.lines.removesuffix(b"\n"))
         click.echo("Dry run: nothing was sent.", err=print_events)
         return
 
     events = finished = 0
     with Ingest(settings().ingest_url, settings().token) as ingest:
-        for position, path in enumerate(files, 1):
-            with ExitStack() as stack:
-                staged = _check(path, options, stack, files_after=len(files) - position)
-                _describe(staged, to_stderr=False)
-                _send(staged, ingest, retry_seconds)
-                events, finished = events + staged.events, finished + staged.finished
+        for staged in _checked(paths, options, skip_bad_rows, to_stderr=False):
+            _send(staged, ingest, retry_seconds)
+            events, finished = events + staged.events, finished + staged.finished
     if events:
         _seal()
     if finished:
         _say_when_archiving_is_due()
 
 
-def _rehearse(path: str, options: ImportOptions, print_events: bool) -> None:
-    with ExitStack() as stack:
-        staged = _check(path, options, stack)
-        _describe(staged, to_stderr=print_events)
-        if print_events:
-            for batch in staged.batches:
-                print_json(batch.lines.removesuffix(b"\n"))
+def _paths(files: tuple[str, ...], skipped_path: str | None) -> list[str]:
+    found = find_files(files)
+    if skipped_path and os.path.exists(skipped_path):
+        for path in found.files:
+            source = os.fstat(0) if path == "-" else os.stat(path)
+            if os.path.samestat(source, os.stat(skipped_path)):
+                raise UsageError(f"--skip-bad-rows would overwrite {skipped_path}, which is being imported")
+    if found.passed_over:
+        names = f"{', '.join(found.passed_over):.300}"
+        complain("Note", f"passed over {counted(len(found.passed_over), 'file')} of other kinds: {names}")
+    return found.files
 
 
-def _check(path: str, options: ImportOptions, stack: ExitStack, files_after: int = 0) -> Staged:
+def _checked(
+    paths: list[str], options: ImportOptions, skipped_path: str | None, *, to_stderr: bool
+) -> Iterator[Staged]:
+    """Check and describe each file, the next only once the caller has done with this one."""
+    events = finished = 0
+    with ExitStack() as whole:
+        skipped = SkippedRows(whole.enter_context(open(skipped_path, "w"))) if skipped_path else None
+        for position, path in enumerate(paths, 1):
+            with ExitStack() as stack:
+                staged = _check(path, options, skipped, stack, files_after=len(paths) - position)
+                _describe(staged, to_stderr=to_stderr)
+                events, finished = events + staged.events, finished + staged.finished
+                yield staged
+    if len(paths) > 1:
+        click.echo(f"In all: {counted(events, 'event')} in {counted(len(paths), 'file')}.", err=to_stderr)
+    # Said once for all the files, since an execution may end in another than it began in.
+    if events and not finished:
+        complain("Warning", NOTHING_FINISHES)
+    if skipped and skipped.count:
+        complain("Warning", f"skipped {counted(skipped.count, 'bad row')}; see {skipped_path}")
+        if not events:
+            raise EbbtideError("every row was bad")
+
+
+def _check(
+    path: str, options: ImportOptions, skipped: SkippedRows | None, stack: ExitStack, files_after: int
+) -> Staged:
     rest = f", or from the {counted(files_after, 'file')} after it" if files_after else ""
     try:
         with progress(f"Checking {path}") as show:
-            return stack.enter_context(stage(path, options, show))
+            return stack.enter_context(stage(path, options, show, skipped.add if skipped else refuse))
     except EbbtideError as error:
         error.args = (f"{error}\nNothing was sent from it{rest}.",)
         raise
@@ -88,7 +131,8 @@ def _describe(staged: Staged, *, to_stderr: bool) -> None:
     lines.append(f"  events      {staged.events:,}")
     click.echo("\n".join(map(plain, lines)), err=to_stderr)
     for warning in staged.warnings:
-        complain("Warning", f"{staged.name}: {warning}")
+        if warning != NOTHING_FINISHES:
+            complain("Warning", f"{staged.name}: {warning}")
 
 
 def _send(staged: Staged, ingest: Ingest, retry_seconds: float) -> None:

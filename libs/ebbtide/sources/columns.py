@@ -1,7 +1,7 @@
 """Which column holds which field of an event, and the event that a row then makes."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 import msgspec
@@ -9,10 +9,33 @@ import msgspec
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import Event, InvalidEvent, parse_event
 from ebbtide.sources.options import COLUMN_OPTIONS, ImportOptions
+from ebbtide.sources.paths import Fields, text_at
 from ebbtide.sources.timestamps import TimeReader
 
-USUAL_NAMES: dict[str, tuple[str, ...]] = {field: (field,) for field in COLUMN_OPTIONS}
+Names = Mapping[str, Sequence[str]]
+
+USUAL_NAMES: Names = {
+    "execution_id": (
+        *("execution_id", "case:concept:name", "case id", "case", "case key", "run id", "workflow run id"),
+        *("dag run id", "flow run id", "process instance id", "proc inst id", "instance id", "execution"),
+        *("execution arn", "exec id", "run", "trace id", "correlation id", "job id", "ticket id"),
+    ),
+    "event_type": (
+        *("event_type", "concept:name", "activity", "activity name", "activity id", "act name"),
+        *("event name", "event", "type", "action", "step", "step name", "task", "task name"),
+    ),
+    "time": (
+        *("time", "time:timestamp", "timestamp", "event time", "event timestamp", "occurred at"),
+        *("complete timestamp", "created at", "datetime", "ts", "event date", "end timestamp", "end time"),
+        *("start timestamp", "start time", "date"),
+    ),
+    "event_id": ("event_id",),
+    "workflow": ("workflow", "workflow name", "workflow type", "dag id", "process name", "pipeline"),
+    "parent_id": ("parent_id", "parent execution id", "parent run id"),
+}
 """The columns that are taken for a field when no option names one, best first."""
+
+_ONE_EXECUTION = " (or --execution-id, if it is all one execution)"
 
 
 def folded(name: str) -> str:
@@ -21,12 +44,15 @@ def folded(name: str) -> str:
     return "".join(filter(str.isalnum, plain)) or plain.strip()
 
 
+def names_for(field: str, options: ImportOptions) -> set[str]:
+    return set(map(folded, [options.columns[field]] if field in options.columns else USUAL_NAMES[field]))
+
+
 def sought_names(options: ImportOptions) -> set[str]:
     """The folded names by which a header can be told from the rows around it."""
-    names = list(options.label_columns)
-    for field, usual in USUAL_NAMES.items():
-        names += [options.columns[field]] if field in options.columns else usual
-    return set(map(folded, names))
+    return set(map(folded, options.label_columns)).union(
+        *(names_for(field, options) for field in USUAL_NAMES)
+    )
 
 
 class Columns:
@@ -35,7 +61,8 @@ class Columns:
         source: str,
         names: Sequence[str],
         options: ImportOptions,
-        values_of: Callable[[str], Iterable[str]],
+        usual_names: Names,
+        values_of: Callable[[str], Iterable[str]] | None,
     ) -> None:
         self._source = source
         self._names = names
@@ -44,32 +71,39 @@ class Columns:
         for field, option in COLUMN_OPTIONS.items():
             if field in options.columns:
                 self._fields[field] = self._named(options.columns[field], option)
-            elif usual := [name for wanted in USUAL_NAMES[field] for name in self._matching(wanted)]:
-                self._fields[field] = usual[0]
+            elif usual := self._usual(usual_names.get(field, ()), options):
+                self._fields[field] = usual
         self._labels = {label: self._named(label, "--label-column") for label in options.label_columns}
         self._required = ["event_type"] if options.execution_id else ["execution_id", "event_type"]
         if missing := [COLUMN_OPTIONS[field] for field in self._required if field not in self._fields]:
-            raise UsageError(f"{source} needs {' and '.join(missing)}; {self._choices()}")
-        self._times = TimeReader(options, lambda: values_of(self._fields["time"]))
+            whole = "" if options.execution_id or "execution_id" in self._fields else _ONE_EXECUTION
+            raise UsageError(f"{source} needs {' and '.join(missing)}{whole}; {self._choices()}")
+        self._times = TimeReader(options, (lambda: values_of(self._fields["time"])) if values_of else None)
 
     @property
     def chosen(self) -> dict[str, str]:
         return self._fields | {f"labels.{label}": name for label, name in self._labels.items()}
 
-    def event(self, cell: Callable[[str], str], body: bytes) -> Event:
-        """Make the event of a row, whose text in a column `cell` gives. Raises InvalidEvent."""
-        values = {field: value for field, name in self._fields.items() if (value := cell(name).strip())}
+    def event(
+        self, row: Fields, body: bytes, workflow_of: Callable[[str], str | None] = lambda event_type: None
+    ) -> Event:
+        """Raises InvalidEvent. `workflow_of` serves where no column holds the workflow."""
+        values = _filled(row, self._fields)
         for field in self._required:
             if field not in values:
-                raise InvalidEvent(self._fields[field], f"is empty, and it is the row's {field}")
+                advice = "; see --execution-column and --execution-id" if field == "execution_id" else ""
+                raise InvalidEvent(self._fields[field], f"is empty, and it is the row's {field}{advice}")
         if time := values.get("time"):
-            try:
-                values["time"] = self._times.read(time)
-            except ValueError as error:
-                raise InvalidEvent(self._fields["time"], f"holds {time!r:.60}, which {error}") from None
-        labels = {label: value for label, name in self._labels.items() if (value := cell(name).strip())}
-        sent = {"execution_id": self._execution_id, **values, "labels": labels or None}
+            values["time"] = self._times.read_field(self._fields["time"], time)
+        supplied = {"execution_id": self._execution_id, "workflow": workflow_of(values["event_type"])}
+        sent = {**supplied, **values, "labels": _filled(row, self._labels) or None}
         return parse_event(msgspec.json.encode({**sent, "body": msgspec.Raw(body)}))
+
+    def _usual(self, names: Sequence[str], options: ImportOptions) -> str | None:
+        """A column that an option names as the execution or the type is not taken for more."""
+        taken = {folded(options.columns.get(field, "")) for field in ("execution_id", "event_type")}
+        found = (name for wanted in names if folded(wanted) not in taken for name in self._matching(wanted))
+        return next(found, None)
 
     def _matching(self, wanted: str) -> list[str]:
         if wanted in self._names:
@@ -90,3 +124,7 @@ class Columns:
 
     def _choices(self) -> str:
         return f"its columns are {', '.join(map(repr, self._names)):.600}"
+
+
+def _filled(row: Fields, columns: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, name in columns.items() if (value := text_at(row, name).strip())}

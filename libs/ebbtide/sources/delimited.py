@@ -3,19 +3,22 @@
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import msgspec
 
-from ebbtide.domain.events import MAX_EVENT_BYTES, Event, InvalidEvent
-from ebbtide.sources.columns import Columns, folded, sought_names
+from ebbtide.domain.events import MAX_EVENT_BYTES, InvalidEvent
+from ebbtide.sources.columns import folded, sought_names
+from ebbtide.sources.noetl import is_noetl
 from ebbtide.sources.options import ImportOptions
-from ebbtide.sources.reading import BadRow, Reading
+from ebbtide.sources.reading import BadRow, Reading, Row
+from ebbtide.sources.rows import RowMapper, with_paths
 from ebbtide.sources.text import Text
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _HEADER_WITHIN_ROWS = 50
+_OPENING_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,19 @@ def read_delimited(text: Text, options: ImportOptions) -> Reading:
     if header is None:
         return Reading("empty", iter(()))
 
-    def values_of(name: str) -> Iterator[str]:
-        return (row[1].get(name, "") for row in _rows(text, header) if not isinstance(row, BadRow))
+    def rows() -> Iterator[dict[str, str]]:
+        return (row[1] for row in _rows(text, header) if not isinstance(row, BadRow))
 
+    def values_of(name: str) -> Iterator[str]:
+        return (row.get(name, "") for row in rows())
+
+    if not options.format and is_noetl(islice(rows(), _OPENING_ROWS)):
+        options = replace(options, format="noetl")
     names = [name for name, cell in zip(_keys(header.cells), header.cells, strict=True) if cell]
-    columns = Columns(text.name, names, options, values_of)
-    warnings = []
-    if "time" not in columns.chosen:
-        warnings.append("there is no --time-column, so the time of receipt stands in for each event's")
-    details = f"{_DELIMITERS[header.delimiter]}, {text.encoding}, header on line {header.first_line}"
-    return Reading(f"CSV ({details})", _events(text, header, columns), columns.chosen, warnings)
+    mapper = RowMapper(text.name, with_paths(names, options), options, values_of)
+    title = "NoETL CSV" if options.format == "noetl" else "CSV"
+    details = f"{_DELIMITERS[header.delimiter]}, {text.details}, header on line {header.first_line}"
+    return Reading(f"{title} ({details})", _events(text, header, mapper), mapper.columns, mapper.warnings)
 
 
 def _find_header(text: Text, sought: set[str]) -> _Header | None:
@@ -74,41 +80,50 @@ def _keys(cells: list[str]) -> list[str]:
     return list(keys)
 
 
-def _rows(text: Text, header: _Header) -> Iterator[tuple[int, dict[str, str]] | BadRow]:
-    lines = islice(text.lines(), header.last_line, None)
-    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.padded, strict=True)
+def _rows(text: Text, header: _Header) -> Iterator[tuple[int, dict[str, str], str] | BadRow]:
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in islice(text.lines(), header.last_line, None):
+            taken.append(line)
+            yield line
+
+    reader = csv.reader(lines(), delimiter=header.delimiter, skipinitialspace=header.padded, strict=True)
     keys = _keys(header.cells)
     unnamed = [key for key, cell in zip(keys, header.cells, strict=True) if not cell]
     width = max(position for position, cell in enumerate(header.cells, 1) if cell)
     while True:
         line = header.last_line + reader.line_num + 1
+        taken.clear()
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            yield BadRow(text.name, line, f"a quoted cell is not closed properly ({error})")
+            yield BadRow(text.name, line, f"a quoted cell is not closed properly ({error})", "".join(taken))
             continue
+        source = "".join(taken)
         # The header comes again where exports were joined.
         if not any(map(str.strip, cells)) or cells == header.cells:
             continue
         if len(cells) < width or any(map(str.strip, cells[len(keys) :])):
-            yield BadRow(text.name, line, f"the header has {width} cells, but this row has {len(cells)}")
+            cause = f"the header has {width} cells, but this row has {len(cells)}"
+            yield BadRow(text.name, line, cause, source)
             continue
         row = dict(zip(keys, cells, strict=False))
         for key in unnamed:
             if not row.get(key, "").strip():
                 row.pop(key, None)
-        yield line, row
+        yield line, row, source
 
 
-def _events(text: Text, header: _Header, columns: Columns) -> Iterator[tuple[int, Event] | BadRow]:
+def _events(text: Text, header: _Header, mapper: RowMapper) -> Iterator[Row | BadRow]:
     for row in _rows(text, header):
         if isinstance(row, BadRow):
             yield row
             continue
-        line, cells = row
+        line, cells, source = row
         try:
-            yield line, columns.event(cells.__getitem__, msgspec.json.encode(cells))
+            yield line, mapper.event(cells, msgspec.json.encode(cells)), source
         except InvalidEvent as error:
-            yield BadRow(text.name, line, str(error))
+            yield BadRow(text.name, line, str(error), source)

@@ -1,39 +1,59 @@
 """The formats that can be imported, and how each is recognised."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import islice
 
+from ebbtide.sources.cloudevents import is_cloudevent
 from ebbtide.sources.delimited import read_delimited
-from ebbtide.sources.native import read_native
+from ebbtide.sources.flat import read_flat
+from ebbtide.sources.native import is_native, read_native
+from ebbtide.sources.noetl import is_noetl
+from ebbtide.sources.objects import Item, objects
+from ebbtide.sources.openlineage import is_openlineage, read_openlineage
 from ebbtide.sources.options import ImportOptions
 from ebbtide.sources.reading import Reading
+from ebbtide.sources.temporal import is_temporal, read_temporal
 from ebbtide.sources.text import Text
+
+FORMATS = {
+    "native": read_native,
+    "temporal": read_temporal,
+    "openlineage": read_openlineage,
+    "noetl": read_flat,
+    "cloudevents": read_flat,
+    "json": read_flat,
+    "csv": read_delimited,
+}
 
 _JSON = re.compile(r'\s*(\{|\[\s*(\{|\]|$))|.*^\s*\{\s*"\w+"\s*:', re.DOTALL | re.MULTILINE)
 _OPENING_LINES = 2
+_OPENING_OBJECTS = 8
 
 
-@dataclass(frozen=True)
-class Format:
-    recognises: Callable[[Text], bool]
-    read: Callable[[Text, ImportOptions], Reading]
+def read(text: Text, options: ImportOptions) -> Reading:
+    if options.format in (None, "noetl") and not _looks_like_json(text):
+        return read_delimited(text, options)
+    name = options.format or _json_format(text, options)
+    # A native reader that was only guessed at says so in its refusals.
+    return FORMATS[name](text, options if name == "native" else replace(options, format=name))
 
 
 def _looks_like_json(text: Text) -> bool:
     # The second line counts too, so that a damaged first one is reported as that, and not as a table.
-    lines = (line[:200] for line in text.lines() if line.strip())
-    return _JSON.match("\n".join(next(lines, "") for _ in range(_OPENING_LINES))) is not None
+    lines = [line[:200] for line in text.head().split("\n") if line.strip()]
+    return _JSON.match("\n".join(lines[:_OPENING_LINES])) is not None
 
 
-FORMATS = {
-    "native": Format(_looks_like_json, read_native),
-    "csv": Format(lambda text: True, read_delimited),
-}
-"""In the order in which they are tried."""
-
-
-def read(text: Text, options: ImportOptions) -> Reading:
-    if options.format:
-        return FORMATS[options.format].read(text, options)
-    return next(form for form in FORMATS.values() if form.recognises(text)).read(text, options)
+def _json_format(text: Text, options: ImportOptions) -> str:
+    items = (item.fields for item in objects(text, options) if isinstance(item, Item) and item.fields)
+    opening = list(islice(items, _OPENING_OBJECTS))
+    if not opening or is_native(opening[0], options):
+        return "native"
+    if any(map(is_cloudevent, opening)):
+        return "cloudevents"
+    if any(map(is_temporal, opening)):
+        return "temporal"
+    if any(map(is_openlineage, opening)):
+        return "openlineage"
+    return "noetl" if is_noetl(opening) else "json"

@@ -1,44 +1,53 @@
-"""Ebbtide's own events, one JSON object a line."""
+"""Ebbtide's own events."""
 
-from collections.abc import Iterator
+from difflib import get_close_matches
 
 import msgspec
 
-from ebbtide.domain.events import Event, InvalidEvent, parse_event
-from ebbtide.sources.options import COLUMN_OPTIONS, ImportOptions
-from ebbtide.sources.reading import BadRow, Reading
+from ebbtide.domain.events import OUTCOMES, Event, InvalidEvent, parse_event
+from ebbtide.sources.objects import Item, mapped, objects
+from ebbtide.sources.options import ImportOptions
+from ebbtide.sources.paths import Fields
+from ebbtide.sources.reading import Reading, unused_options
 from ebbtide.sources.text import LEGACY_ENCODING, Text
+
+_STAMPS = {"global_sequence", "received_at"}
+_FIELDS = {*Event.__struct_fields__, *_STAMPS}
+
+
+def is_native(fields: Fields, options: ImportOptions) -> bool:
+    """An event with a misspelt field counts too, so that it is refused and not stored as a flat row."""
+    foreign = fields.keys() - _FIELDS
+    if options.named_columns:
+        return not foreign and "body" in fields
+    if not foreign:
+        return True
+    meant = "body" in fields or fields.get("outcome") in OUTCOMES
+    misspelt = get_close_matches("outcome", foreign, cutoff=0.8)
+    return "execution_id" in fields and (meant or ("event_type" in fields and bool(misspelt)))
 
 
 def read_native(text: Text, options: ImportOptions) -> Reading:
     if text.encoding == LEGACY_ENCODING and not options.encoding:
         text.encoding = "UTF-8"  # Programs write these files, so a stray byte is damage.
-    unused = [COLUMN_OPTIONS[field] for field in options.columns]
-    unused += ["--label-column"] if options.label_columns else []
-    warnings = [f"native events have no columns, so these do nothing: {', '.join(unused)}"] if unused else []
-    events = _events(text, options.execution_id)
-    return Reading(f"native JSON lines ({text.encoding})", events, warnings=warnings, repeats_are_meant=True)
 
-
-def _events(text: Text, execution_id: str | None) -> Iterator[tuple[int, Event] | BadRow]:
-    for number, line in enumerate(text.lines(), 1):
-        if not (line := line.strip()):
-            continue
+    def event_of(item: Item, raw: bytes) -> Event:
         try:
-            yield number, _event(line.encode(), execution_id)
+            return _event(item.fields, raw, options.execution_id)
         except InvalidEvent as error:
-            advice = "; write one event a line, as `jq -c` does" if line[0] == "[" or line == "{" else ""
-            yield BadRow(text.name, number, f"{error}{advice}")
+            if options.format or error.field in _FIELDS - {"time"} or error.field is None:
+                raise
+            raise ValueError(f"{error}; if these are not native events, give --format json") from None
+
+    events, warnings = mapped(text, objects(text, options), event_of), unused_options(options, "native")
+    return Reading(f"native JSON ({text.details})", events, warnings=warnings, repeats_are_meant=True)
 
 
-def _event(line: bytes, execution_id: str | None) -> Event:
-    try:
-        return parse_event(line)
-    except InvalidEvent as error:
-        if error.field != "execution_id" or execution_id is None:
-            raise
-        try:
-            fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
-        except msgspec.DecodeError:
-            raise error from None
-    return parse_event(msgspec.json.encode({"execution_id": execution_id, **fields}))
+def _event(fields: Fields, raw: bytes, execution_id: str | None) -> Event:
+    is_record = fields.keys() >= _STAMPS
+    supplied = {"execution_id": execution_id} if execution_id and "execution_id" not in fields else {}
+    if is_record or supplied:
+        members = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+        kept = {key: value for key, value in members.items() if not (is_record and key in _STAMPS)}
+        raw = msgspec.json.encode({**supplied, **kept})
+    return parse_event(raw)

@@ -33,3 +33,7 @@ class ImportOptions:
     timezone: tzinfo = UTC
     date_order: DateOrder | None = None
     time_format: str | None = None
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        return (*self.columns.values(), *self.label_columns)

@@ -17,6 +17,15 @@ from ebbtide.sources.reading import BadRow, Reading
 from ebbtide.sources.tally import Tally
 from ebbtide.sources.text import open_text
 
+NOTHING_FINISHES = (
+    "no execution finishes, so none will be archived; "
+    "name the event types that end one with --completed-on, --failed-on and --cancelled-on"
+)
+
+
+def refuse(row: BadRow) -> None:
+    raise row
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -35,19 +44,28 @@ class Staged:
 
 @contextmanager
 def stage(
-    path: str, options: ImportOptions, on_progress: Callable[[int, int], None] = lambda done, total: None
+    path: str,
+    options: ImportOptions,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_bad_row: Callable[[BadRow], None] = refuse,
 ) -> Iterator[Staged]:
-    """Read a file to its end, reporting progress in bytes. Raises at the first bad row."""
+    """Read a file to its end, reporting progress in bytes. By default, raises at the first bad row."""
     with tempfile.TemporaryFile() as file:
-        yield _fill(Spool(file), path, options, on_progress)
+        yield _fill(Spool(file), path, options, on_progress, on_bad_row)
 
 
-def _fill(spool: Spool, path: str, options: ImportOptions, on_progress: Callable[[int, int], None]) -> Staged:
+def _fill(
+    spool: Spool,
+    path: str,
+    options: ImportOptions,
+    on_progress: Callable[[int, int], None],
+    on_bad_row: Callable[[BadRow], None],
+) -> Staged:
     endings = Endings(options.endings)
     with open_text(path, options.encoding) as text, closing(Tally()) as tally:
         reading = read(text, options)
         try:
-            for batch in in_batches(_encoded(text.name, reading, options, endings, tally)):
+            for batch in in_batches(_encoded(text.name, reading, options, endings, tally, on_bad_row)):
                 spool.add(batch)
                 on_progress(text.read_bytes, text.size_bytes)
         except (OSError, sqlite3.OperationalError) as error:
@@ -59,27 +77,32 @@ def _fill(spool: Spool, path: str, options: ImportOptions, on_progress: Callable
     else:
         warnings += [f"no event has the type of {option}" for option in endings.unmet()]
         if not finished:
-            warnings.append(
-                "no execution finishes, so none will be archived; "
-                "name the event types that end one with --completed-on, --failed-on and --cancelled-on"
-            )
+            warnings.append(NOTHING_FINISHES)
     return Staged(text.name, reading.format, reading.columns, executions, finished, warnings, spool)
 
 
 def _encoded(
-    name: str, reading: Reading, options: ImportOptions, endings: Endings, tally: Tally
+    name: str,
+    reading: Reading,
+    options: ImportOptions,
+    endings: Endings,
+    tally: Tally,
+    on_bad_row: Callable[[BadRow], None],
 ) -> Iterator[tuple[int, bytes]]:
     for row in reading.rows:
         if isinstance(row, BadRow):
-            raise row
-        line, event = row
+            on_bad_row(row)
+            continue
+        line, event, source = row
         named_outcome = endings.outcome_of(event.event_type)
         event.outcome = event.outcome or named_outcome
         event.workflow = options.workflow if event.workflow is None else event.workflow
         if event.event_id is None or not reading.repeats_are_meant:
-            event.event_id = identify(event, tally)
+            event.event_id = identify(event, tally.occurrence)
         encoded = encode_event(event)
         if len(encoded) > MAX_EVENT_BYTES:
-            raise BadRow(name, line, f"with its id, the event takes more than {MAX_EVENT_BYTES:,} bytes")
+            cause = f"with its id, the event takes more than {MAX_EVENT_BYTES:,} bytes"
+            on_bad_row(BadRow(name, line, cause, source))
+            continue
         tally.note_execution(event.execution_id, finished=event.outcome is not None)
         yield line, encoded

@@ -1,4 +1,4 @@
-"""A file or a pipe as lines of text that can be read more than once."""
+"""A file or a pipe as text that can be read more than once."""
 
 import codecs
 import io
@@ -14,6 +14,7 @@ from typing import IO
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import MAX_EVENT_BYTES
+from ebbtide.sources.compression import Unpacked, compression_of
 from ebbtide.sources.reading import BadRow
 
 STANDARD_INPUT = "-"
@@ -23,9 +24,11 @@ _BLOCK_BYTES = 256 * 1024
 _LONGEST_LINE = MAX_EVENT_BYTES + len("\r\n")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_TEXT = {
-    b"\x1f\x8b": "compressed with gzip; pipe it through `gzip -dc`",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it through `zstd -dc`",
     b"PK\x03\x04": "a workbook or a zip archive; save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
+    b"PAR1": "Parquet; convert it to CSV or JSON",
+    b"\xfd7zX": "compressed with xz; pipe it through `xz -dc`",
+    b"BZh9": "compressed with bzip2; pipe it through `bzip2 -dc`",
 }
 
 
@@ -53,21 +56,46 @@ class Text:
         self._start = file.tell()
         self._cursors: list[_Cursor] = []
         self.size_bytes = os.fstat(self._descriptor).st_size - self._start
-        head = self._cursor().read(4) or b""
+        self._compression = compression_of(self._cursor().read(4) or b"")
+        head = self._bytes(self._cursor()).read(4)
         for magic, what in _NOT_TEXT.items():
             if head.startswith(magic):
                 raise EbbtideError(f"{name} is {what}")
         self.encoding = encoding or self._encoding(head)
 
     @property
+    def details(self) -> str:
+        return ", ".join(filter(None, (self._compression, self.encoding)))
+
+    @property
+    def undecodable(self) -> str:
+        return f"the text is not valid {self.encoding}; name its encoding with --encoding"
+
+    @property
     def read_bytes(self) -> int:
         """How far the slowest unfinished reader has come."""
         return min((cursor.position - self._start for cursor in self._cursors), default=self.size_bytes)
 
+    def head(self) -> str:
+        return next(self.blocks(), "").removeprefix("\ufeff")
+
+    def blocks(self) -> Iterator[str]:
+        """Yield the text in pieces, with every line end as "\\n" and stray bytes as lone surrogates."""
+        cursor = self._cursor()
+        stream = io.TextIOWrapper(self._bytes(cursor), self.encoding, "surrogateescape")
+        self._cursors.append(cursor)
+        try:
+            while block := stream.read(_BLOCK_BYTES):
+                yield block
+        except UnicodeError:
+            raise EbbtideError(f"{self.name}: {self.undecodable}") from None
+        finally:
+            self._cursors.remove(cursor)
+
     def lines(self) -> Iterator[str]:
         """Yield each line from the first, with its line end, whichever kind that is."""
         cursor = self._cursor()
-        stream = io.TextIOWrapper(io.BufferedReader(cursor), self.encoding, "surrogateescape", newline="")
+        stream = io.TextIOWrapper(self._bytes(cursor), self.encoding, "surrogateescape", newline="")
         self._cursors.append(cursor)
         number = 1
         try:
@@ -80,13 +108,18 @@ class Text:
                 yield line.removeprefix("\ufeff")
                 number += 1
         except UnicodeError:
-            cause = f"the text is not valid {self.encoding}; name its encoding with --encoding"
-            raise BadRow(self.name, number, cause) from None
+            raise BadRow(self.name, number, self.undecodable) from None
         finally:
             self._cursors.remove(cursor)
 
     def _cursor(self) -> _Cursor:
         return _Cursor(self._descriptor, self._start)
+
+    def _bytes(self, cursor: _Cursor) -> io.BufferedReader:
+        stream = io.BufferedReader(cursor, _BLOCK_BYTES)
+        if self._compression:
+            return io.BufferedReader(Unpacked(self.name, self._compression, stream), _BLOCK_BYTES)
+        return stream
 
     def _encoding(self, head: bytes) -> str:
         # A rule and no statistical guess: two exports that overlap must decode alike.
@@ -94,7 +127,7 @@ class Text:
             return "UTF-16"
         if b"\0" in head[:2]:
             return "UTF-16BE" if head[0] == 0 else "UTF-16LE"
-        stream = io.BufferedReader(self._cursor())
+        stream = self._bytes(self._cursor())
         while block := stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES):
             if not block.isascii():
                 return LEGACY_ENCODING if block.decode(errors="ignore").isascii() else "UTF-8"

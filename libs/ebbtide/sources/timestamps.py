@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from dateutil import parser, tz
 
+from ebbtide.domain.events import InvalidEvent
 from ebbtide.domain.times import normalise_time
 from ebbtide.sources.options import DateOrder, ImportOptions
 
@@ -31,15 +32,24 @@ class _AbbreviatedZone(Exception):
 
 
 class TimeReader:
-    """Reads one column's times. `column` gives all its values afresh, to settle 03/04/2024."""
+    """Reads one column's times. `column` gives all its values afresh, to settle 03/04/2024.
 
-    def __init__(self, options: ImportOptions, column: Callable[[], Iterable[str]]) -> None:
+    Without it, no value has any bearing on how another is read.
+    """
+
+    def __init__(self, options: ImportOptions, column: Callable[[], Iterable[str]] | None = None) -> None:
         self._zone = options.timezone
         self._format = options.time_format
         self._stated_order = options.date_order
         self._order = options.date_order
         self._column = column
         self._searched = False
+
+    def read_field(self, name: str, text: str) -> str:
+        try:
+            return self.read(text)
+        except ValueError as error:
+            raise InvalidEvent(name, f"holds {text!r:.60}, which {error}") from None
 
     def read(self, text: str) -> str:
         """Return RFC 3339 in UTC. Raises ValueError, whose text follows the value in a sentence."""
@@ -105,9 +115,10 @@ class TimeReader:
         first, second, last = int(match[1]), int(match[3]), int(match[4])
         if len(match[4]) == 2 and not self._stated_order:
             raise ValueError("has a two-digit year; give --date-order day-first, month-first or year-first")
-        if not self._order and not self._searched:
-            self._searched = True
-            self._order = _proven_order(self._column()) or ("day-first" if match[2] == "." else None)
+        if not self._stated_order and not self._searched:
+            self._searched = self._column is not None
+            values = self._column() if self._column else [match[0]]
+            self._order = _proven_order(values) or ("day-first" if match[2] == "." else None)
         if not self._order and first != second:
             raise ValueError("could be either of two dates; give --date-order day-first or month-first")
         if self._order == "year-first":

@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from fastapi import Request
@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from ebbtide.domain.events import (
     MAX_EVENT_BYTES,
+    Event,
     EventTooLarge,
     InvalidEvent,
     encode_event,
@@ -41,14 +42,16 @@ async def read_body(request: Request) -> bytes:
     return _gunzip(body) if encoding != "identity" or body.startswith(_GZIP_MAGIC) else body
 
 
-def lines_by_shard(body: bytes, shard_count: int, max_line_bytes: int) -> dict[int, list[bytes]]:
+def lines_by_shard(
+    body: bytes, shard_count: int, max_line_bytes: int, parse: Callable[[bytes], Event] = parse_event
+) -> dict[int, list[bytes]]:
     found: dict[int, list[bytes]] = {}
     limit = min(max_line_bytes, MAX_EVENT_BYTES)
     for number, text in numbered_values(body):
         try:
-            event = parse_event(text)
+            event = parse(text)
             line = encode_event(event)
-            if len(line) > limit:
+            if len(line) > limit and parse is parse_event:
                 # Quoting integer ids adds bytes, which must not count against the sender.
                 line = min(line, text.replace(b"\n", b" "), key=len)
             if len(line) > limit:

@@ -1,4 +1,4 @@
-"""The request body, for the OpenAPI document. `ebbtide.domain.events` is what enforces it."""
+"""The request bodies, for the OpenAPI document. `ebbtide.domain.events` is what enforces them."""
 
 from typing import Any
 
@@ -30,6 +30,22 @@ EVENTS_BODY: dict[str, Any] = {
         "content": {
             "application/json": {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]}},
             "application/x-ndjson": {"schema": {"type": "string", "description": "One event a line."}},
+        },
+    }
+}
+_LINEAGE_EVENT = {
+    "type": "object",
+    "description": "An OpenLineage RunEvent, JobEvent or DatasetEvent.",
+    "required": ["eventTime"],
+    "anyOf": [{"required": ["job"]}, {"required": ["dataset"]}],
+}
+LINEAGE_BODY: dict[str, Any] = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/json": {
+                "schema": {"anyOf": [_LINEAGE_EVENT, {"type": "array", "items": _LINEAGE_EVENT}]}
+            }
         },
     }
 }

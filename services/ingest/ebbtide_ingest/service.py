@@ -1,6 +1,7 @@
 """Ingest validates events from HTTP and appends them to the tail."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 from fastapi import Request, Response
@@ -9,11 +10,13 @@ from starlette.types import ASGIApp
 
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
+from ebbtide.domain.events import Event, parse_event
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
 from ebbtide_ingest.body import lines_by_shard, read_body
-from ebbtide_ingest.schema import EVENTS_BODY
+from ebbtide_ingest.lineage import LineageParser
+from ebbtide_ingest.schema import EVENTS_BODY, LINEAGE_BODY
 
 _MESSAGE_BYTES = 1024 * 1024
 _INLINE_BYTES = 2 * 1024 * 1024
@@ -36,6 +39,7 @@ class Ingest(Worker):
         reads_counter(context.metrics)
         app = new_app("Ebbtide ingest")
         app.post("/api/events", response_model=Accepted, openapi_extra=EVENTS_BODY)(self.append_events)
+        app.post("/api/v1/lineage", response_model=Accepted, openapi_extra=LINEAGE_BODY)(self.append_lineage)
         self._app = Measured(app, context.metrics)
 
     def http_app(self) -> ASGIApp:
@@ -43,8 +47,15 @@ class Ingest(Worker):
 
     async def append_events(self, request: Request) -> Response:
         """Append JSON lines, an array or one object. The answer comes once every event is durable."""
+        return await self._accept(request, parse_event)
+
+    async def append_lineage(self, request: Request) -> Response:
+        """Append OpenLineage run, job or dataset events. Sending one again adds nothing."""
+        return await self._accept(request, LineageParser())
+
+    async def _accept(self, request: Request, parse_one: Callable[[bytes], Event]) -> Response:
         body = await read_body(request)
-        parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes)
+        parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes, parse_one)
         lines = parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
         del body, parse
         return json_response({"accepted": await self._append(lines)})

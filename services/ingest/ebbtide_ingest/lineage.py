@@ -1,0 +1,30 @@
+"""OpenLineage events from a request, exactly as an import of the same text would make them."""
+
+from collections import Counter
+
+from ebbtide.domain.events import Event, InvalidEvent
+from ebbtide.sources.identity import identify
+from ebbtide.sources.openlineage import lineage_event
+from ebbtide.sources.options import ImportOptions
+from ebbtide.sources.paths import fields_of
+from ebbtide.sources.timestamps import TimeReader
+
+
+class LineageParser:
+    """One serves one request, which counts as one file."""
+
+    def __init__(self) -> None:
+        self._times = TimeReader(ImportOptions())
+        self._seen: Counter[bytes] = Counter()
+
+    def __call__(self, text: bytes) -> Event:
+        try:
+            event = lineage_event(fields_of(text), text, self._times)
+        except (UnicodeError, RecursionError) as error:
+            raise InvalidEvent(None, f"the event is not valid JSON ({error})") from None
+        event.event_id = identify(event, self._occurrence)
+        return event
+
+    def _occurrence(self, digest: bytes) -> int:
+        self._seen[digest] += 1
+        return self._seen[digest]
