@@ -7,13 +7,14 @@ BIN := .venv/bin
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test steady bench-plan lint proto lock
+.PHONY: help demo test steady bench-import bench-plan lint proto lock
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
 	@echo 'make test    run the tests; ARGS="tests/domain -x" goes to pytest'
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
+	@echo 'make bench-import  import a 1 GB file and check the peak memory'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code and the docs for the .proto files'
 	@echo 'make lock    bring requirements/ in line with pyproject.toml'
@@ -29,6 +30,9 @@ steady: .venv/.dev
 
 bench-plan: .venv/.dev
 	$(BIN)/python -m tests.benchmarks.plan $(ARGS)
+
+bench-import: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.large_import $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

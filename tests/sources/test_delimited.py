@@ -124,7 +124,11 @@ def test_missing_option_is_named_with_the_columns_to_choose_from(events_of: Read
 )
 def test_common_column_names_need_no_option(events_of: Read, header: str) -> None:
     (event,) = events_of(f"{header}\n7,Open,2024-03-04 09:15:00\n")
-    assert (event["execution_id"], event["event_type"], event["time"]) == ("7", "Open", "2024-03-04T09:15:00Z")
+    assert (event["execution_id"], event["event_type"], event["time"]) == (
+        "7",
+        "Open",
+        "2024-03-04T09:15:00Z",
+    )
 
 
 def test_misspelt_column_gets_a_suggestion(events_of: Read) -> None:

@@ -26,7 +26,7 @@ FORMATS = {
     "csv": read_delimited,
 }
 
-_JSON = re.compile(r'\s*(\{|\[\s*(\{|\]|$))|.*^\s*\{\s*"\w+"\s*:', re.DOTALL | re.MULTILINE)
+_JSON = re.compile(r'\s*(\{|\[\s*(\{|\]|$))|.*^\s*(\{\s*"\w+"\s*:|[{\[]\s*$)', re.DOTALL | re.MULTILINE)
 _OPENING_LINES = 2
 _OPENING_OBJECTS = 8
 

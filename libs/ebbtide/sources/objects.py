@@ -9,12 +9,13 @@ from typing import Any
 from ebbtide.domain.events import Event, InvalidEvent
 from ebbtide.sources.columns import folded, names_for
 from ebbtide.sources.options import ImportOptions
-from ebbtide.sources.paths import Fields, leaf_paths
+from ebbtide.sources.paths import Fields, leaf_paths, value_at
 from ebbtide.sources.reading import BadRow, Row
 from ebbtide.sources.scanner import Malformed, Oversized, Scanner
 from ebbtide.sources.text import Text
 
 _ENVELOPE_KEYS = ("events", "history", "histories", "records", "result", "results", "rows", "items", "data")
+_EVENT_KEYS = ("specversion", "eventTime", "eventType", "event_type")
 _ENVELOPE_DEPTH = 4
 _ARRAY_OF_OBJECTS = re.compile(r"\[\s*[{\]]|\[\s*\Z")
 _OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
@@ -73,6 +74,7 @@ class _Walk:
         """Once one object stands bare, no other is opened: a faulty event must not pass for an envelope."""
         self._types = names_for("event_type", options)
         self._others = names_for("execution_id", options) | names_for("time", options)
+        self._type_path = options.columns.get("event_type")
         self._type_suffices = options.execution_id is not None
 
     def everything(self) -> Iterator[Item | BadRow]:
@@ -165,7 +167,9 @@ class _Walk:
         return () if not keys or self._is_event(value) else keys
 
     def _is_event(self, value: Fields) -> bool:
-        if "specversion" in value or "eventTime" in value or "event_type" in value or "eventType" in value:
+        if any(key in value for key in _EVENT_KEYS):
+            return True
+        if self._type_path and isinstance(value_at(value, self._type_path), str):
             return True
         names = set(map(folded, leaf_paths(value)))
         return bool(names & self._types) and (self._type_suffices or bool(names & self._others))

@@ -8,8 +8,8 @@ from ebbtide.domain.events import InvalidEvent
 
 Fields = Mapping[str, Any]
 
-DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
-"""Numbers stay the text that they were written as, so no id or time is rounded."""
+DECODER = json.JSONDecoder(parse_int=str, parse_float=lambda number: number.removesuffix(".0"))
+"""Numbers stay text, so no id or time is rounded. The id 7.0, as data frames write it, is the id 7."""
 
 _LISTED_DEPTH = 4
 

@@ -1,0 +1,60 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner, Result
+
+from ebbtide.cli.import_ import import_
+from ebbtide.domain.errors import EbbtideError, UsageError
+
+
+def rehearse(*arguments: object) -> Result:
+    return CliRunner().invoke(import_, ["--print-events", *map(str, arguments)], catch_exceptions=False)
+
+
+def types(result: Result) -> list[str]:
+    return [json.loads(line)["event_type"] for line in result.stdout.splitlines()]
+
+
+def test_folder_is_read_in_counting_order_and_warned_about_as_a_whole(tmp_path: Path) -> None:
+    (tmp_path / "later").mkdir()
+    (tmp_path / "10.json").write_text('{"run": 1, "step": "b"}')
+    (tmp_path / "2.csv.gz").write_bytes(gzip.compress(b"run,step\n1,a\n"))
+    (tmp_path / "later/1.jsonl").write_text('{"run": 1, "step": "c"}')
+    (tmp_path / "README.md").write_text("Exports")
+    (tmp_path / ".hidden.json").write_text("{")
+    result = rehearse(tmp_path, "--completed-on=c")
+    assert types(result) == ["a", "b", "c"]
+    assert "README.md" in result.stderr
+    assert "no execution finishes" not in result.stderr
+    assert rehearse(tmp_path).stderr.count("no execution finishes") == 1
+
+
+def test_bad_rows_are_collected_with_their_text_and_the_rest_go_on(tmp_path: Path) -> None:
+    (lines := tmp_path / "a.jsonl").write_text('{"run":1,"st\n{"run":1,"step":"a"}\n{"run":1}\n')
+    (table := tmp_path / "b.csv").write_text('run,step\n,"x\ny"\n1,b\n1\n')
+    result = rehearse(lines, table, "--skip-bad-rows", tmp_path / "bad")
+    assert types(result) == ["a", "b"]
+    assert "skipped 4 bad rows" in result.stderr
+    bad = [json.loads(line) for line in (tmp_path / "bad").read_text().splitlines()]
+    assert [(row["file"], row["line"], row["row"]) for row in bad] == [
+        (str(lines), 1, '{"run":1,"st'),
+        (str(lines), 3, '{"run":1}'),
+        (str(table), 2, ',"x\ny"'),
+        (str(table), 5, "1"),
+    ]
+    assert "`step` is empty" in bad[1]["cause"]
+
+
+def test_broken_array_is_not_skipped_over(tmp_path: Path) -> None:
+    (path := tmp_path / "a.json").write_text('[\n{"run":1,"step":"a"},\n{"run":1,"st')
+    with pytest.raises(EbbtideError, match="line 3"):
+        rehearse(path, "--skip-bad-rows", tmp_path / "bad")
+
+
+def test_bad_rows_never_overwrite_a_source(tmp_path: Path) -> None:
+    (path := tmp_path / "a.csv").write_text("run,step\n1,a\n")
+    with pytest.raises(UsageError, match="overwrite"):
+        rehearse(tmp_path, "--skip-bad-rows", path)
+    assert path.read_text() == "run,step\n1,a\n"
