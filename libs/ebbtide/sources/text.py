@@ -115,7 +115,7 @@ class Text:
     def _cursor(self) -> _Cursor:
         return _Cursor(self._descriptor, self._start)
 
-    def _bytes(self, cursor: _Cursor) -> io.BufferedReader:
+    def _bytes(self, cursor: _Cursor) -> IO[bytes]:
         stream = io.BufferedReader(cursor, _BLOCK_BYTES)
         if self._compression:
             return io.BufferedReader(Unpacked(self.name, self._compression, stream), _BLOCK_BYTES)
