@@ -69,7 +69,7 @@ async def test_a_segment_is_healed_in_the_compression_that_it_was_written_in(rig
 
 
 async def test_half_a_history_never_replaces_a_damaged_segment(rig):
-    log, events = await rig(), execution("a", 4)
+    log, events = await rig(compact_enabled=False), execution("a", 4)
     await seal(log, events[:2])
     pinned = await seal(log, events[2:] + execution("b", 1, outcome=None))
     await log.settle()

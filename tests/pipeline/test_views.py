@@ -60,8 +60,13 @@ async def test_migrations_make_exactly_the_tables(rig, database_url):
 
 
 async def test_deleted_views_are_an_error_until_they_are_rebuilt_equal(busy, database_url, tmp_path):
+    await busy.restart(expire_enabled=True)
+    await busy.seal([event("child", parent_id="open"), event("erased")])
+    await busy.command("expirer", "hold-place", on="execution", target="open", reason="audit", by="test")
+    await busy.command("expirer", "erase", execution_id="erased", reason="asked", by="test")
     before = run(busy, contents)
-    assert all(before.values())
+    # A decision has a row only until its audit entry is stored.
+    assert [table for table, rows in before.items() if not rows] == ["decisions"]
     assert await busy.history("open")
     busy.projecting = False
     await busy.restart("projector")
@@ -79,7 +84,7 @@ async def test_deleted_views_are_an_error_until_they_are_rebuilt_equal(busy, dat
 async def test_facts_that_come_twice_change_nothing(busy):
     before, stream = run(busy, contents), busy.bus.lifecycle.stream
     messages = [m async for m in read_present(stream, 1, (await stream.state()).last)]
-    assert not run(busy, fold.apply, [decode(m) for m in messages])
+    assert not run(busy, fold.apply, [decode(m) for m in messages], 1)
     for message in messages:
         # Seals and commits are fenced, so the stream never takes one twice.
         if "Nats-Expected-Last-Subject-Sequence" not in message.headers:

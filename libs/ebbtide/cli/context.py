@@ -4,11 +4,13 @@ import getpass
 import os
 import socket
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ebbtide.cli.terminal import complain
-from ebbtide.client.api import Api
 from ebbtide.runtime.settings import Settings, check_flags, load_settings, unknown_variables
+
+if TYPE_CHECKING:
+    from ebbtide.client.api import Api
 
 
 @cache
@@ -23,7 +25,9 @@ def service_settings() -> Settings:
     return settings()
 
 
-def api() -> Api:
+def api() -> "Api":
+    from ebbtide.client.api import Api  # The services need no HTTP client.
+
     return Api(settings().api_url, settings().token)
 
 

@@ -6,6 +6,7 @@ import click
 
 from ebbtide.cli.terminal import complain
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.runtime.memory import loading
 
 INTERRUPTED = 130
 
@@ -46,7 +47,8 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, name = COMMANDS[cmd_name][0].split(":")
-        command: click.Command = getattr(import_module(module), name)
+        with loading():
+            command: click.Command = getattr(import_module(module), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

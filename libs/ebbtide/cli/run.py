@@ -9,7 +9,7 @@ import uvloop
 from ebbtide.cli.context import service_settings
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime.logs import start_logging
-from ebbtide.runtime.memory import keep_heap_compact
+from ebbtide.runtime.memory import keep_heap_compact, loading
 from ebbtide.runtime.process import Process, check_needs, run_once
 from ebbtide.runtime.service import find_service
 
@@ -19,7 +19,9 @@ from ebbtide.runtime.service import find_service
 @click.option("--once", is_flag=True, help="Do the work now due, and exit 1 if any of it failed.")
 def run(name: str, once: bool) -> None:
     """Run one service."""
-    given, service = service_settings(), find_service(name)
+    given = service_settings()
+    with loading():
+        service = find_service(name)
     check_needs(service, given)
     start_logging(given)
     keep_heap_compact()
