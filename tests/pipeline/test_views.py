@@ -7,8 +7,9 @@ from sqlalchemy import select, text
 
 from ebbtide.bus.lifecycle import decode
 from ebbtide.bus.stream import read_present
-from ebbtide.views.database import Views
+from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.migrate import VERSION_TABLE
+from ebbtide.views.resetting import reset
 from ebbtide.views.tables import metadata
 from ebbtide_projector import fold
 from tests.servers.rig import event, execution
@@ -126,3 +127,19 @@ async def test_the_listing_filters_and_pages_newest_first(rig, database_url):
         "workflow=none": "",
     }.items():
         assert await listed(query) == expected, query
+
+
+async def test_the_api_is_not_ready_while_the_views_are_being_rebuilt(rig):
+    log = await rig()
+    await log.seal(execution("a"))
+    log.projecting = False
+    await log.restart()
+    run(log, reset, log.bus.identity, 1)
+    api = (await log.service("api")).worker
+    with pytest.raises(ViewsUnavailable):
+        await api.run_pass()
+    assert "being rebuilt" in api.not_ready()
+    log.projecting = True
+    await log.project()
+    await api.run_pass()
+    assert api.not_ready() is None

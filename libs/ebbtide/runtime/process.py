@@ -90,7 +90,7 @@ class Process:
             working = asyncio.create_task(_all_until_stopped(loops))
             beating = asyncio.create_task(self._beat(bus, worker))
             self._front.app = worker.http_app()
-            self._front.not_ready = self._not_ready
+            self._front.not_ready = lambda: self._not_ready() or worker.not_ready()
             log.info("ready on port %d", self._port)
             await asyncio.wait(
                 [asyncio.create_task(self._stopping.wait()), working, beating],

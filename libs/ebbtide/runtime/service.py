@@ -51,6 +51,10 @@ class Worker:
         """Return what `ebbtide status` can learn only from this process."""
         return {}
 
+    def not_ready(self) -> str | None:
+        """Return why requests should not be sent here yet."""
+        return None
+
     def http_app(self) -> "ASGIApp | None":
         return None
 

@@ -1,6 +1,6 @@
 """Starting the views afresh."""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, case, delete, insert, select, update
 
 from ebbtide.domain.identity import Identity
 from ebbtide.views.tables import metadata, progress
@@ -29,4 +29,6 @@ def reset(connection: Connection, identity: Identity, catch_up_to: int) -> None:
 
 def set_catching_up(connection: Connection, position: int) -> None:
     """Views that have gone back in time are not read until they are past all that was ever read from them."""
-    connection.execute(update(progress).values(catch_up_to=position))
+    connection.execute(
+        update(progress).values(catch_up_to=case((progress.c.position < position, position), else_=0))
+    )

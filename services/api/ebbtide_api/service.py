@@ -11,7 +11,7 @@ from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
 from ebbtide.runtime.web import Measured, new_app, problem, reads_counter
 from ebbtide.stores.base import Reader
-from ebbtide.views.database import Views
+from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import read_progress
 from ebbtide_api.archive import ArchiveRoutes
 from ebbtide_api.executions import ExecutionRoutes
@@ -24,6 +24,7 @@ class Api(Worker):
     def __init__(self, context: Context, views: Views, shelf: Shelf, archive: Reader | None) -> None:
         self._identity = context.bus.identity
         self._views = views
+        self._not_ready: str | None = "starting"
         reads = reads_counter(context.metrics)
         reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
@@ -40,12 +41,20 @@ class Api(Worker):
 
         self._app = Measured(app, context.metrics)
 
+    def not_ready(self) -> str | None:
+        return self._not_ready
+
     def http_app(self) -> ASGIApp:
         return self._app
 
     async def run_pass(self) -> Pass:
         """Look at the views, so that `halted` tells of their outage before a user does."""
-        await self._views.look_up(read_progress, self._identity)
+        try:
+            await self._views.look_up(read_progress, self._identity)
+        except ViewsUnavailable as error:
+            self._not_ready = str(error)
+            raise
+        self._not_ready = None
         return Pass()
 
 

@@ -25,6 +25,8 @@ def apply(connection: Connection, batch: list[Recorded], shard_count: int) -> bo
             fold.apply(recorded.fact, recorded)
     fold.flush()
     progress.ensure(0).update(position=batch[-1].sequence, position_time=batch[-1].time)
+    if progress.ensure(0)["catch_up_to"] <= batch[-1].sequence:
+        progress.ensure(0)["catch_up_to"] = 0
     progress.flush()
     return True
 
