@@ -84,7 +84,7 @@ class Projector(Worker):
     async def advance(self, request: Json) -> Json:
         await self.run_pass()
         progress = await self._views.run(stored_progress)
-        return {"position": progress.position, "target": progress.catch_up_to}
+        return {"position": progress.position, "target": max(progress.catch_up_to, progress.position)}
 
     async def _verify(self, check: Check) -> Page:
         return await self._snapshots.verify(check) if self._snapshots else Page()
