@@ -1,0 +1,53 @@
+"""From a table's rows to events."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict
+
+import msgspec
+
+from ebbtide.backfill.catalog import Table
+from ebbtide.backfill.pages import Row
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.events import MAX_EVENT_BYTES, Event, InvalidEvent, encode_event
+from ebbtide.sources.options import ImportOptions
+from ebbtide.sources.rows import row_mapper
+
+
+class BadTableRow(EbbtideError):
+    code = "bad_row"
+
+    def __init__(self, table: Table, row: Row, cause: object) -> None:
+        named = ", ".join(column.name for column in table.identity)
+        super().__init__(f"{table.name}, the row with {named} = {row.identity}: {cause}")
+        self.json = row.json or ""
+
+
+class TableMapper:
+    def __init__(self, table: Table, options: ImportOptions, on_bad: Callable[[BadTableRow], None]) -> None:
+        self._table = table
+        self._map = row_mapper([column.name for column in table.columns], options)
+        self._keeps_own_id = options.format == "noetl" or "event_id" in options.columns
+        self._on_bad = on_bad
+        self.columns = dict(self._map.columns)
+        if not self._keeps_own_id:
+            self.columns["event_id"] = "+".join(column.name for column in table.identity)
+        given = {name: value for name, value in asdict(options).items() if value and name != "columns"}
+        described = msgspec.json.encode([self.columns, given], enc_hook=str, order="sorted")
+        self.digest = hashlib.sha256(described).hexdigest()[:16]
+
+    def __call__(self, row: Row) -> tuple[Event, bytes] | None:
+        """Return the row's event and its line; None for a bad row that `on_bad` let pass."""
+        try:
+            event = self._map((row.json or "").encode())
+            if event.event_id is None or not self._keeps_own_id:
+                event.event_id = row.identity
+            if event.event_id is None:
+                raise ValueError("it has no id, so it could not be sent again safely")
+            line = encode_event(event)
+            if len(line) > MAX_EVENT_BYTES:
+                raise ValueError(f"its event takes more than {MAX_EVENT_BYTES:,} bytes")
+        except (InvalidEvent, ValueError) as error:
+            self._on_bad(BadTableRow(self._table, row, error))
+            return None
+        return event, line

@@ -1,0 +1,80 @@
+"""`ebbtide import --check`: what Ebbtide lacks of a source, and which of its executions are safe to drop."""
+
+import csv
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from ebbtide.backfill.checking import Census, Verdict, compare_all
+from ebbtide.cli.context import api
+from ebbtide.cli.progress import progress
+from ebbtide.cli.terminal import counted, plain
+from ebbtide.domain.errors import EbbtideError
+
+_IDS_SHOWN = 3
+
+
+def forget_earlier(*paths: Path | None) -> None:
+    """A check that fails must not leave an earlier one's list to be taken for its own."""
+    for path in filter(None, paths):
+        if path.is_file():
+            path.unlink()
+
+
+def report_check(census: Census, safe_ids: Path | None, safe_rows: Path | None, *, live: bool, bad_rows: int = 0) -> None:
+    tally: Counter[str] = Counter()
+    total, lists_safe = census.count_executions(), bool(safe_ids or safe_rows)
+    with ExitStack() as stack:
+        ids, rows = (stack.enter_context(_whole_or_absent(path)) if path else None for path in (safe_ids, safe_rows))
+        show = stack.enter_context(progress("Comparing"))
+        for verdict in compare_all(stack.enter_context(api()), census.executions(), in_archive=lists_safe, live=live):
+            expected = verdict.expected
+            # A bad row's execution is unknown, so it could be any.
+            safe = verdict.present and verdict.archived and not bad_rows
+            tally.update(executions=1, events=expected.rows, lacking=not verdict.present, safe=safe)
+            if not verdict.present:
+                click.echo(plain(f"{expected.execution_id}: {_describe(verdict)}"))
+            if safe and ids:
+                ids.write(f"{expected.execution_id}\n")
+            if safe and rows:
+                csv.writer(rows, quoting=csv.QUOTE_ALL).writerow([expected.execution_id, expected.rows, expected.row_digest])
+            show(tally["executions"], total)
+    click.echo(f"Checked {counted(tally['events'], 'event')} of {counted(tally['executions'], 'execution')}.")
+    if lists_safe:
+        click.echo(f"Wholly in a verified archive, and so safe to drop: {counted(tally['safe'], 'execution')}.")
+    if bad_rows:
+        raise EbbtideError(f"{counted(bad_rows, 'row')} can't be events, so no execution counts as safe")
+    if tally["lacking"]:
+        raise EbbtideError(f"Ebbtide lacks events of {counted(tally['lacking'], 'execution')}")
+    click.echo("Ebbtide has every one of them.")
+
+
+def _describe(verdict: Verdict) -> str:
+    problems = [verdict.error] if verdict.error else []
+    for ids, what in ((verdict.missing, "missing"), (verdict.differing, "different")):
+        if ids:
+            shown = ", ".join(ids[:_IDS_SHOWN]) + (", …" if len(ids) > _IDS_SHOWN else "")
+            problems.append(f"{len(ids):,} of {counted(verdict.expected.rows, 'event')} {what} (ids {shown})")
+    if unfit := verdict.expected.unfit_rows:
+        problems.append(f"{counted(unfit, 'row')} equal to another under the same id, and stored once")
+    return "; ".join(problems)
+
+
+@contextmanager
+def _whole_or_absent(path: Path) -> Iterator[TextIO]:
+    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+        with path.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

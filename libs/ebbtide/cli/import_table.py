@@ -1,0 +1,183 @@
+"""`ebbtide import postgresql://…`."""
+
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import click
+import msgspec
+from rich.filesize import decimal as size
+
+from ebbtide.backfill.catalog import Table, describe_table, estimate_rows
+from ebbtide.backfill.checking import Census, row_digest
+from ebbtide.backfill.checkpoint import Checkpoint, Position, default_path
+from ebbtide.backfill.copying import Copier, Standing
+from ebbtide.backfill.database import Database
+from ebbtide.backfill.estimating import estimate
+from ebbtide.backfill.mapping import BadTableRow, TableMapper
+from ebbtide.backfill.monitor import monitoring
+from ebbtide.backfill.scanning import every_row
+from ebbtide.cli.context import settings
+from ebbtide.cli.import_check import report_check
+from ebbtide.cli.progress import progress
+from ebbtide.cli.terminal import complain, counted, plain
+from ebbtide.client.ingest import Ingest
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.sources.options import ImportOptions
+
+_REPORT_EVERY_SECONDS = 10
+_NOTHING_FINISHES = "no execution finishes, so none will be archived; name the types that end one with --completed-on"
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    table: str
+    cursor_column: str
+    follow: bool
+    max_rate: float | None
+    checkpoint: Path | None
+    restart: bool
+    retry_seconds: float
+    skip_bad_rows: Path | None
+
+
+class TableImport:
+    def __init__(self, url: str, given: TableOptions, options: ImportOptions, stack: ExitStack) -> None:
+        self._given = given
+        self._stack = stack
+        self._patience = math.inf if given.follow else given.retry_seconds
+        self.standing = Standing()
+        self._database = stack.enter_context(closing(Database(url, self._patience, self._note_wait)))
+        id_column = options.columns.get("event_id") or ("event_id" if options.format == "noetl" else None)
+        self._table: Table = self._database.read(
+            partial(describe_table, name=given.table, cursor_name=given.cursor_column, id_name=id_column)
+        )
+        self._on_bad: Callable[[BadTableRow], None] = self._set_aside if given.skip_bad_rows else _stop_at
+        self._mapper = TableMapper(self._table, options, lambda bad: self._on_bad(bad))
+        self._bad_rows = 0
+        columns = ", ".join(f"{field}={name}" for field, name in self._mapper.columns.items())
+        click.echo(plain(f"{self._table.name} in {self._database.name}"))
+        click.echo(plain(f"  cursor      {self._table.cursor.name}"))
+        click.echo(plain(f"  columns     {columns}"))
+        for warning in self._table.warnings:
+            complain("Warning", warning)
+
+    def rehearse(self) -> None:
+        self._on_bad = self._count
+        found = estimate(self._database, self._table, self._mapper, self._given.max_rate)
+        click.echo(f"Estimated from the first {found.sampled_rows:,} of {counted(found.rows, 'row')}:")
+        click.echo(f"  executions  {found.executions:,}")
+        click.echo(f"  finished    {found.finished:,}")
+        click.echo(f"  hot         {size(found.hot_bytes)} if nothing were pruned")
+        click.echo(f"  archive     {size(found.archive_bytes)} uncompressed")
+        click.echo(f"  requests    {found.store_requests:,} to the archive's store, to archive and prune")
+        click.echo(f"  time        {timedelta(seconds=math.ceil(found.seconds))} or more, at the sample's rate of reading")
+        if found.sampled_rows and not found.finished:
+            complain("Warning", _NOTHING_FINISHES)
+        click.echo("Dry run: nothing was sent.")
+
+    def check(self, safe_ids: Path | None, safe_rows: Path | None) -> None:
+        self._on_bad = self._count
+        census = self._stack.enter_context(closing(Census(rows_are_distinct=True)))
+        done, total = 0, self._database.read(partial(estimate_rows, table=self._table))
+        with progress(f"Reading {self._table.name}") as show:
+            for rows in every_row(self._database, self._table):
+                census.add((mapped[0], row_digest(row.json or "")) for row in rows if (mapped := self._mapper(row)))
+                done += len(rows)
+                show(done, max(done, total))
+        report_check(census, safe_ids, safe_rows, live=True, bad_rows=self._bad_rows)
+
+    def copy(self) -> None:
+        given, table, stack = self._given, self._table, self._stack
+        stopping = threading.Event()
+        if given.follow:
+            _stop_on_signals(stopping, self.standing)
+            if (port := settings().port) is not None:
+                stack.enter_context(monitoring(self.standing, settings().host, port))
+        ingest = stack.enter_context(Ingest(settings().ingest_url, settings().token))
+        target = ingest.identify(retry_seconds=self._patience, on_first_wait=self._note_wait)
+        keys = [table.cursor.name, *(column.name for column in table.tie_break)]
+        path = given.checkpoint or default_path(os.environ, target.partition("/")[0], self._database.name, table.name)
+        checkpoint = stack.enter_context(closing(Checkpoint(path, f"{table.oid} {keys}", self._mapper.digest)))
+        position, why_afresh = (Position(), None) if given.restart else checkpoint.load(target)
+        if why_afresh:
+            complain("Note", f"starting from the first row, since {why_afresh}; nothing is stored twice")
+        resumed = f", resuming after {counted(position.rows, 'row')}" if position.frontier else ""
+        click.echo(plain(f"  checkpoint  {path}{resumed}"))
+        report = self._reporter(position.rows, self._database.read(partial(estimate_rows, table=table)))
+        copier = Copier(
+            self._database, table, self._mapper, ingest, checkpoint, self.standing, stopping,
+            given.max_rate, self._patience, report, self._note_wait,
+        )
+        try:
+            copier.run(target, position, follow=given.follow)
+        except EbbtideError as error:
+            sent = counted(self.standing.sent, "row")
+            raise EbbtideError(f"{error}\n{sent} were acknowledged. Run the same import again to go on.") from None
+        self._sum_up()
+
+    def _sum_up(self) -> None:
+        standing = self.standing
+        click.echo(f"Sent {counted(standing.sent, 'event')}. Any that were there already count once.")
+        if self._bad_rows:
+            complain("Warning", f"{counted(self._bad_rows, 'bad row')} went to {self._given.skip_bad_rows}")
+        if standing.sent and not standing.finishing:
+            complain("Warning", _NOTHING_FINISHES)
+        if standing.open_transactions and not self._given.follow:
+            complain("Note", "transactions are still open; the next run picks up whatever they commit")
+
+    def _reporter(self, rows_before: int, total: int) -> Callable[[], None]:
+        show = self._stack.enter_context(progress(f"Sending {self._table.name}"))
+        started = reported = time.monotonic()
+
+        def report() -> None:
+            nonlocal reported
+            rows, now = self.standing.rows, time.monotonic()
+            show(rows, max(rows, total))
+            if not sys.stderr.isatty() and now - reported > _REPORT_EVERY_SECONDS and self.standing.caught_up_at is None:
+                rate, reported = (rows - rows_before) / (now - started), now
+                left = timedelta(seconds=round(max(total - rows, 0) / max(rate, 1)))
+                click.echo(f"{rows:,} of about {total:,} rows, {rate:,.0f} a second, ETA {left}", err=True)
+
+        return report
+
+    def _note_wait(self, why: str | None) -> None:
+        if why and not self.standing.waiting:
+            complain("Waiting", why)
+        self.standing.waiting = why
+
+    def _count(self, bad: BadTableRow) -> None:
+        self._bad_rows += 1
+        complain("Bad row", str(bad))
+
+    def _set_aside(self, bad: BadTableRow) -> None:
+        """Durable before the checkpoint passes it."""
+        self._bad_rows += 1
+        with open(self._given.skip_bad_rows or os.devnull, "ab") as file:
+            file.write(msgspec.json.encode({"cause": str(bad), "row": bad.json}) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _stop_at(bad: BadTableRow) -> None:
+    raise EbbtideError(f"{bad}\nMend the row, or collect such rows with --skip-bad-rows FILE.")
+
+
+def _stop_on_signals(stopping: threading.Event, standing: Standing) -> None:
+    def stop(*_: object) -> None:
+        # The checkpoint is always behind what was acknowledged, so there is nothing to wait for.
+        if standing.waiting or stopping.is_set():
+            os._exit(0)
+        stopping.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
