@@ -32,7 +32,8 @@ WHERE i.indrelid = %s::oid AND i.indisvalid AND i.indpred IS NULL AND m.amname =
 """
 _ESTIMATE = """
 SELECT sum(greatest(reltuples, 0))::bigint, sum(pg_relation_size(oid))::bigint FROM pg_class
-WHERE relkind <> 'p' AND (oid = %(oid)s::oid OR oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid::regclass)))
+WHERE relkind <> 'p'
+  AND (oid = %(oid)s::oid OR oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid::regclass)))
 """
 
 
@@ -69,9 +70,13 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
     if connection.info.server_version < _LEAST_VERSION:
         raise UsageError("importing a table needs PostgreSQL 13 or later")
     spellings = (name, name.replace('"', ""), name.lower())
-    found = next(filter(None, (connection.execute(_RELATIONS, {"name": s}).fetchone() for s in spellings)), None)
+    found = next(
+        filter(None, (connection.execute(_RELATIONS, {"name": s}).fetchone() for s in spellings)), None
+    )
     if found is None:
-        raise UsageError(f"--table: there is no table {name!r}; write SCHEMA.TABLE if it is not on the search path")
+        raise UsageError(
+            f"--table: there is no table {name!r}; write SCHEMA.TABLE if it is not on the search path"
+        )
     oid, schema, relation, kind, hides_rows = found
     if hides_rows:
         raise UsageError(f"row security may hide rows of {name!r} from this user; use one with BYPASSRLS")
@@ -83,13 +88,21 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
         primary = [cursor]
     named = [_column(columns, id_name, "--id-column")] if id_name else []
     if not primary and not named:
-        raise UsageError(f"{name!r} has no primary key; name the column that identifies a row with --id-column")
+        raise UsageError(
+            f"{name!r} has no primary key; name the column that identifies a row with --id-column"
+        )
     tie_break = [column for column in primary or named if column != cursor]
-    table = Table(oid, schema, relation, list(columns.values()), cursor, named or primary, tie_break, kind in "rp", [])
+    table = Table(
+        oid, schema, relation, list(columns.values()), cursor, named or primary, tie_break, kind in "rp", []
+    )
     indexed = any(keys[0] == cursor.name for _, _, keys in indexes)
     if not indexed and kind != "v":
-        advice = sql.SQL("CREATE INDEX CONCURRENTLY ON {} ({})").format(table.identifier, sql.Identifier(cursor.name))
-        table.warnings.append(f"the cursor has no index, so each page reads the whole table: {advice.as_string()}")
+        advice = sql.SQL("CREATE INDEX CONCURRENTLY ON {} ({})").format(
+            table.identifier, sql.Identifier(cursor.name)
+        )
+        table.warnings.append(
+            f"the cursor has no index, so each page reads the whole table: {advice.as_string()}"
+        )
     if not cursor.required:
         table.warnings.append(f"a row whose {cursor.name} is null is never imported; --check reports any")
     if _one(connection, sql.SQL("SELECT pg_is_in_recovery()")):
@@ -102,7 +115,9 @@ def estimate_rows(connection: Connection, table: Table) -> int:
     if (rows or 0) >= _COUNT_EXACTLY_BELOW:
         return int(rows)
     if (size_bytes or 0) > 2**30:  # Large, and never analysed.
-        return 100 * _one(connection, sql.SQL("SELECT count(*) FROM {} TABLESAMPLE SYSTEM (1)").format(table.identifier))
+        return 100 * _one(
+            connection, sql.SQL("SELECT count(*) FROM {} TABLESAMPLE SYSTEM (1)").format(table.identifier)
+        )
     return _one(connection, sql.SQL("SELECT count(*) FROM {}").format(table.identifier))
 
 

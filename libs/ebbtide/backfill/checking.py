@@ -58,7 +58,7 @@ class Census:
     """The source's events, on disk, since their executions come interleaved."""
 
     def __init__(self, *, rows_are_distinct: bool) -> None:
-        """In files, an event that comes twice is an overlap. In a table it is a second row, and not stored."""
+        """In files, an event that comes twice is an overlap. In a table it is a second row, not stored."""
         self._rows_are_distinct = rows_are_distinct
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -92,7 +92,9 @@ class Census:
         self._database.close()
 
 
-def compare_all(api: Api, executions: Iterable[Expected], *, in_archive: bool, live: bool) -> Iterator[Verdict]:
+def compare_all(
+    api: Api, executions: Iterable[Expected], *, in_archive: bool, live: bool
+) -> Iterator[Verdict]:
     """With a `live` source, what is missing at first gets until a moment after the start to arrive."""
     patient_until = time.monotonic() + (_CATCH_UP_SECONDS if live else 0)
 

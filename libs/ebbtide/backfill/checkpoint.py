@@ -58,7 +58,9 @@ class Checkpoint:
         except FileNotFoundError:
             return Position(), None
         except msgspec.DecodeError:
-            raise UsageError(f"{self.path} is not a checkpoint; name another file, or add --restart") from None
+            raise UsageError(
+                f"{self.path} is not a checkpoint; name another file, or add --restart"
+            ) from None
         if stored.format > FORMAT:
             raise NewerFormat(f"{self.path} is from a later release. Upgrade.")
         if stored.target != target:
@@ -67,8 +69,8 @@ class Checkpoint:
             return Position(), "the table or its key is another one"
         if stored.mapping != self._mapping:
             raise UsageError(
-                f"{self.path} was written with other options, so the same rows would become other events, and be "
-                "stored twice. Use the earlier options, or add --restart if that is meant."
+                f"{self.path} was written with other options, so the same rows would become other events, "
+                "and be stored twice. Use the earlier options, or add --restart if that is meant."
             )
         return stored.position, None
 

@@ -89,10 +89,14 @@ class Copier:
 
     def _send(self, lines: list[bytes], position: Position, target: str) -> None:
         if lines:
-            self.ingest.append(b"\n".join(lines) + b"\n", retry_seconds=self.patience_seconds, on_first_wait=self.on_wait)
+            self.ingest.append(
+                b"\n".join(lines) + b"\n", retry_seconds=self.patience_seconds, on_first_wait=self.on_wait
+            )
             self.on_wait(None)
             if self.ingest.log_id != target:
-                raise LogReplaced("the log was restored or replaced; run the import again, and it starts afresh")
+                raise LogReplaced(
+                    "the log was restored or replaced; run the import again, and it starts afresh"
+                )
         if position != self._saved:
             self.checkpoint.save(target, position)
             self._saved = position

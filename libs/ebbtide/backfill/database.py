@@ -26,19 +26,19 @@ class SourceError(EbbtideError):
     code = "source_unavailable"
 
 
-def is_database(source: str) -> bool:
-    return source.startswith(("postgresql://", "postgres://"))
-
-
 class Database:
     def __init__(self, url: str, patience_seconds: float, on_wait: Callable[[str | None], None]) -> None:
         """`on_wait` hears why the database is being waited for, and None once it answers again."""
         try:
             self._parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
         except psycopg.Error:
-            raise UsageError("the PostgreSQL URL is malformed; percent-encode any special character") from None
+            raise UsageError(
+                "the PostgreSQL URL is malformed; percent-encode any special character"
+            ) from None
         if "@" in self._parts.get("host", "") + self._parts.get("dbname", "") + self._parts.get("port", ""):
-            raise UsageError("the PostgreSQL URL has a stray @ or /; put the password in PGPASSWORD or ~/.pgpass")
+            raise UsageError(
+                "the PostgreSQL URL has a stray @ or /; put the password in PGPASSWORD or ~/.pgpass"
+            )
         port = f":{self._parts['port']}" if "port" in self._parts else ""
         self.name = f"postgresql://{self._parts.get('host', '')}{port}/{self._parts.get('dbname', '')}"
         self._patience_seconds = patience_seconds
@@ -59,7 +59,10 @@ class Database:
                 cause = f"{self.name}: {self._scrubbed(error)}"
                 passing = isinstance(error, psycopg.OperationalError)
                 # A server that never answered is more likely a wrong address or password than a restart.
-                if not (passing and self._has_answered) or time.monotonic() - started > self._patience_seconds:
+                if (
+                    not (passing and self._has_answered)
+                    or time.monotonic() - started > self._patience_seconds
+                ):
                     raise SourceError(cause) from None
                 self.close()
                 self._on_wait(cause)
@@ -79,7 +82,11 @@ class Database:
 
     def _connected(self) -> Connection:
         if self._connection is None:
-            defaults = {"connect_timeout": "10", "application_name": "ebbtide import", "keepalives_idle": "30"}
+            defaults = {
+                "connect_timeout": "10",
+                "application_name": "ebbtide import",
+                "keepalives_idle": "30",
+            }
             given: dict[str, Any] = defaults | self._parts | {"client_encoding": "UTF8"}
             self._connection = psycopg.connect(**given, prepare_threshold=None)
             self._connection.read_only = True

@@ -28,11 +28,17 @@ class _Metrics(Collector):
         yield build
         yield CounterMetricFamily("ebbtide_import_rows", "Rows that ingest acknowledged.", now.sent)
         lag = time.time() - (now.caught_up_at or self._started_at)
-        yield GaugeMetricFamily("ebbtide_import_lag_seconds", "Since every committed row was last in Ebbtide.", lag)
         yield GaugeMetricFamily(
-            "ebbtide_import_open_transactions", "Transactions that may yet commit behind the cursor.", now.open_transactions
+            "ebbtide_import_lag_seconds", "Since every committed row was last in Ebbtide.", lag
         )
-        yield GaugeMetricFamily("ebbtide_import_waiting", "1 while the database or ingest is away.", bool(now.waiting))
+        yield GaugeMetricFamily(
+            "ebbtide_import_open_transactions",
+            "Transactions that may yet commit behind the cursor.",
+            now.open_transactions,
+        )
+        yield GaugeMetricFamily(
+            "ebbtide_import_waiting", "1 while the database or ingest is away.", bool(now.waiting)
+        )
 
 
 @contextmanager

@@ -44,7 +44,9 @@ class Stretch:
 
 
 def read_page(connection: Connection, table: Table, stretch: Stretch) -> Page:
-    xmin = int((connection.execute("SELECT pg_snapshot_xmin(pg_current_snapshot())::text").fetchone() or [0])[0])
+    xmin = int(
+        (connection.execute("SELECT pg_snapshot_xmin(pg_current_snapshot())::text").fetchone() or [0])[0]
+    )
     rows: list[Row] = []
     size, wanted = 0, _FIRST_FETCH_ROWS
     # A cursor on the server, so that a run of huge rows ends the page instead of filling our memory.
@@ -87,11 +89,19 @@ def _query(table: Table, stretch: Stretch, xmin: int) -> sql.Composed:
             values = [_value(text, kind) for text, (_, kind) in zip(bound, keys, strict=True)]
             # The first column by itself too, so that an index on the cursor alone serves.
             template = f"{{}} {operator[0]}= {{}} AND ({{}}) {operator} ({{}})"
-            conditions.append(sql.SQL(template).format(keys[0][0], values[0], _listed([k for k, _ in keys]), _listed(values)))
+            conditions.append(
+                sql.SQL(template).format(
+                    keys[0][0], values[0], _listed([k for k, _ in keys]), _listed(values)
+                )
+            )
     if stretch.from_cursor is not None:
         conditions.append(sql.SQL("{} >= {}").format(cursor, _value(stretch.from_cursor, table.cursor.type)))
     json: sql.Composable = sql.SQL("to_json(t.*)::text")
-    if table.has_xmin and stretch.written_since is not None and 0 <= xmin - stretch.written_since < _XID_REACH:
+    if (
+        table.has_xmin
+        and stretch.written_since is not None
+        and 0 <= xmin - stretch.written_since < _XID_REACH
+    ):
         # By age, not by the snapshot's own list, which leaves out subtransactions.
         since = sql.Literal(str(stretch.written_since % 2**32))
         json = sql.SQL("CASE WHEN age(t.xmin) <= age({}::xid) THEN {} END").format(since, json)
@@ -103,7 +113,11 @@ def _query(table: Table, stretch: Stretch, xmin: int) -> sql.Composed:
         *(sql.SQL("({})::text").format(key) for key, _ in keys),
     ]
     return sql.SQL("SELECT {} FROM {} t WHERE {} ORDER BY {} FETCH FIRST {} ROWS WITH TIES").format(
-        _listed(selected), table.identifier, sql.SQL(" AND ").join(conditions), _listed([k for k, _ in keys]), stretch.limit
+        _listed(selected),
+        table.identifier,
+        sql.SQL(" AND ").join(conditions),
+        _listed([k for k, _ in keys]),
+        stretch.limit,
     )
 
 

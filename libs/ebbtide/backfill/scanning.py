@@ -51,7 +51,9 @@ class Scanner:
         yield from self._late_rows(thoroughly)
         more = newest is not None
         while more:
-            stretch = Stretch(self._position.frontier, None, newest, self.settling.settled, limit=self._page_rows)
+            stretch = Stretch(
+                self._position.frontier, None, newest, self.settling.settled, limit=self._page_rows
+            )
             page = self._read(stretch)
             if page.rows:
                 yield self._advance(page)
@@ -84,7 +86,9 @@ class Scanner:
         if not self._unsettled:
             # Until a row was read that may yet get an earlier neighbour, all behind the frontier is final.
             final = [row for row in page.rows if row.final]
-            position = replace(position, horizon=page.xmin, low_water=final[-1].key[0] if final else position.low_water)
+            position = replace(
+                position, horizon=page.xmin, low_water=final[-1].key[0] if final else position.low_water
+            )
             self._unsettled = not last.final
         for row in page.rows:
             if not row.final:
@@ -94,14 +98,22 @@ class Scanner:
 
     def _late_rows(self, thoroughly: bool) -> Iterator[Step]:
         position, settled, started = self._position, self.settling.settled, time.monotonic()
-        if not self._unsettled or position.frontier is None or not (thoroughly or started >= self._rescan_after):
+        if (
+            not self._unsettled
+            or position.frontier is None
+            or not (thoroughly or started >= self._rescan_after)
+        ):
             return
         stretch = Stretch(None, position.low_water, position.frontier, settled, position.horizon)
         horizon, final = None, False
         while True:
             page = self._read(stretch)
             horizon = page.xmin if horizon is None else horizon
-            late = [row for row in page.rows if row.json is not None and (row.key, hash(row.json)) not in self._sent]
+            late = [
+                row
+                for row in page.rows
+                if row.json is not None and (row.key, hash(row.json)) not in self._sent
+            ]
             self._sent.update({(row.key, hash(row.json)): True for row in late})
             if page.rows:
                 stretch, final = changed(stretch, after=page.rows[-1].key), page.rows[-1].final
@@ -111,7 +123,9 @@ class Scanner:
                 break
         low_water = position.low_water
         if settled is not None:
-            low_water = self._database.read(partial(lesser_cursor, table=self._table, one=settled, other=position.frontier[0]))
+            low_water = self._database.read(
+                partial(lesser_cursor, table=self._table, one=settled, other=position.frontier[0])
+            )
         self._unsettled = not (final and stretch.after == position.frontier)
         self._position = replace(position, low_water=low_water, horizon=horizon)
         spent = time.monotonic() - started

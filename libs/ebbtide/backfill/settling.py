@@ -66,5 +66,10 @@ class Settling:
             # One of its open transactions may have become any of the prepared ones.
             mark.prepared = activity.prepared if mark.open else mark.prepared & activity.prepared
             mark.open &= activity.open
-        while self._marks and not (oldest := self._marks[0]).open and not oldest.prepared and oldest.xmax <= activity.xmin:
+        while (
+            self._marks
+            and not (oldest := self._marks[0]).open
+            and not oldest.prepared
+            and oldest.xmax <= activity.xmin
+        ):
             self.settled = self._marks.popleft().cursor

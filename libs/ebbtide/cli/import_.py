@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import click
 
+from ebbtide.backfill.checking import Census
 from ebbtide.cli.context import api_get, settings
+from ebbtide.cli.import_check import forget_earlier, report_check
 from ebbtide.cli.import_options import import_options, source_options
 from ebbtide.cli.progress import progress
 from ebbtide.cli.seal import request_seal
@@ -19,10 +22,44 @@ from ebbtide.sources.options import ImportOptions
 from ebbtide.sources.skipped import SkippedRows
 from ebbtide.sources.staging import NOTHING_FINISHES, Staged, refuse, stage
 
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_TABLE_OPTIONS = ("table", "cursor_column", "follow", "max_rate", "checkpoint", "restart")
+
+
+class _Source(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in value and not os.path.exists(value):
+            # The usual message would repeat the URL, and with it any password.
+            return (
+                value if _is_database(value) else self.fail("a URL must begin with postgresql://", param, ctx)
+            )
+        return super().convert(value, param, ctx)
+
+
+def _is_database(source: str) -> bool:
+    return source.startswith(("postgresql://", "postgres://"))
+
 
 @click.command("import")
-@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True))
+@click.argument("files", nargs=-1, required=True, type=_Source(exists=True, allow_dash=True))
 @source_options
+@click.option(
+    "--table", metavar="NAME", help="With a postgresql:// URL: the table, as SCHEMA.TABLE if need be."
+)
+@click.option("--cursor-column", metavar="NAME", help="A column of that table that grows with each new row.")
+@click.option("--follow", is_flag=True, help="Keep importing the table's new rows.")
+@click.option("--max-rate", type=click.FloatRange(min=0, min_open=True), metavar="N", help="Rows a second.")
+@click.option(
+    "--checkpoint", type=_FILE, help="Where a table's progress is kept; by default under ~/.local/state."
+)
+@click.option(
+    "--restart", is_flag=True, help="Pass over the checkpoint, and send the table from its first row."
+)
+@click.option("--check", is_flag=True, help="Send nothing; exit 1 if Ebbtide lacks any event of the source.")
+@click.option("--safe-ids", type=_FILE, help="With --check: list the executions that are wholly archived.")
+@click.option(
+    "--safe-rows", type=_FILE, help="The same as CSV, with each one's count and digest of table rows."
+)
 @click.option(
     "--skip-bad-rows",
     type=click.Path(dir_okay=False),
@@ -44,15 +81,61 @@ def import_(
     dry_run: bool,
     print_events: bool,
     retry_seconds: float,
+    check: bool,
+    safe_ids: Path | None,
+    safe_rows: Path | None,
     **given: Any,
 ) -> None:
     """Send the events in FILES, which may be folders, gzip or zstd. `-` is standard input.
 
     Temporal histories, OpenLineage, NoETL, CloudEvents, flat JSON, CSV and native events are recognised.
     Each file is checked to its end before any of it is sent. Importing it again adds nothing.
+
+    In place of files, a postgresql:// URL with --table and --cursor-column reads a live table.
     """
     options = import_options(given)
+    if (safe_ids or safe_rows) and not check:
+        raise UsageError("--safe-ids and --safe-rows go with --check")
+    if sum(map(bool, (check, dry_run or print_events, given["follow"]))) > 1:
+        raise UsageError("choose one of --check, --dry-run and --follow")
+    if any(map(_is_database, files)):
+        if len(files) > 1 or print_events or not (given["table"] and given["cursor_column"]):
+            raise UsageError(
+                "a database is imported alone, with --table and --cursor-column, and no --print-events"
+            )
+        from ebbtide.cli.import_table import TableImport, TableOptions  # Files need no database driver.
+
+        chosen = TableOptions(
+            retry_seconds=retry_seconds,
+            skip_bad_rows=skip_bad_rows,
+            **{name: given[name] for name in _TABLE_OPTIONS},
+        )
+        forget_earlier(safe_ids, safe_rows)
+        with ExitStack() as stack:
+            table = TableImport(files[0], chosen, options, stack)
+            if check:
+                table.check(safe_ids, safe_rows)
+            elif dry_run:
+                table.rehearse()
+            else:
+                table.copy()
+        _conclude(table.standing.sent, table.standing.finishing)
+        return
+    if named := [name for name in _TABLE_OPTIONS if given[name]] + ["safe_rows"] * bool(safe_rows):
+        raise UsageError(f"--{named[0].replace('_', '-')} is for a postgresql:// source")
     paths = _paths(files, skip_bad_rows)
+    if check:
+        if safe_ids and safe_ids.exists() and any(path != "-" and safe_ids.samefile(path) for path in paths):
+            raise UsageError(f"--safe-ids would overwrite {safe_ids}, which is being checked")
+        if safe_ids and skip_bad_rows:
+            raise UsageError("a skipped row could belong to any execution, so none could be called safe")
+        forget_earlier(safe_ids)
+        with closing(Census(rows_are_distinct=False)) as census:
+            for staged in _checked(paths, options, skip_bad_rows, to_stderr=False):
+                for batch in staged.batches:
+                    census.add_lines(batch.lines)
+            report_check(census, safe_ids, None, live=False)
+        return
     if dry_run or print_events:
         for staged in _checked(paths, options, skip_bad_rows, to_stderr=print_events):
             for batch in staged.batches if print_events else ():
@@ -65,6 +148,10 @@ def import_(
         for staged in _checked(paths, options, skip_bad_rows, to_stderr=False):
             _send(staged, ingest, retry_seconds)
             events, finished = events + staged.events, finished + staged.finished
+    _conclude(events, finished)
+
+
+def _conclude(events: int, finished: int) -> None:
     if events:
         _seal()
     if finished:

@@ -26,13 +26,19 @@ def forget_earlier(*paths: Path | None) -> None:
             path.unlink()
 
 
-def report_check(census: Census, safe_ids: Path | None, safe_rows: Path | None, *, live: bool, bad_rows: int = 0) -> None:
+def report_check(
+    census: Census, safe_ids: Path | None, safe_rows: Path | None, *, live: bool, bad_rows: int = 0
+) -> None:
     tally: Counter[str] = Counter()
     total, lists_safe = census.count_executions(), bool(safe_ids or safe_rows)
     with ExitStack() as stack:
-        ids, rows = (stack.enter_context(_whole_or_absent(path)) if path else None for path in (safe_ids, safe_rows))
+        ids, rows = (
+            stack.enter_context(_whole_or_absent(path)) if path else None for path in (safe_ids, safe_rows)
+        )
         show = stack.enter_context(progress("Comparing"))
-        for verdict in compare_all(stack.enter_context(api()), census.executions(), in_archive=lists_safe, live=live):
+        for verdict in compare_all(
+            stack.enter_context(api()), census.executions(), in_archive=lists_safe, live=live
+        ):
             expected = verdict.expected
             # A bad row's execution is unknown, so it could be any.
             safe = verdict.present and verdict.archived and not bad_rows
@@ -42,11 +48,15 @@ def report_check(census: Census, safe_ids: Path | None, safe_rows: Path | None, 
             if safe and ids:
                 ids.write(f"{expected.execution_id}\n")
             if safe and rows:
-                csv.writer(rows, quoting=csv.QUOTE_ALL).writerow([expected.execution_id, expected.rows, expected.row_digest])
+                csv.writer(rows, quoting=csv.QUOTE_ALL).writerow(
+                    [expected.execution_id, expected.rows, expected.row_digest]
+                )
             show(tally["executions"], total)
     click.echo(f"Checked {counted(tally['events'], 'event')} of {counted(tally['executions'], 'execution')}.")
     if lists_safe:
-        click.echo(f"Wholly in a verified archive, and so safe to drop: {counted(tally['safe'], 'execution')}.")
+        click.echo(
+            f"Wholly in a verified archive, and so safe to drop: {counted(tally['safe'], 'execution')}."
+        )
     if bad_rows:
         raise EbbtideError(f"{counted(bad_rows, 'row')} can't be events, so no execution counts as safe")
     if tally["lacking"]:

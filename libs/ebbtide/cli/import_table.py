@@ -35,7 +35,9 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.sources.options import ImportOptions
 
 _REPORT_EVERY_SECONDS = 10
-_NOTHING_FINISHES = "no execution finishes, so none will be archived; name the types that end one with --completed-on"
+_NOTHING_FINISHES = (
+    "no execution finishes, so none will be archived; name the types that end one with --completed-on"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class TableOptions:
     checkpoint: Path | None
     restart: bool
     retry_seconds: float
-    skip_bad_rows: Path | None
+    skip_bad_rows: str | None
 
 
 class TableImport:
@@ -80,7 +82,8 @@ class TableImport:
         click.echo(f"  hot         {size(found.hot_bytes)} if nothing were pruned")
         click.echo(f"  archive     {size(found.archive_bytes)} uncompressed")
         click.echo(f"  requests    {found.store_requests:,} to the archive's store, to archive and prune")
-        click.echo(f"  time        {timedelta(seconds=math.ceil(found.seconds))} or more, at the sample's rate of reading")
+        time_needed = timedelta(seconds=math.ceil(found.seconds))
+        click.echo(f"  time        {time_needed} or more, at the sample's rate of reading")
         if found.sampled_rows and not found.finished:
             complain("Warning", _NOTHING_FINISHES)
         click.echo("Dry run: nothing was sent.")
@@ -91,7 +94,9 @@ class TableImport:
         done, total = 0, self._database.read(partial(estimate_rows, table=self._table))
         with progress(f"Reading {self._table.name}") as show:
             for rows in every_row(self._database, self._table):
-                census.add((mapped[0], row_digest(row.json or "")) for row in rows if (mapped := self._mapper(row)))
+                census.add(
+                    (mapped[0], row_digest(row.json or "")) for row in rows if (mapped := self._mapper(row))
+                )
                 done += len(rows)
                 show(done, max(done, total))
         report_check(census, safe_ids, safe_rows, live=True, bad_rows=self._bad_rows)
@@ -106,8 +111,12 @@ class TableImport:
         ingest = stack.enter_context(Ingest(settings().ingest_url, settings().token))
         target = ingest.identify(retry_seconds=self._patience, on_first_wait=self._note_wait)
         keys = [table.cursor.name, *(column.name for column in table.tie_break)]
-        path = given.checkpoint or default_path(os.environ, target.partition("/")[0], self._database.name, table.name)
-        checkpoint = stack.enter_context(closing(Checkpoint(path, f"{table.oid} {keys}", self._mapper.digest)))
+        path = given.checkpoint or default_path(
+            os.environ, target.partition("/")[0], self._database.name, table.name
+        )
+        checkpoint = stack.enter_context(
+            closing(Checkpoint(path, f"{table.oid} {keys}", self._mapper.digest))
+        )
         position, why_afresh = (Position(), None) if given.restart else checkpoint.load(target)
         if why_afresh:
             complain("Note", f"starting from the first row, since {why_afresh}; nothing is stored twice")
@@ -115,14 +124,25 @@ class TableImport:
         click.echo(plain(f"  checkpoint  {path}{resumed}"))
         report = self._reporter(position.rows, self._database.read(partial(estimate_rows, table=table)))
         copier = Copier(
-            self._database, table, self._mapper, ingest, checkpoint, self.standing, stopping,
-            given.max_rate, self._patience, report, self._note_wait,
+            self._database,
+            table,
+            self._mapper,
+            ingest,
+            checkpoint,
+            self.standing,
+            stopping,
+            given.max_rate,
+            self._patience,
+            report,
+            self._note_wait,
         )
         try:
             copier.run(target, position, follow=given.follow)
         except EbbtideError as error:
             sent = counted(self.standing.sent, "row")
-            raise EbbtideError(f"{error}\n{sent} were acknowledged. Run the same import again to go on.") from None
+            raise EbbtideError(
+                f"{error}\n{sent} were acknowledged. Run the same import again to go on."
+            ) from None
         self._sum_up()
 
     def _sum_up(self) -> None:
@@ -143,7 +163,11 @@ class TableImport:
             nonlocal reported
             rows, now = self.standing.rows, time.monotonic()
             show(rows, max(rows, total))
-            if not sys.stderr.isatty() and now - reported > _REPORT_EVERY_SECONDS and self.standing.caught_up_at is None:
+            if (
+                not sys.stderr.isatty()
+                and now - reported > _REPORT_EVERY_SECONDS
+                and self.standing.caught_up_at is None
+            ):
                 rate, reported = (rows - rows_before) / (now - started), now
                 left = timedelta(seconds=round(max(total - rows, 0) / max(rate, 1)))
                 click.echo(f"{rows:,} of about {total:,} rows, {rate:,.0f} a second, ETA {left}", err=True)

@@ -16,7 +16,7 @@ COMMANDS = {
     "up": ("ebbtide.cli.up:up", "Run NATS and every service on this machine."),
     "init": ("ebbtide.cli.init:init", "Create or update streams, markers and tables."),
     "run": ("ebbtide.cli.run:run", "Run one service."),
-    "import": ("ebbtide.cli.import_:import_", "Send the events in files."),
+    "import": ("ebbtide.cli.import_:import_", "Send the events in files, or in a live PostgreSQL table."),
     "history": ("ebbtide.cli.history:history", "Print an execution's events, wherever they lie."),
     "ls": ("ebbtide.cli.ls:ls", "List executions, newest first."),
     "export": ("ebbtide.cli.export:export", "Write histories out as JSON lines, CSV or evidence."),

@@ -1,7 +1,7 @@
 """Reading from the api. Records stay JSON text, so that no value is rounded on the way."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -50,10 +50,16 @@ class Api(Connection):
             if limit is not None:
                 limit -= len(page.executions)
 
-    @contextmanager
-    def history(self, execution_id: str) -> Iterator[History]:
+    def history(self, execution_id: str) -> AbstractContextManager[History]:
         """Stream a whole history. One that breaks off raises, and never passes for a shorter one."""
-        path = f"{execution_path(execution_id)}/events"
+        return self._stream(f"{execution_path(execution_id)}/events")
+
+    def archived(self, execution_id: str) -> AbstractContextManager[History]:
+        """The same of what the archive alone holds, each segment proved against its digest."""
+        return self._stream(execution_path(execution_id).replace("/api/", "/api/archive/", 1))
+
+    @contextmanager
+    def _stream(self, path: str) -> Iterator[History]:
         with self.request("GET", path, headers={"Accept": _NDJSON}) as response:
             if not response.headers.get("Content-Type", "").startswith(_NDJSON):
                 raise self.unexpected_answer()

@@ -21,6 +21,8 @@ class _Receipt(msgspec.Struct):
 
 class Ingest(Connection):
     service = "ingest"
+    log_id = ""
+    """Which log, in which of its lives, gave the last answer."""
     _has_answered = False
 
     def append(
@@ -52,10 +54,14 @@ class Ingest(Connection):
             attempts += 1
             time.sleep(min(wait, left))
 
+    def identify(self, *, retry_seconds: float, on_first_wait: Callable[[str], None]) -> str:
+        self.append(b"[]", retry_seconds=retry_seconds, on_first_wait=on_first_wait)
+        return self.log_id
+
     def _post(self, lines: bytes) -> int:
         headers = {"Content-Type": "application/x-ndjson"}
         with self.request("POST", "/api/events", headers=headers, content=lines) as response:
-            self._has_answered = True
+            self._has_answered, self.log_id = True, response.headers.get("Ebbtide-Log", "")
             try:
                 return msgspec.json.decode(response.read(), type=_Receipt).accepted
             except msgspec.DecodeError:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import Counter
 
@@ -20,6 +20,7 @@ from ebbtide.history.reader import ArchiveUnconfigured, ArchiveUnreachable, NotF
 from ebbtide.runtime.web import json_response
 from ebbtide.stores.base import Reader, StoreError
 from ebbtide_api import models
+from ebbtide_api.executions import NDJSON
 from ebbtide_api.params import check_date, decode_cursor, encode_cursor, execution_id_of
 
 MAX_IDS = 5000
@@ -43,12 +44,14 @@ class ArchiveRoutes:
             responses={200: {"content": {_BYTES: {}}}},
         )(self.raw_object)
 
-    async def one(self, execution_id: str) -> Response:
-        """Every archived record of an execution."""
+    async def one(self, request: Request, execution_id: str) -> Response:
+        """Every archived record of an execution; with `Accept: application/x-ndjson`, one a line."""
+        as_lines = NDJSON in request.headers.get("accept", "")
+        kind = NDJSON if as_lines else "application/json"
         execution_id = execution_id_of(execution_id)
         with self._reading() as archive:
             manifest, _ = await _live_manifest(archive, execution_id)
-            pieces = _answer(archive, manifest)
+            pieces = (_answer_in_lines if as_lines else _answer)(archive, manifest)
             # All but a huge history is verified before the status is sent.
             ready, size = [], 0
             while size < _WHOLE_BYTES and (piece := await anext(pieces, None)):
@@ -56,8 +59,8 @@ class ArchiveRoutes:
                 size += len(piece)
         self._reads.labels("archive").inc()
         if size < _WHOLE_BYTES:
-            return Response(b"".join(ready), media_type="application/json")
-        return StreamingResponse(_chain(ready, pieces), media_type="application/json")
+            return Response(b"".join(ready), media_type=kind)
+        return StreamingResponse(_chain(ready, pieces), media_type=kind)
 
     async def raw_object(self, execution_id: str, name: str = MANIFEST_NAME) -> Response:
         """An execution's manifest, or a segment that it lists, verified and byte for byte."""
@@ -138,6 +141,11 @@ async def _answer(archive: Reader, manifest: Manifest) -> AsyncIterator[bytes]:
     for position, segment in enumerate(manifest.segments):
         yield (b"," if position else b"") + b",".join(await _lines(archive, manifest, segment))
     yield b"]}"
+
+
+async def _answer_in_lines(archive: Reader, manifest: Manifest) -> AsyncIterator[bytes]:
+    for segment in manifest.segments:
+        yield b"\n".join(await _lines(archive, manifest, segment)) + b"\n"
 
 
 async def _lines(archive: Reader, manifest: Manifest, segment: Segment) -> list[bytes]:

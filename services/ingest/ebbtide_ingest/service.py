@@ -30,6 +30,8 @@ class Ingest(Worker):
     def __init__(self, context: Context, tail_max_bytes: int) -> None:
         bus = context.bus
         self._metrics = context.metrics
+        # By this, a producer that keeps a checkpoint can tell that the log was replaced or restored.
+        self._headers = {"Ebbtide-Log": f"{bus.identity.log_id}/{bus.identity.incarnation}"}
         self._max_line_bytes = min(bus.limits.message_bytes, tail_max_bytes)
         target = min(_MESSAGE_BYTES, bus.limits.message_bytes, tail_max_bytes // 8)
         self._appenders = [
@@ -58,7 +60,7 @@ class Ingest(Worker):
         parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes, parse_one)
         lines = parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
         del body, parse
-        return json_response({"accepted": await self._append(lines)})
+        return json_response({"accepted": await self._append(lines)}, headers=self._headers)
 
     async def _append(self, lines: dict[int, list[bytes]]) -> int:
         try:
