@@ -7,7 +7,7 @@ BIN := .venv/bin
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test steady bench-import bench-plan lint proto lock
+.PHONY: help demo test steady bench-import bench-table bench-plan lint proto lock
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -15,6 +15,7 @@ help:
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
+	@echo 'make bench-table  import five million rows from PostgreSQL, and check the memory and the rate'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code and the docs for the .proto files'
 	@echo 'make lock    bring requirements/ in line with pyproject.toml'
@@ -33,6 +34,9 @@ bench-plan: .venv/.dev
 
 bench-import: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.large_import $(ARGS)
+
+bench-table: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.table_import $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -118,7 +118,7 @@ class _InContainer(PostgresServer):
 
 @pytest.fixture(scope="session")
 def postgres_server() -> Iterator[PostgresServer]:
-    with _best_server() as server:
+    with best_server() as server:
         server.start()
         yield server
 
@@ -132,7 +132,7 @@ def postgres_url(postgres_server: PostgresServer) -> str:
 
 
 @contextmanager
-def _best_server() -> Iterator[PostgresServer]:
+def best_server() -> Iterator[PostgresServer]:
     if docker_answers():
         contained = _InContainer()
         with contained.container:

@@ -30,6 +30,10 @@ SELECT i.indisprimary, i.indisunique, ARRAY(
 FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam
 WHERE i.indrelid = %s::oid AND i.indisvalid AND i.indpred IS NULL AND m.amname = 'btree'
 """
+_CACHED_SEQUENCE = """
+SELECT seqrelid::regclass::text FROM pg_sequence
+WHERE seqcache > 1 AND seqrelid = pg_get_serial_sequence(%s, %s)::regclass
+"""
 _ESTIMATE = """
 SELECT sum(greatest(reltuples, 0))::bigint, sum(pg_relation_size(oid))::bigint FROM pg_class
 WHERE relkind <> 'p'
@@ -54,8 +58,18 @@ class Table:
     identity: list[Column]
     """What tells rows apart: the named id column, or else the primary key."""
     tie_break: list[Column]
-    has_xmin: bool
+    kind: str
+    origin: str
+    """The cluster and the database, since copies of one schema give their tables the same oids."""
     warnings: list[str]
+
+    @property
+    def has_xmin(self) -> bool:
+        return self.kind in "rp"
+
+    @property
+    def can_be_locked(self) -> bool:
+        return self.kind in "rpv"
 
     @property
     def name(self) -> str:
@@ -92,8 +106,9 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
             f"{name!r} has no primary key; name the column that identifies a row with --id-column"
         )
     tie_break = [column for column in primary or named if column != cursor]
+    origin = _origin(connection)
     table = Table(
-        oid, schema, relation, list(columns.values()), cursor, named or primary, tie_break, kind in "rp", []
+        oid, schema, relation, list(columns.values()), cursor, named or primary, tie_break, kind, origin, []
     )
     indexed = any(keys[0] == cursor.name for _, _, keys in indexes)
     if not indexed and kind != "v":
@@ -105,6 +120,12 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
         )
     if not cursor.required:
         table.warnings.append(f"a row whose {cursor.name} is null is never imported; --check reports any")
+    cached = connection.execute(_CACHED_SEQUENCE, [table.identifier.as_string(), cursor.name]).fetchone()
+    if cached:
+        table.warnings.append(
+            f"sessions cache values of {cursor.name}, so a row may appear far behind the cursor and be "
+            f"missed: ALTER SEQUENCE {cached[0]} CACHE 1"
+        )
     if _one(connection, sql.SQL("SELECT pg_is_in_recovery()")):
         table.warnings.append("this is a standby, which can't see a transaction that has not written yet")
     return table
@@ -119,6 +140,13 @@ def estimate_rows(connection: Connection, table: Table) -> int:
             connection, sql.SQL("SELECT count(*) FROM {} TABLESAMPLE SYSTEM (1)").format(table.identifier)
         )
     return _one(connection, sql.SQL("SELECT count(*) FROM {}").format(table.identifier))
+
+
+def _origin(connection: Connection) -> str:
+    database = _one(connection, sql.SQL("SELECT oid FROM pg_database WHERE datname = current_database()"))
+    if _one(connection, sql.SQL("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")):
+        return f"{_one(connection, sql.SQL('SELECT system_identifier FROM pg_control_system()'))}/{database}"
+    return f"{connection.info.host}:{connection.info.port}/{database}"
 
 
 def _one(connection: Connection, query: sql.SQL | sql.Composed) -> int:

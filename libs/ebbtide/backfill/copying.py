@@ -61,7 +61,7 @@ class Copier:
                 if not follow:
                     self._send_all(scanner.finish(), target, sender)
                 self.standing.open_transactions = scanner.settling.waiting_for
-                if not self.stopping.is_set():
+                if not (self.stopping.is_set() or scanner.put_off_late_rows):
                     self.standing.caught_up_at = began
                 if not follow:
                     return

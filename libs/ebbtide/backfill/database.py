@@ -14,10 +14,10 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 T = TypeVar("T")
 
 # A row's JSON must never depend on who reads it, or a second reading would not be a repeat.
+# SET takes no snapshot, so that a query may lock its table first.
 _SESSION = (
-    "SELECT set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO', true), "
-    "set_config('IntervalStyle', 'postgres', true), set_config('extra_float_digits', '1', true), "
-    "set_config('bytea_output', 'hex', true)"
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres'; "
+    "SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = 'hex'"
 )
 _LONGEST_WAIT_SECONDS = 5.0
 

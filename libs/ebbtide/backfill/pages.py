@@ -6,7 +6,7 @@ from typing import NamedTuple
 from psycopg import sql
 
 from ebbtide.backfill.catalog import Column, Table
-from ebbtide.backfill.database import Connection
+from ebbtide.backfill.database import Connection, SourceError
 
 Key = tuple[str, ...]
 PAGE_ROWS = 4000
@@ -44,9 +44,7 @@ class Stretch:
 
 
 def read_page(connection: Connection, table: Table, stretch: Stretch) -> Page:
-    xmin = int(
-        (connection.execute("SELECT pg_snapshot_xmin(pg_current_snapshot())::text").fetchone() or [0])[0]
-    )
+    xmin = _take_snapshot(connection, table)
     rows: list[Row] = []
     size, wanted = 0, _FIRST_FETCH_ROWS
     # A cursor on the server, so that a run of huge rows ends the page instead of filling our memory.
@@ -65,6 +63,7 @@ def read_page(connection: Connection, table: Table, stretch: Stretch) -> Page:
 
 
 def newest_key(connection: Connection, table: Table) -> Key | None:
+    _take_snapshot(connection, table)
     keys = _keys(table, null_cursor=False)
     query = sql.SQL("SELECT {} FROM {} t WHERE {} IS NOT NULL ORDER BY {} LIMIT 1").format(
         _listed([sql.SQL("({})::text").format(key) for key, _ in keys]),
@@ -77,8 +76,24 @@ def newest_key(connection: Connection, table: Table) -> Key | None:
 
 def lesser_cursor(connection: Connection, table: Table, one: str, other: str) -> str:
     kind = table.cursor.type
-    query = sql.SQL("SELECT least({}, {})::text").format(_value(one, kind), _value(other, kind))
+    # The empty subquery lends the comparison the column's collation.
+    query = sql.SQL("SELECT least((SELECT {} FROM {} t LIMIT 0), {}, {})::text").format(
+        _of(table.cursor), table.identifier, _value(one, kind), _value(other, kind)
+    )
     return str((connection.execute(query).fetchone() or [one])[0])
+
+
+def _take_snapshot(connection: Connection, table: Table) -> int:
+    """Return its xmin. To a snapshot from before an ALTER TABLE rewrote it, a table looks empty."""
+    if table.can_be_locked:
+        connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table.identifier))
+    xmin, oid = connection.execute(
+        "SELECT pg_snapshot_xmin(pg_current_snapshot())::text, %s::regclass::oid::bigint",
+        [table.identifier.as_string()],
+    ).fetchone() or (0, 0)
+    if oid != table.oid:
+        raise SourceError(f"{table.name} was replaced by another table while it was being read")
+    return int(xmin)
 
 
 def _query(table: Table, stretch: Stretch, xmin: int) -> sql.Composed:
@@ -109,7 +124,9 @@ def _query(table: Table, stretch: Stretch, xmin: int) -> sql.Composed:
     selected = [
         json,
         sql.SQL("{}::text" if len(identity) == 1 else "json_build_array({})::text").format(_listed(identity)),
-        sql.SQL("{} < {}").format(cursor, _value(stretch.settled, table.cursor.type)),
+        sql.SQL("false")
+        if stretch.settled is None
+        else sql.SQL("{} < {}").format(cursor, _value(stretch.settled, table.cursor.type)),
         *(sql.SQL("({})::text").format(key) for key, _ in keys),
     ]
     return sql.SQL("SELECT {} FROM {} t WHERE {} ORDER BY {} FETCH FIRST {} ROWS WITH TIES").format(
@@ -134,7 +151,7 @@ def _of(column: Column) -> sql.Composable:
     return sql.Identifier("t", column.name)
 
 
-def _value(text: str | None, kind: str) -> sql.Composable:
+def _value(text: str, kind: str) -> sql.Composable:
     """`kind` is the catalog's own spelling of a type, quoted where it needs to be."""
     return sql.SQL("{}::{}").format(sql.Literal(text), sql.SQL(kind))
 

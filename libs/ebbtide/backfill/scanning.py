@@ -40,6 +40,7 @@ class Scanner:
         self._sent: FIFOCache[tuple[Key, int], bool] = FIFOCache(_REMEMBERED_ROWS)
         """Only spares the sending of repeats: a row that it has forgotten is sent again, and dropped."""
         self.settling = Settling()
+        self.put_off_late_rows = False
 
     def catch_up(self, *, thoroughly: bool) -> Iterator[Step]:
         """Yield everything that is there now. `thoroughly` looks for late rows whatever that costs."""
@@ -98,11 +99,8 @@ class Scanner:
 
     def _late_rows(self, thoroughly: bool) -> Iterator[Step]:
         position, settled, started = self._position, self.settling.settled, time.monotonic()
-        if (
-            not self._unsettled
-            or position.frontier is None
-            or not (thoroughly or started >= self._rescan_after)
-        ):
+        self.put_off_late_rows = self._unsettled and not thoroughly and started < self._rescan_after
+        if not self._unsettled or position.frontier is None or self.put_off_late_rows:
             return
         stretch = Stretch(None, position.low_water, position.frontier, settled, position.horizon)
         horizon, final = None, False

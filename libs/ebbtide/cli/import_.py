@@ -28,7 +28,7 @@ _TABLE_OPTIONS = ("table", "cursor_column", "follow", "max_rate", "checkpoint", 
 
 class _Source(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if "://" in value and not os.path.exists(value):
+        if ("://" in value or "password=" in value) and not os.path.exists(value):
             # The usual message would repeat the URL, and with it any password.
             return (
                 value if _is_database(value) else self.fail("a URL must begin with postgresql://", param, ctx)
@@ -96,6 +96,8 @@ def import_(
     options = import_options(given)
     if (safe_ids or safe_rows) and not check:
         raise UsageError("--safe-ids and --safe-rows go with --check")
+    if safe_ids and safe_rows and safe_ids.resolve() == safe_rows.resolve():
+        raise UsageError("--safe-ids and --safe-rows need a file each")
     if sum(map(bool, (check, dry_run or print_events, given["follow"]))) > 1:
         raise UsageError("choose one of --check, --dry-run and --follow")
     if any(map(_is_database, files)):

@@ -22,7 +22,9 @@ _IDS_SHOWN = 3
 def forget_earlier(*paths: Path | None) -> None:
     """A check that fails must not leave an earlier one's list to be taken for its own."""
     for path in filter(None, paths):
-        if path.is_file():
+        if path.is_file() and path.is_symlink():
+            path.write_bytes(b"")
+        elif path.is_file():
             path.unlink()
 
 
@@ -77,7 +79,7 @@ def _describe(verdict: Verdict) -> str:
 
 @contextmanager
 def _whole_or_absent(path: Path) -> Iterator[TextIO]:
-    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
         with path.open("w", encoding="utf-8", newline="") as file:
             yield file
         return

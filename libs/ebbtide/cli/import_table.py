@@ -112,10 +112,10 @@ class TableImport:
         target = ingest.identify(retry_seconds=self._patience, on_first_wait=self._note_wait)
         keys = [table.cursor.name, *(column.name for column in table.tie_break)]
         path = given.checkpoint or default_path(
-            os.environ, target.partition("/")[0], self._database.name, table.name
+            os.environ, target.partition("/")[0], self._database.name, table.origin, table.name
         )
         checkpoint = stack.enter_context(
-            closing(Checkpoint(path, f"{table.oid} {keys}", self._mapper.digest))
+            closing(Checkpoint(path, f"{table.origin}/{table.oid} {keys}", self._mapper.digest))
         )
         position, why_afresh = (Position(), None) if given.restart else checkpoint.load(target)
         if why_afresh:
