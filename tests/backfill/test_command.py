@@ -37,7 +37,8 @@ async def test_a_partitioned_table_with_odd_names_and_a_composite_key_keeps_exac
         CREATE TABLE even PARTITION OF "100% ""odd"" {}" FOR VALUES WITH (MODULUS 2, REMAINDER 0);
         CREATE TABLE odd PARTITION OF "100% ""odd"" {}" FOR VALUES WITH (MODULUS 2, REMAINDER 1);
         INSERT INTO "100% ""odd"" {}" SELECT 9223372036854775807, k, 'a', 'step',
-            '2020-01-01 03:00:00.123456+03', 0.12345678901234567890123, '{"n": 123456789012345678901, "s": "é"}'
+            '2020-01-01 03:00:00.123456+03', 0.12345678901234567890123,
+            '{"n": 123456789012345678901, "s": "é"}'
         FROM unnest(ARRAY['%s', 'z\\']) k
         '''
     )
@@ -136,7 +137,7 @@ async def test_files_are_checked_too_and_a_link_to_the_list_stays_a_link(ebb, tm
 async def test_no_mistake_in_the_address_prints_the_password(ebb):
     """`cli` looks for it in all that is printed."""
     url = ebb.url
-    for ebb.url, status in [  # noqa: B020
+    for ebb.url, status in [
         (f"{url}_absent", 1),
         (f"{url}?nonsense=1", 2),
         (url.replace("test-password", "x/test-password"), 2),
@@ -146,3 +147,14 @@ async def test_no_mistake_in_the_address_prints_the_password(ebb):
         ("host=127.0.0.1 password=test-password", 2),
     ]:
         await ebb.run(status=status)
+
+
+async def test_any_kind_of_column_or_a_path_into_one_can_name_a_field(db, ebb):
+    db.execute("""ALTER TABLE events ADD run numeric, ADD "q""q" boolean DEFAULT true""")
+    db.execute("""INSERT INTO events (execution_id, run, payload) VALUES ('a', 7, '{"k": 1}')""")
+    db.execute("INSERT INTO events (execution_id, run) VALUES ('a', 7.0)")
+    for number, label in enumerate(["id", 'q"q', "payload.k"]):
+        await ebb.run("--restart", "--execution-column", "run", "--label-column", label)
+        labels = (await ebb.log.history("7"))[2 * number]["labels"]
+        assert labels == {label: "true" if number == 1 else "1"}
+    assert len(await ebb.ids("7")) == 6

@@ -11,6 +11,7 @@ from ebbtide.backfill.pages import Row
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import MAX_EVENT_BYTES, Event, InvalidEvent, encode_event
 from ebbtide.sources.options import ImportOptions
+from ebbtide.sources.paths import Fields, fields_of
 from ebbtide.sources.rows import row_mapper
 
 
@@ -23,6 +24,27 @@ class BadTableRow(EbbtideError):
         self.json = row.json or ""
 
 
+def _reader_of(names: list[str]) -> Callable[[bytes], Fields]:
+    """Return a `fields_of` that decodes only these columns, as long as they hold text or integers."""
+    fields = [(f"column{place}", str | int | None, None) for place in range(len(names))]
+    try:
+        cells = msgspec.defstruct(
+            "Cells", fields, rename={f[0]: n for f, n in zip(fields, names, strict=True)}
+        )
+    except ValueError:  # A name that needs escaping.
+        return fields_of
+    decode = msgspec.json.Decoder(cells).decode
+
+    def read(body: bytes) -> Fields:
+        try:
+            values = msgspec.structs.astuple(decode(body))
+        except (msgspec.DecodeError, RecursionError):
+            return fields_of(body)
+        return {name: str(value) for name, value in zip(names, values, strict=True) if value is not None}
+
+    return read
+
+
 class TableMapper:
     def __init__(self, table: Table, options: ImportOptions, on_bad: Callable[[BadTableRow], None]) -> None:
         self._table = table
@@ -30,6 +52,10 @@ class TableMapper:
         self._keeps_own_id = options.format == "noetl" or "event_id" in options.columns
         self._on_bad = on_bad
         self.columns = dict(self._map.columns)
+        mapped = sorted(set(self.columns.values()))
+        # NoETL's rules and dotted paths look beyond the mapped columns.
+        plain = options.format != "noetl" and set(mapped) <= {column.name for column in table.columns}
+        self._fields_of = _reader_of(mapped) if plain else fields_of
         if not self._keeps_own_id:
             self.columns["event_id"] = "+".join(column.name for column in table.identity)
         given = {name: value for name, value in asdict(options).items() if value and name != "columns"}
@@ -39,7 +65,8 @@ class TableMapper:
     def __call__(self, row: Row) -> tuple[Event, bytes] | None:
         """Return the row's event and its line; None for a bad row that `on_bad` let pass."""
         try:
-            event = self._map((row.json or "").encode())
+            body = (row.json or "").encode()
+            event = self._map.event(self._fields_of(body), body)
             if event.event_id is None or not self._keeps_own_id:
                 event.event_id = row.identity
             if event.event_id is None:

@@ -1,8 +1,8 @@
 """Reading a table in keyset order. Keys travel as text, and only the database ever compares them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
+import msgspec
 from psycopg import sql
 
 from ebbtide.backfill.catalog import Column, Table
@@ -15,7 +15,7 @@ _FIRST_FETCH_ROWS = 16
 _XID_REACH = 2**30
 
 
-class Row(NamedTuple):
+class Row(msgspec.Struct, gc=False):
     json: str | None
     """None where the reading asked only for rows that were written lately, and this one was not."""
     identity: str | None
@@ -52,7 +52,7 @@ def read_page(connection: Connection, table: Table, stretch: Stretch) -> Page:
         cursor.execute(_query(table, stretch, xmin))
         while fetched := cursor.fetchmany(wanted):
             for found in fetched:
-                row = Row(found[0], found[1], bool(found[2]), found[3:])
+                row = Row(found[0], found[1], found[2] is True, found[3:])
                 # Never between equal keys: the next page begins above this one's last.
                 if size > _PAGE_BYTES and row.key != rows[-1].key:
                     return Page(rows, xmin, True)

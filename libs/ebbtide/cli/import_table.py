@@ -104,6 +104,9 @@ class TableImport:
     def copy(self) -> None:
         given, table, stack = self._given, self._table, self._stack
         stopping = threading.Event()
+        # The sender needs the interpreter after each socket call, and by default waits 5 ms for it each time.
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(0.0005)
         if given.follow:
             _stop_on_signals(stopping, self.standing)
             if (port := settings().port) is not None:

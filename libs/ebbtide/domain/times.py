@@ -22,7 +22,7 @@ def normalise_time(text: str) -> str:
     date, minute, second, fraction, zone = match.groups("")
     try:
         # Zones are whole minutes, so the seconds (a leap second too) pass through untouched.
-        if zone in "Zz":
+        if zone in ("Z", "+00:00", "z"):
             datetime.fromisoformat(f"{date}T{minute}")
         else:
             moment = datetime.fromisoformat(f"{date}T{minute}{zone}").astimezone(UTC)

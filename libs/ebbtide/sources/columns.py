@@ -95,9 +95,14 @@ class Columns:
                 raise InvalidEvent(self._fields[field], f"is empty, and it is the row's {field}{advice}")
         if time := values.get("time"):
             values["time"] = self._times.read_field(self._fields["time"], time)
-        supplied = {"execution_id": self._execution_id, "workflow": workflow_of(values["event_type"])}
-        sent = {**supplied, **values, "labels": _filled(row, self._labels) or None}
-        return parse_event(msgspec.json.encode({**sent, "body": msgspec.Raw(body)}))
+        sent = {
+            "execution_id": self._execution_id,
+            "workflow": workflow_of(values["event_type"]),
+            **values,
+            "labels": (self._labels and _filled(row, self._labels)) or None,
+            "body": msgspec.Raw(body),
+        }
+        return parse_event(msgspec.json.encode(sent))
 
     def _usual(self, names: Sequence[str], options: ImportOptions) -> str | None:
         """A column that an option names as the execution or the type is not taken for more."""
@@ -127,4 +132,10 @@ class Columns:
 
 
 def _filled(row: Fields, columns: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, name in columns.items() if (value := text_at(row, name).strip())}
+    filled = {}
+    for key, name in columns.items():
+        found = row.get(name)
+        # Most cells are text already, and this runs for every row.
+        if value := (found if type(found) is str else text_at(row, name)).strip():
+            filled[key] = value
+    return filled

@@ -17,7 +17,9 @@ SPREADSHEET = "spreadsheet"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
-_PLAIN = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d", re.ASCII)
+_PLAIN = re.compile(
+    r"(\d{4}-\d\d-\d\d[ T](?:[01]\d|2[0-3]):\d\d:\d\d)(?:\.(\d{1,18}))?(Z|\+00:00)?", re.ASCII
+)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?", re.ASCII)
 _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)", re.ASCII)
@@ -39,6 +41,7 @@ class TimeReader:
 
     def __init__(self, options: ImportOptions, column: Callable[[], Iterable[str]] | None = None) -> None:
         self._zone = options.timezone
+        self._zone_is_utc = options.timezone.utcoffset(None) == timedelta(0)
         self._format = options.time_format
         self._stated_order = options.date_order
         self._order = options.date_order
@@ -54,9 +57,14 @@ class TimeReader:
     def read(self, text: str) -> str:
         """Return RFC 3339 in UTC. Raises ValueError, whose text follows the value in a sentence."""
         try:
-            if not self._format and _PLAIN.fullmatch(text):
-                with suppress(ValueError):
-                    return self._in_utc(datetime.fromisoformat(text))
+            if not self._format and (plain := _PLAIN.fullmatch(text)):
+                try:
+                    moment = datetime.fromisoformat(plain[1])
+                    if plain[3] or self._zone_is_utc:
+                        return f"{text[:10]}T{text[11 : plain.end(2) if plain[2] else 19]}Z"
+                    return self._in_utc(moment, plain[2] or "")
+                except ValueError:
+                    pass
             if self._format in EPOCH_UNITS or self._format == SPREADSHEET:
                 return self._number(text.replace(",", "."))
             if self._format:
