@@ -801,7 +801,7 @@ components:
             type: string
         cause:
           type: string
-          description: '`hot_target`: the hot volume is over its target.'
+          description: '`hot_target`: the hot volume is over its target. `retry`: an operator has forgiven their failures.'
         requested_at:
           type: string
           format: date-time
@@ -864,6 +864,7 @@ components:
       - error
       - key
       - attempt
+      - parked
       properties:
         execution_id:
           type: string
@@ -883,6 +884,9 @@ components:
         retry_at:
           type: string
           format: date-time
+        parked:
+          type: boolean
+          description: It has failed for a day, and waits for `ebbtide retry-failed` or for an archiver to start.
     ArchiveDamaged:
       description: An archive copy failed the gate, or a verification.
       type: object
@@ -1189,7 +1193,7 @@ components:
           type: string
           format: date-time
     QuarantineCleansed:
-      description: An erased execution's lines were taken out of a quarantine file, which has this much left.
+      description: Lines that were erased, replayed or dropped were taken out of a quarantine file, which has this much left.
       type: object
       required:
       - key

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
@@ -60,6 +60,14 @@ async def open_bus(connection: Connection, settings: Settings, clock: Clock) -> 
     if (await lifecycle.state()).metadata.get("restoring") == "yes":
         raise NoStream("the log is being restored; if that was cut short, run `ebbtide restore` again")
     return bus_of(connection, settings, await read_identity(lifecycle, settings), clock)
+
+
+async def open_any_bus(connection: Connection, settings: Settings, clock: Clock) -> Bus:
+    """For an operator, who need not know the shard count."""
+    state = await JetStream(connection, Names(settings.log).lifecycle_stream).state()
+    return await open_bus(
+        connection, replace(settings, shard_count=int(state.metadata.get("shard_count", 1))), clock
+    )
 
 
 def bus_of(connection: Connection, settings: Settings, identity: Identity, clock: Clock) -> Bus:

@@ -10,7 +10,7 @@ from ebbtide.bus.stream import read_present
 from ebbtide.domain.times import SECOND
 
 INTERVAL_SECONDS = 15
-_STALE_AFTER = 3 * INTERVAL_SECONDS * SECOND
+_STALE_AFTER = (2 * INTERVAL_SECONDS + 5) * SECOND
 
 
 class Heartbeat(msgspec.Struct):
@@ -20,6 +20,8 @@ class Heartbeat(msgspec.Struct):
     stopped: bool = False
     halted: dict[str, str] = {}
     report: dict[str, Any] = {}
+    settings: dict[str, str] = {}
+    activity: dict[str, Any] = {}
     seen_at: int = 0
 
     def stale(self, now: int) -> bool:

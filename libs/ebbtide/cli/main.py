@@ -35,6 +35,12 @@ COMMANDS = {
     "erase": ("ebbtide.cli.erase:erase", "Remove an execution from every store, for good."),
     "policy": ("ebbtide.cli.policy:policy", "Check a retention policy, and see what it would remove."),
     "audit": ("ebbtide.cli.audit:audit", "Print the audit trail."),
+    "retry-failed": ("ebbtide.cli.recover:retry_failed", "Try failing executions again now."),
+    "archive": ("ebbtide.cli.recover:archive", "Archive a finished execution now, or verify its copy."),
+    "compact": ("ebbtide.cli.recover:compact", "Merge and rewrite parts now."),
+    "pause": ("ebbtide.cli.pause:pause", "Have a service take no more work."),
+    "resume": ("ebbtide.cli.pause:resume", "Let a paused service work again."),
+    "quarantine": ("ebbtide.cli.quarantine:quarantine", "List, replay or drop lines that were not events."),
     "version": ("ebbtide.cli.version:version", "Print the version."),
 }
 

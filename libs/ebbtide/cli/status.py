@@ -1,135 +1,40 @@
 """`ebbtide status`."""
 
-from collections.abc import Iterator
-from typing import Any
+import sys
+import time
 
 import click
 import msgspec
-from rich.filesize import decimal as size
 
 from ebbtide.cli.context import api_get
-from ebbtide.cli.terminal import counted, plain, print_json
-from ebbtide.domain.reasons import RELEASED_BY
+from ebbtide.cli.status_text import status_lines
+from ebbtide.cli.terminal import complain, plain, print_json
+from ebbtide.client.connection import Refused, Unreachable
 
-Json = dict[str, Any]
-_FSYNC = {
-    True: "it is synced to disk before each acknowledgement",
-    False: "a power cut can lose acknowledged events: set `sync_interval: always` on each",
-    None: "syncing is unknown until a replicator hears from each server in EBBTIDE_NATS_MONITOR_URLS",
-}
-_FLOORS = {
-    "empty": "the log is empty",
-    "fully_archived": "everything is archived and pruned",
-    "unblocked": "no execution holds it",
-}
+_WATCH_SECONDS = 2
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print the api's answer.")
-def status(as_json: bool) -> None:
-    """Say what is stored where, and what waits for what."""
-    answer = api_get("/api/status")
+@click.option("--watch", is_flag=True, help="Print it again every two seconds, until Ctrl-C.")
+@click.option("--workflow", help="Narrow the stages, the backlog and the failures to one workflow.")
+def status(as_json: bool, watch: bool, workflow: str | None) -> None:
+    """Say what is stored where, what waits for what, and what to do about it."""
+    _show(as_json, workflow, clear=watch)
+    while watch:
+        time.sleep(_WATCH_SECONDS)
+        try:
+            _show(as_json, workflow, clear=True)
+        except (Unreachable, Refused) as error:
+            complain("Waiting", str(error))
+
+
+def _show(as_json: bool, workflow: str | None, *, clear: bool) -> None:
+    answer = api_get("/api/status", workflow=workflow)
     if as_json:
         print_json(msgspec.json.encode(answer))
-        return
-    for heading, text in _lines(answer):
-        click.echo(f"{heading:<12}{plain(text)}")
-
-
-def _lines(answer: Json) -> Iterator[tuple[str, str]]:
-    executions, tail, floor = answer["executions"], answer["tail"], answer["floor"]
-    yield "Executions", "{total:,} sealed: {running:,} running, {archived:,} archived".format(**executions)
-    unsealed = counted(tail["unsealed_records"], "event")
-    yield "Tail", f"{size(tail['bytes'])} of {size(tail['max_bytes'])}; {unsealed} not sealed yet"
-    if tail["quarantined_lines"]:
-        yield "", f"{counted(tail['quarantined_lines'], 'bad line')} in quarantine"
-    yield from _hot(answer["hot"], answer["prune"])
-    yield from _target(answer["hot"])
-    yield from _archive(answer["archive"])
-    yield "Floor", f"{floor['sequence']}: " + _FLOORS.get(floor["state"], f"held by {floor['blocked_by']}")
-    yield from _expiry(answer["expiry"])
-    yield from _durability(answer["durability"])
-    if answer["views"]["lag_facts"]:
-        yield "Views", f"{counted(answer['views']['lag_facts'], 'fact')} behind"
-    yield from _services(answer["services"])
-
-
-def _hot(hot: Json, prune: Json) -> Iterator[tuple[str, str]]:
-    pruning = "on" if prune["enabled"] else "off"
-    yield "Hot", f"{size(hot['bytes'])} in {counted(hot['parts'], 'part')}; pruning is {pruning}"
-    for reason, held in hot["bytes_by_reason"].items():
-        if held:
-            yield "", f"{size(held)} {reason}, released by {RELEASED_BY.get(reason, 'a later release')}"
-
-
-def _target(hot: Json) -> Iterator[tuple[str, str]]:
-    if hot["evicted_parts"]:
-        yield "", f"{counted(hot['evicted_parts'], 'part')} evicted, and read from an off-node replica"
-    if target := hot["target"]:
-        wanted = [f"at most {size(target['bytes'])}"] if target["bytes"] else []
-        wanted += (
-            [f"{target['min_free_percent']:g}% of the volume free"] if target["min_free_percent"] else []
-        )
-        state = "met" if target["met"] else f"{size(target['over_bytes'])} over, and being freed"
-        if target["unmet_reason"]:
-            state = f"{size(target['over_bytes'])} over, and can't be met: {target['detail']}"
-        yield "Target", f"{' and '.join(wanted)}: {state}"
-
-
-def _archive(archive: Json) -> Iterator[tuple[str, str]]:
-    state = f"on, {archive['retention_hours']:g} h after the end" if archive["enabled"] else "off"
-    yield (
-        "Archive",
-        f"{size(archive['bytes'])}; archiving is {state}"
-        + (f" ({archive['reason']})" if archive["reason"] else ""),
-    )
-    due, waiting, failing = (archive[f"{name}_executions"] for name in ("due", "within_window", "failing"))
-    yield "", f"{due:,} due, {waiting:,} within the window, {failing:,} failing"
-    for failure in archive["failures"][:5]:
-        yield "", "{execution_id}: attempt {attempt} failed at {stage}: {error}".format(**failure)
-
-
-def _expiry(expiry: Json) -> Iterator[tuple[str, str]]:
-    state = "on" if expiry["enabled"] else "off"
-    next_pass = f"; the next policy pass is at {expiry['next_pass_at']}" if expiry["next_pass_at"] else ""
-    yield "Expiry", f"{state}; {counted(expiry['holds'], 'hold')}{next_pass}"
-    overdue = expiry["last_pass"]["overdue"] if expiry["last_pass"] else {}
-    for reason, count in overdue.items():
-        if count:
-            why = (
-                "over a quarter of the archive; see `ebbtide policy confirm`"
-                if reason == "unconfirmed"
-                else reason
-            )
-            yield "", f"{counted(count, 'execution')} kept past the maximum: {why}"
-    if expiry["pending_removals"]:
-        yield "", f"{counted(expiry['pending_removals'], 'removal')} pending"
-    for removal in expiry["removals"][:5]:
-        for place, why in removal["remaining"].items():
-            yield "", f"{removal['execution_id']} ({removal['cause']}) is left in {place}: {why}"
-    if expiry["dropped_records"]:
-        yield "", f"{counted(expiry['dropped_records'], 'record')} of erased executions dropped"
-
-
-def _durability(durability: Json) -> Iterator[tuple[str, str]]:
-    yield "Durability", durability["summary"]
-    servers = counted(durability["tail_replicas"], "NATS server")
-    yield "", f"the tail is on {servers}; {_FSYNC[durability['tail_fsync']]}"
-    for replica in durability["replicas"]:
-        lacking = (
-            f"lacks {counted(replica['parts_lacking'], 'part')}" if replica["parts_lacking"] else "up to date"
-        )
-        yield "", f"{replica['name']} (domain {replica['domain']}): {replica['error'] or lacking}"
-
-
-def _services(services: list[Json]) -> Iterator[tuple[str, str]]:
-    yield (
-        "Services",
-        ", ".join(sorted(s["service"] for s in services if s["state"] == "ok")) or "none is working",
-    )
-    for service in services:
-        if service["state"] == "halted":
-            for reason, detail in service["halted"].items():
-                yield "", f"{service['service']} is halted ({reason}): {detail}"
-        elif service["state"] != "ok":
-            yield "", "{service} is {state}: last heard from {seen_seconds_ago:g} s ago".format(**service)
+    else:
+        if clear:
+            click.clear()
+        click.echo("\n".join(f"{heading:<12}{plain(text)}" for heading, text in status_lines(answer)))
+    sys.stdout.flush()

@@ -24,6 +24,15 @@ class Bounds:
     """The volume is over its target, so a smaller gain is worth a rewrite."""
 
 
+def plan_eagerly(live: list[PartInfo], bounds: Bounds) -> list[PartInfo]:
+    """For an operator who asks: any gain in bytes or in parts is enough."""
+    kept = sorted((p for p in live if p.needed_bytes and p.size_bytes <= bounds.max_bytes), key=_age)
+    merged = _within([part for part in kept if _is_small(part)], bounds)
+    return _within([part for part in kept if part.needed_bytes < part.raw_bytes], bounds) or (
+        merged if len(merged) > 1 else []
+    )
+
+
 def plan_compaction(live: list[PartInfo], bounds: Bounds) -> list[PartInfo]:
     """Return the inputs of the next compaction, oldest first; none when the shard should be left alone."""
     # A part that is about to be pruned whole is not worth writing again.
@@ -65,14 +74,14 @@ def _is_wasteful(part: PartInfo, bounds: Bounds) -> bool:
     return droppable * (2 if patient else 8) >= part.raw_bytes
 
 
+def _is_small(part: PartInfo) -> bool:
+    return (
+        part.raw_bytes < _SMALL_RAW_BYTES and part.execution_count < _SMALL_EXECUTIONS and not part.evicted_to
+    )
+
+
 def _merge_of_small(parts: list[PartInfo], bounds: Bounds) -> list[PartInfo]:
-    small = [
-        part
-        for part in parts
-        if part.raw_bytes < _SMALL_RAW_BYTES
-        and part.execution_count < _SMALL_EXECUTIONS
-        and not part.evicted_to
-    ]
+    small = [part for part in parts if _is_small(part)]
     if len(small) < MOST_SMALL_PARTS:
         return []
     chosen = _within(sorted(small, key=lambda part: (part.raw_bytes, _age(part))), bounds)

@@ -2,10 +2,14 @@
 
 from typing import TypeVar
 
-from ebbtide.domain.times import SECOND
+from ebbtide.domain.times import DAY, SECOND
 
 AT_ONCE = -(2**62)
 """Sorts before every real end, so that no retention window holds the execution back."""
+
+PARKED = 2**62
+"""Stands as the time of the next attempt, which never comes."""
+_PARK_AFTER = DAY
 
 T = TypeVar("T")
 
@@ -28,3 +32,11 @@ def choose_batch(fresh: list[T], retries: list[T], bound: int) -> list[T]:
 
 def retry_delay(failures: int, longest_seconds: float) -> int:
     return int(min(2.0 ** min(failures, 30), longest_seconds) * SECOND)
+
+
+def is_parked(failures: int, longest_seconds: float) -> bool:
+    """By the time that its retries have taken, so that an outage of some hours still mends itself."""
+    doubling = min(failures - 1, 30)
+    waited = sum(retry_delay(n, longest_seconds) for n in range(1, doubling + 1))
+    waited += (failures - 1 - doubling) * retry_delay(30, longest_seconds)
+    return waited >= _PARK_AFTER

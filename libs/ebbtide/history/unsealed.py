@@ -14,6 +14,7 @@ class Unsealed:
     messages: int
     records: int
     oldest_at: int | None
+    size_bytes: int
 
 
 class UnsealedCounter:
@@ -22,7 +23,7 @@ class UnsealedCounter:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._lock = asyncio.Lock()
-        self._counted: deque[tuple[int, int, int]] = deque()
+        self._counted: deque[tuple[int, int, int, int]] = deque()
         self._records = 0
         self._known = (-1, 0)
 
@@ -38,8 +39,14 @@ class UnsealedCounter:
                 self._records -= self._counted.popleft()[2]
             first = self._counted[-1][0] + 1 if self._counted else sealed_through + 1
             async for message in read_present(self._stream, max(first, state.first), state.last):
-                self._counted.append((message.sequence, message.time, count_lines(message.data)))
+                self._counted.append(
+                    (message.sequence, message.time, count_lines(message.data), len(message.data))
+                )
                 self._records += self._counted[-1][2]
             return Unsealed(
-                state, len(self._counted), self._records, self._counted[0][1] if self._counted else None
+                state,
+                len(self._counted),
+                self._records,
+                self._counted[0][1] if self._counted else None,
+                sum(each[3] for each in self._counted),
             )

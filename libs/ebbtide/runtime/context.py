@@ -1,7 +1,7 @@
 """What a service is handed. It opens each store with no more power than its job needs."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
@@ -12,6 +12,7 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR
 from ebbtide.policy.file import PolicyFile
+from ebbtide.runtime.activity import Stage
 from ebbtide.runtime.clock import Clock
 from ebbtide.runtime.metrics import Metrics
 from ebbtide.runtime.settings import Settings, variable
@@ -53,6 +54,9 @@ class Context:
         if not self.settings.archive_enabled:
             return f"{variable('archive_enabled')} is off"
         return f"{variable('archive_url')} is not set" if self.settings.archive_url is None else None
+
+    def stage(self, name: str, total: int = 0) -> AbstractContextManager[Stage]:
+        return self.metrics.activity.stage(name, total)
 
     def rules(self) -> Rules:
         due_before = self.clock.now() - int(self.settings.retention_hours * HOUR)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 
 from ebbtide import __version__
+from ebbtide.runtime.activity import Activity
 from ebbtide.stores.metrics import StoreMetrics
 
 HALT_REASONS = (
@@ -21,6 +22,7 @@ HALT_REASONS = (
     "store_unmarked",
     "store_denied",
     "store_full",
+    "paused",
     "other",
 )
 
@@ -31,6 +33,7 @@ class Metrics:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.stores = StoreMetrics(self.registry)
+        self.activity = Activity(self.registry)
         self.records_read = self.counter("records_read_total", "Records read from any tier.")
         self.records_written = self.counter("records_written_total", "Records written to any tier.")
         self._halted = self.gauge("halted", "1 while this stops the service's work.", reason=HALT_REASONS)

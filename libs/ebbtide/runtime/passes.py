@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
+from ebbtide.bus.pausing import Paused
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime.service import Pass, Worker
 
@@ -21,8 +22,13 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
 
 class Passes:
     def __init__(
-        self, worker: Worker, stopping: asyncio.Event, on_halted: Callable[[dict[str, str]], None]
+        self,
+        worker: Worker,
+        stopping: asyncio.Event,
+        on_halted: Callable[[dict[str, str]], None],
+        check_paused: Callable[[], Awaitable[None]],
     ) -> None:
+        self._check_paused = check_paused
         self._worker = worker
         self._stopping = stopping
         self._on_halted = on_halted
@@ -33,6 +39,7 @@ class Passes:
         """Do the work now due, and return how much of it failed."""
         failed = 0
         while not self._stopping.is_set():
+            await self._check_paused()
             outcome = await self._worker.run_pass()
             failed += outcome.failed
             if not outcome.again:
@@ -45,7 +52,9 @@ class Passes:
             self.woken.clear()
             outcome = await self._attempt()
             failures = 0 if outcome else failures + 1
-            if outcome is None:
+            if outcome is None and Paused.code in self._halted:
+                await wait_for(self.woken, _LONGEST_RETRY_SECONDS)
+            elif outcome is None:
                 await wait_for(self._stopping, min(0.1 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS))
             elif outcome.again:
                 await asyncio.sleep(0)
@@ -59,6 +68,7 @@ class Passes:
 
     async def _attempt(self) -> Pass | None:
         try:
+            await self._check_paused()
             outcome = await self._worker.run_pass()
         except EbbtideError as error:
             self._show({error.code: str(error)})
@@ -74,7 +84,12 @@ class Passes:
     def _show(self, halted: dict[str, str]) -> None:
         if halted.keys() != self._halted.keys():
             for reason, detail in halted.items():
-                log.error("halted (%s): %s", reason, detail)
+                log.log(
+                    logging.INFO if reason == Paused.code else logging.ERROR,
+                    "halted (%s): %s",
+                    reason,
+                    detail,
+                )
             if not halted:
                 log.info("working again")
         self._halted = halted

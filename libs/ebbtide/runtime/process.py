@@ -8,11 +8,14 @@ import socket
 from functools import partial
 from random import SystemRandom
 
+from msgspec.structs import replace
+
 from ebbtide import __version__
 from ebbtide.bus.bus import Bus, open_bus, read_identity
 from ebbtide.bus.commands import Handler, answer
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
+from ebbtide.bus.pausing import PAUSES, refuse_if_paused
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.runtime.clock import SystemClock
@@ -22,10 +25,12 @@ from ebbtide.runtime.metrics import Metrics
 from ebbtide.runtime.passes import Passes, wait_for
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.runtime.settings import Settings, variable
+from ebbtide.runtime.shared import shared_settings
 
 log = logging.getLogger(__name__)
 
 _FINISH_SECONDS = 15
+_PAUSE_CHECK_SECONDS = 5
 
 
 def check_needs(service: Service, settings: Settings) -> None:
@@ -49,7 +54,9 @@ async def run_once(service: Service, settings: Settings, stopping: asyncio.Event
             raise UsageError(f"the {service.name} answers requests, and has no work to do once")
         return sum(
             [
-                await Passes(each, stopping, lambda halted: None).until_done()
+                await Passes(
+                    each, stopping, lambda halted: None, partial(refuse_if_paused, bus, service.name)
+                ).until_done()
                 for each in (worker, *worker.chores)
             ]
         )
@@ -70,6 +77,7 @@ class Process:
         self._front = Front(self._metrics.registry)
         self._connection = Connection(settings, service.name)
         self._passed = asyncio.Event()
+        self._unpaused_at: float | None = None
         self._halted: dict[int, dict[str, str]] = {}
 
     async def run(self) -> None:
@@ -83,10 +91,15 @@ class Process:
             )
             worker = await self._service.build(context)
             loops = [
-                Passes(each, self._stopping, partial(self._show_halted, loop=number))
+                Passes(
+                    each,
+                    self._stopping,
+                    partial(self._show_halted, loop=number),
+                    partial(self._check_paused, bus),
+                )
                 for number, each in enumerate((worker, *worker.chores))
             ]
-            await self._subscribe(bus, worker, loops[0])
+            await self._subscribe(bus, worker, loops)
             working = asyncio.create_task(_all_until_stopped(loops))
             beating = asyncio.create_task(self._beat(bus, worker))
             self._front.app = worker.http_app()
@@ -107,6 +120,17 @@ class Process:
                 with contextlib.suppress(asyncio.CancelledError):
                     await task
         log.info("stopped")
+
+    async def _check_paused(self, bus: Bus) -> None:
+        """A change is heard of at once, so NATS is asked only now and then, in case one was missed."""
+        now = asyncio.get_running_loop().time()
+        if self._unpaused_at is None or now - self._unpaused_at > _PAUSE_CHECK_SECONDS:
+            self._unpaused_at = now
+            try:
+                await refuse_if_paused(bus, self._service.name)
+            except BaseException:
+                self._unpaused_at = None
+                raise
 
     def _not_ready(self) -> str | None:
         if self._stopping.is_set():
@@ -139,7 +163,14 @@ class Process:
                 return bus
         return None
 
-    async def _subscribe(self, bus: Bus, worker: Worker, passes: Passes) -> None:
+    async def _subscribe(self, bus: Bus, worker: Worker, loops: list[Passes]) -> None:
+        passes = loops[0]
+
+        async def pause_changed(body: bytes) -> None:
+            self._unpaused_at = None
+            for each in loops:
+                each.woken.set()
+
         async def wake(body: bytes) -> None:
             passes.woken.set()
 
@@ -149,6 +180,7 @@ class Process:
             finally:
                 passes.woken.set()
 
+        self._connection.subscribe(bus.names.commits(PAUSES, self._service.name), pause_changed)
         for subject in worker.wakes_on:
             self._connection.subscribe(f"{bus.names.log}.{subject}", wake)
         for name, handler in worker.commands().items():
@@ -165,7 +197,7 @@ class Process:
             self._passed.clear()
             stopped = self._stopping.is_set()
             beat = Heartbeat(self._service.name, self._instance, __version__, stopped, self._front.halted)
-            beat.report = worker.report()
+            beat.report, beat.settings = worker.report(), shared_settings(self._settings, self._service.name)
             with contextlib.suppress(BusError):
                 if (
                     epoch != self._connection.epoch
@@ -176,9 +208,9 @@ class Process:
                         raise EbbtideError("NATS now holds another log, or a restored one; start again")
                     epoch = self._connection.epoch
                 if beat != sent or loop.time() - sent_at >= INTERVAL_SECONDS:
-                    await send_heartbeat(bus, beat)
+                    await send_heartbeat(bus, replace(beat, activity=self._metrics.activity.report()))
                     sent, sent_at = beat, loop.time()
             if stopped:
                 return
             await wait_for(self._stopping, 0.2)
-            await wait_for(self._passed, 5)
+            await wait_for(self._passed, max(sent_at + INTERVAL_SECONDS - loop.time(), 1))

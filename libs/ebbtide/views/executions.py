@@ -149,8 +149,19 @@ def count_backlog(connection: Connection, due_before: int) -> Backlog:
     )
 
 
-def failing_executions(connection: Connection, limit: int) -> list[ExecutionInfo]:
+def failed_ids(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(_e.execution_id).where(_e.retry_at.is_not(None))))
+
+
+def stale_ids(connection: Connection, begun_before: int) -> list[str]:
+    return list(connection.scalars(select(_e.execution_id).where(FRESH, _e.claimed_at <= begun_before)))
+
+
+def failing_executions(
+    connection: Connection, limit: int, workflow: str | None = None
+) -> list[ExecutionInfo]:
     query = select(executions).where(_e.retry_at.is_not(None)).order_by(_e.retry_at).limit(limit)
+    query = query if workflow is None else query.where(_e.workflow == workflow)
     return [_info(row) for row in connection.execute(query)]
 
 

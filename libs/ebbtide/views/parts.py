@@ -29,6 +29,7 @@ class Blocker:
     part: str
     status: str
     first_received_at: int
+    last_received_at: int
 
 
 def current_parts(connection: Connection, shard: int | None = None) -> list[PartInfo]:
@@ -120,13 +121,27 @@ def find_blocker(connection: Connection, live: list[PartInfo]) -> Blocker | None
         if found and found.sequence < part.min_sequence:
             break
         row = connection.execute(
-            _in_parts([part.name], _e.execution_id, extents.c.min_sequence, _e.status, _e.first_received_at)
+            _in_parts(
+                [part.name],
+                _e.execution_id,
+                extents.c.min_sequence,
+                _e.status,
+                _e.first_received_at,
+                _e.last_received_at,
+            )
             .where(NEEDED)
             .order_by(extents.c.min_sequence)
             .limit(1)
         ).first()
         if row and (found is None or row.min_sequence < found.sequence):
-            found = Blocker(row.execution_id, row.min_sequence, part.name, row.status, row.first_received_at)
+            found = Blocker(
+                row.execution_id,
+                row.min_sequence,
+                part.name,
+                row.status,
+                row.first_received_at,
+                row.last_received_at,
+            )
     return found
 
 

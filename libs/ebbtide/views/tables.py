@@ -176,6 +176,7 @@ class Execution(View, table=True):
     waits_since: int | None = number(None)
     requested: bool = False
     started: bool = False
+    claimed_at: int | None = number(None)
     damage: str | None = words()
     failures: int = number()
     failure: str | None = words()

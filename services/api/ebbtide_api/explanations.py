@@ -17,7 +17,7 @@ from ebbtide.views.executions import find_executions
 from ebbtide.views.parts import holders_of
 from ebbtide.views.survey import take_survey
 from ebbtide_api.params import execution_id_of
-from ebbtide_api.status import Workers
+from ebbtide_api.workers import Workers
 
 Json = dict[str, Any]
 MAX_PARTS = 10_000

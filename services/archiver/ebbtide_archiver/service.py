@@ -3,14 +3,16 @@
 import asyncio
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection
 
-from ebbtide.bus.commands import Handler, paged
-from ebbtide.domain.eligibility import choose_batch, retry_delay
+from ebbtide.bus.commands import Handler, Json, arguments, paged
+from ebbtide.bus.pausing import refuse_if_paused
+from ebbtide.domain.eligibility import choose_batch, is_parked, retry_delay
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.times import SECOND
@@ -20,6 +22,7 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import check_store, claim_store, probe_store, refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
+from ebbtide.runtime.activity import Stage
 from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
@@ -29,7 +32,9 @@ from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_archiver.abandoning import Abandoner
 from ebbtide_archiver.auditing import TrailVerifier
-from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy
+from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy, NotArchivable
+from ebbtide_archiver.drain import Drain
+from ebbtide_archiver.retrying import retry_failed
 from ebbtide_archiver.verifying import ArchiveVerifier
 
 log = logging.getLogger(__name__)
@@ -48,6 +53,11 @@ class _Due:
     examined: int
     more: bool
     next_in: int | None
+
+
+class _Request(msgspec.Struct):
+    execution_id: str
+    force: bool = False
 
 
 class Archiver(Worker):
@@ -73,10 +83,12 @@ class Archiver(Worker):
         self.interval_seconds = context.settings.archive_interval_secs
         self._context = context
         self._probed = False
+        self._drain = Drain(context.clock)
         self._settings = context.settings
         self._lifecycle = context.bus.lifecycle
         self._views = views
-        self._abandoner = Abandoner(context, views, HistoryReader(context.bus, views, shelf, archive))
+        self._reader = HistoryReader(context.bus, views, shelf, archive)
+        self._abandoner = Abandoner(context, views, self._reader)
         self._catch_up = CatchUp(self._views, context.bus)
         self._shelf = shelf
         self._archive = archive
@@ -93,16 +105,45 @@ class Archiver(Worker):
         self._failing = metrics.gauge("archive_failing_executions", "Executions whose last attempt failed.")
 
     def report(self) -> dict[str, Any]:
-        return {"off": self._context.why_not_archiving, "retention_hours": self._settings.retention_hours}
+        return {
+            "off": self._context.why_not_archiving,
+            "retention_hours": self._settings.retention_hours,
+            "drain": self._drain.report(),
+        }
 
     def commands(self) -> dict[str, Handler]:
         return {
             "abandon": self._abandoner.on_command,
+            "archive": self._archive_now,
+            "retry-failed": partial(retry_failed, self._context, self._views),
             "verify-archive": paged(self._verifier.verify),
             "verify-audit": paged(self._trail.verify_entries),
             "verify-tombstones": paged(self._trail.verify_tombstones),
             "verify-archive-keys": paged(self._verifier.find_unreferenced),
         }
+
+    async def _archive_now(self, request: Json) -> Json:
+        asked = arguments(request, _Request)
+        if self._archive is None:
+            raise NotArchivable(f"archiving is off: {self._context.why_not_archiving}")
+        await refuse_if_paused(self._context.bus, "archiver", force=asked.force)
+        await self._catch_up.wait()
+        known = await self._reader.describe(asked.execution_id)
+        if not known.summary.endings:
+            raise NotArchivable(
+                "it is running, and nothing archives a running execution; see `ebbtide abandon`"
+            )
+        if known.info is None or known.unsealed_records:
+            raise NotArchivable("some of its events are not sealed yet; run `ebbtide seal`")
+        await self._open(self._archive)
+        # As if damaged, every segment is read and compared with whatever the parts still hold.
+        info = replace(known.info, started=True, damage="asked for" if known.info.segments else None)
+        copied = await Copy(
+            info, self._shelf, self._archive, self._settings.archive_compression, self._count
+        ).run(self._now())
+        await self._report(info, copied)
+        self._count(copied.outcome)
+        return {"outcome": copied.outcome, "records": copied.manifest.record_count if copied.manifest else 0}
 
     async def _heal(self, info: ExecutionInfo) -> None:
         if self._archive is not None:
@@ -124,7 +165,9 @@ class Archiver(Worker):
         while True:
             due = await self._views.run(self._find_due, room)
             examined += due.examined
-            done = await self._archive_all(self._archive, due.batch)
+            self._drain.note_backlog(bool(due.batch))
+            with self._context.stage("archive" if due.batch else "look", len(due.batch)) as stage:
+                done = await self._archive_all(self._archive, due.batch, stage)
             tally += done
             room -= done.total() - sum(done[outcome] for outcome in _FREE)
             if room <= 0 or not due.more or self._context.stopping.is_set():
@@ -162,7 +205,7 @@ class Archiver(Worker):
             [found[key] for key in chosen], len(chosen), more, queries.next_due(connection, due_before, now)
         )
 
-    async def _archive_all(self, archive: Writer, batch: list[ExecutionInfo]) -> Counter[str]:
+    async def _archive_all(self, archive: Writer, batch: list[ExecutionInfo], stage: Stage) -> Counter[str]:
         tally: Counter[str] = Counter()
         if not batch:
             return tally
@@ -181,6 +224,11 @@ class Archiver(Worker):
                     return
                 outcome = await self._archive_one(archive, info)
                 tally[outcome] += 1
+                stage.done += 1
+                if outcome != "archive_failed":
+                    self._drain.add(
+                        sum(e.raw_bytes for e in info.extents if e.max_sequence > info.archived_through)
+                    )
                 self._count(outcome)
 
         workers = min(self._settings.archive_concurrency, len(batch))
@@ -254,6 +302,7 @@ class Archiver(Worker):
             error=f"{error.code}: {error}"[:2000],
             key=copy.key,
             attempt=attempt,
+            parked=is_parked(attempt, self._settings.archive_interval_secs),
             failed_at=stamp(now),
             retry_at=stamp(now + retry_delay(attempt, self._settings.archive_interval_secs)),
         )

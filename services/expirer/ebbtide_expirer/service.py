@@ -10,6 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from ebbtide.bus.commands import Handler, Json, arguments
 from ebbtide.bus.lifecycle import GOVERNANCE
+from ebbtide.bus.pausing import refuse_if_paused
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.expiry import OVERDUE
 from ebbtide.domain.removals import ERASED, EXPIRED
@@ -184,10 +185,10 @@ class Expirer(Worker):
         governor = self._governor
         return {
             "policy-plan": self._policy.plan,
-            "policy-confirm": self._policy.confirm,
+            "policy-confirm": self._unless_paused(self._policy.confirm),
             "hold-place": governor.place_hold if governor else _no_archive,
             "hold-release": governor.release_hold if governor else _no_archive,
-            "erase": governor.erase if governor else _no_archive,
+            "erase": self._unless_paused(governor.erase) if governor else _no_archive,
             "audit": governor.audit if governor else _no_archive,
         }
 
@@ -198,7 +199,8 @@ class Expirer(Worker):
         await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
         await self._decisions.store()
         if self._remover is not None:
-            outcome |= await self._remover.advance_all()
+            with self._context.stage("remove"):
+                outcome |= await self._remover.advance_all()
             await self._show()
         return outcome
 
@@ -211,6 +213,13 @@ class Expirer(Worker):
         self._pending.set(pending.count)
         self._dropped.set(progress.dropped_records)
         return progress.last_decision > 0
+
+    def _unless_paused(self, handler: Handler) -> Handler:
+        async def guarded(request: Json) -> Json:
+            await refuse_if_paused(self._context.bus, "expirer")
+            return await handler(request)
+
+        return guarded
 
     def _oldest(self) -> float:
         return (

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table, and_, bindparam, delete, insert
 
-from ebbtide.domain.eligibility import AT_ONCE, waits_since
+from ebbtide.domain.eligibility import AT_ONCE, PARKED, waits_since
 from ebbtide.domain.executions import Failure
 from ebbtide.domain.manifest import Segment
 from ebbtide.domain.summary import Summary, combine
@@ -17,7 +17,7 @@ from ebbtide.views.batch import Row, Rows
 
 _DECIDES_WHAT_IS_NEEDED = ("waits_since", "archived_through", "removed_through", "damage", "failures")
 Entries = set[tuple[Any, ...]]
-_NO_FAILURE = {"failures": 0, "failure": None, "failed_at": None, "retry_at": None}
+_NO_FAILURE = {"failures": 0, "failure": None, "failed_at": None, "retry_at": None, "claimed_at": None}
 
 
 def as_json(value: Any) -> str:
@@ -60,12 +60,12 @@ class ExecutionRows:
     def requested(self, fact: pb.ArchiveRequested) -> None:
         for execution_id in fact.execution_ids:
             if (row := self.rows.get(execution_id)) and row["waits_since"] is not None:
-                self._update(row, requested=True)
+                self._update(row, requested=True, **(_NO_FAILURE if fact.cause == "retry" else {}))
 
     def started(self, fact: pb.ArchiveStarted) -> None:
         for execution_id in fact.execution_ids:
             if (row := self.rows.get(execution_id)) and row["waits_since"] is not None:
-                row["started"] = True
+                row["started"], row["claimed_at"] = True, instant(fact.started_at)
 
     def archived(self, fact: pb.ExecutionArchived, shard: int) -> None:
         row = self.rows.ensure(fact.execution_id)
@@ -102,7 +102,8 @@ class ExecutionRows:
         if (row := self.rows.get(fact.execution_id)) and row["waits_since"] is not None:
             row["failures"] = max(row["failures"], fact.attempt)
             row["failure"] = as_json(Failure(fact.stage, fact.error, fact.key))
-            row["failed_at"], row["retry_at"] = instant(fact.failed_at), instant(fact.retry_at)
+            row["failed_at"], row["claimed_at"] = instant(fact.failed_at), None
+            row["retry_at"] = PARKED if fact.parked else instant(fact.retry_at)
 
     def damaged(self, fact: pb.ArchiveDamaged) -> None:
         if (row := self.rows.get(fact.execution_id)) and row["archived_through"] > row["removed_through"]:

@@ -45,6 +45,7 @@ class Projector(Worker):
     pause_seconds = 0.02
 
     def __init__(self, context: Context, views: Views, snapshots: Snapshots | None) -> None:
+        self._context = context
         self._bus = context.bus
         self._stream = context.bus.lifecycle.stream
         self._views = views
@@ -100,7 +101,8 @@ class Projector(Worker):
             await self._reload(position + 1, state)
             return Pass(again=True)
         batch = await asyncio.to_thread(lambda: [decode(message) for message in messages])
-        await self._views.run(fold.apply, batch, self._bus.identity.shard_count)
+        with self._context.stage("apply", len(batch)):
+            await self._views.run(fold.apply, batch, self._bus.identity.shard_count)
         self._lag.set(state.last - batch[-1].sequence)
         return Pass(again=batch[-1].sequence < state.last)
 

@@ -1,5 +1,6 @@
 """The pruner drops, compacts and evicts hot parts."""
 
+import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -8,8 +9,10 @@ from typing import Any
 
 from ebbtide.bus.commands import Handler, Json
 from ebbtide.bus.lifecycle import PARTS
+from ebbtide.bus.pausing import refuse_if_paused
 from ebbtide.bus.stream import Fenced
-from ebbtide.domain.compaction import Bounds, plan_compaction, plan_rewrite
+from ebbtide.domain.compaction import Bounds, plan_compaction, plan_eagerly, plan_rewrite
+from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
 from ebbtide.log.evicted import refuse_lost_replica
@@ -30,6 +33,7 @@ from ebbtide_pruner.deleting import delete_files, still_replaced
 from ebbtide_pruner.dropping import prune_batch
 from ebbtide_pruner.gauges import Gauges
 from ebbtide_pruner.ledger import Ledger
+from ebbtide_pruner.quarantine import list_entries, remove_entries
 from ebbtide_pruner.rehearsal import rehearse
 from ebbtide_pruner.relieving import OffNodeCopies, Reliever
 from ebbtide_pruner.setting_aside import set_aside
@@ -73,6 +77,7 @@ class Pruner(Worker):
         self._gauges = Gauges(context)
         self._quarantine = QuarantineIndex(hot)
         self._grace = int(settings.prune_grace_secs * SECOND)
+        self._lock = asyncio.Lock()
         self._current = False
         self._excess_bytes = self._unannounced_bytes = self._swept_at = 0
 
@@ -81,7 +86,32 @@ class Pruner(Worker):
         return {"enabled": self._enabled, "unannounced_bytes": self._unannounced_bytes, "target": target}
 
     def commands(self) -> dict[str, Handler]:
-        return {"prune-dry-run": self.dry_run, "part-set-aside": self.set_aside}
+        return {
+            "prune-dry-run": self.dry_run,
+            "part-set-aside": self.set_aside,
+            "compact": self.compact_now,
+            "quarantine-list": partial(list_entries, self._bus, self._hot),
+            "quarantine-remove": partial(remove_entries, self._bus, self._hot),
+        }
+
+    async def compact_now(self, request: Json) -> Json:
+        force = request.get("force") is True
+        await refuse_if_paused(self._bus, "pruner", force=force)
+        if not self._enabled:
+            raise EbbtideError("compaction replaces parts, so it needs EBBTIDE_PRUNE_ENABLED=true")
+        if not (force or self._context.settings.compact_enabled):
+            raise EbbtideError("EBBTIDE_COMPACT_ENABLED is off; add --force to compact anyway")
+        async with self._lock:
+            first = survey = await self._survey()
+            for shard in range(len(survey.shards)):
+                while not self._context.stopping.is_set():
+                    ledger = Ledger(self._bus, survey, shard)
+                    if not (planned := plan_eagerly(self._compactor.candidates(ledger.live), self._limits())):
+                        break
+                    await self._check(ledger, survey)
+                    await self._compactor.compact(planned, ledger)
+                    survey = await self._survey()
+        return {"before": _live_size(first), "after": _live_size(survey)}
 
     async def set_aside(self, request: Json) -> Json:
         return await set_aside(self._bus, self._hot, self._shelf, await self._survey(), request)
@@ -93,6 +123,10 @@ class Pruner(Worker):
         return await rehearse(survey.parts, after, rules, self._bounds(), self._shelf, self._archive)
 
     async def run_pass(self) -> Pass:
+        async with self._lock:
+            return await self._pass()
+
+    async def _pass(self) -> Pass:
         survey = await self._survey()
         examined = sum(part.live for part in survey.parts)
         tally: Counter[str] = Counter()
@@ -157,7 +191,8 @@ class Pruner(Worker):
             if self._context.stopping.is_set():
                 break
             await self._check(ledger, survey)
-            tally["pruned"] += len(await prune_batch(batch, self._verdicts, ledger))
+            with self._context.stage("gate", len(batch)):
+                tally["pruned"] += len(await prune_batch(batch, self._verdicts, ledger))
 
     async def _relieve(self, survey: Survey, ledgers: list[Ledger], tally: Counter[str]) -> None:
         if self._excess_bytes > 0:
@@ -174,13 +209,15 @@ class Pruner(Worker):
             if not planned or self._context.stopping.is_set():
                 break
             await self._check(ledger, survey)
-            tally["compacted"] += len(await self._compactor.compact(planned, ledger))
+            with self._context.stage("compact", len(planned)):
+                tally["compacted"] += len(await self._compactor.compact(planned, ledger))
         await self._verdicts.look_again(ledger.live)
 
     def _bounds(self) -> Bounds | None:
+        return self._limits() if self._context.settings.compact_enabled else None
+
+    def _limits(self) -> Bounds:
         settings, allowed = self._context.settings, self._reliever.allowed
-        if not settings.compact_enabled:
-            return None
         return Bounds(
             settings.compact_max_parts,
             settings.compact_max_bytes,
@@ -236,6 +273,11 @@ class Pruner(Worker):
         refused = ",".join(f"{reason}:{count}" for reason, count in sorted(kept.items())) or "none"
         floors = ",".join(str(shard.floor) for shard in survey.shards)
         log.info("prune pass: examined=%d %s refused=%s floor=%s", examined, did, refused, floors)
+
+
+def _live_size(survey: Survey) -> Json:
+    live = [part for part in survey.parts if part.live]
+    return {"parts": len(live), "bytes": sum(part.size_bytes for part in live)}
 
 
 async def build(context: Context) -> Pruner:

@@ -84,7 +84,8 @@ class Replica:
         self.error, self._looked_at = str(error), self._context.clock.now()
 
     async def copy(self, part: PartInfo) -> None:
-        await put_proven(self.store, part.ref.key, await self._shelf.whole(part.ref))
+        with self._context.stage("copy", 1):
+            await put_proven(self.store, part.ref.key, await self._shelf.whole(part.ref))
         self.proved.add(part.name)
         self._context.metrics.records_written.inc(part.record_count)
         fact = pb.PartReplicated(

@@ -82,7 +82,8 @@ class Replicator(Worker):
             survey = await self._survey()
 
         async def trim(shard: ShardInfo) -> Pass:
-            tally["trimmed"] += await trim_tail(self._bus, self._hot, self._replicas, survey, shard)
+            with self._context.stage("trim"):
+                tally["trimmed"] += await trim_tail(self._bus, self._hot, self._replicas, survey, shard)
             return Pass()
 
         try:

@@ -145,7 +145,8 @@ class ShardSealer:
             follows=self._follows,
         )
         self._unannounced = _Unannounced(built, fact)
-        await self._announce(self._unannounced)
+        with self._context.stage("seal", self.open.record_count):
+            await self._announce(self._unannounced)
 
     async def _announce(self, part: _Unannounced) -> None:
         await check_store(self._hot, "hot", self._bus.identity)

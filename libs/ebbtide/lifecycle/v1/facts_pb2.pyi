@@ -241,7 +241,7 @@ class ArchiveSkipped(_message.Message):
     def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ...) -> None: ...
 
 class ArchiveFailed(_message.Message):
-    __slots__ = ("execution_id", "stage", "error", "key", "attempt", "failed_at", "retry_at")
+    __slots__ = ("execution_id", "stage", "error", "key", "attempt", "failed_at", "retry_at", "parked")
     EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -249,6 +249,7 @@ class ArchiveFailed(_message.Message):
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     FAILED_AT_FIELD_NUMBER: _ClassVar[int]
     RETRY_AT_FIELD_NUMBER: _ClassVar[int]
+    PARKED_FIELD_NUMBER: _ClassVar[int]
     execution_id: str
     stage: str
     error: str
@@ -256,7 +257,8 @@ class ArchiveFailed(_message.Message):
     attempt: int
     failed_at: _timestamp_pb2.Timestamp
     retry_at: _timestamp_pb2.Timestamp
-    def __init__(self, execution_id: _Optional[str] = ..., stage: _Optional[str] = ..., error: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., failed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., retry_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    parked: bool
+    def __init__(self, execution_id: _Optional[str] = ..., stage: _Optional[str] = ..., error: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., failed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., retry_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., parked: _Optional[bool] = ...) -> None: ...
 
 class ArchiveDamaged(_message.Message):
     __slots__ = ("execution_id", "reason", "detail", "found_at")

@@ -52,6 +52,7 @@ def upgrade() -> None:
         sa.Column("waits_since", sa.BigInteger(), nullable=True),
         sa.Column("requested", sa.Boolean(), nullable=False),
         sa.Column("started", sa.Boolean(), nullable=False),
+        sa.Column("claimed_at", sa.BigInteger(), nullable=True),
         sa.Column("damage", TEXT, nullable=True),
         sa.Column("failures", sa.BigInteger(), nullable=False),
         sa.Column("failure", TEXT, nullable=True),

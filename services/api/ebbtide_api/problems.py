@@ -1,0 +1,127 @@
+"""Reading a status for what is wrong: each cause with its remedy."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+Json = dict[str, Any]
+Problem = tuple[str, str, str]
+
+_STUCK_SECONDS = 24 * 3600
+_LAGGING_FACTS = 10_000
+_STORE_ACCESS = "give its credentials access to that store; `ebbtide check` tries each permission"
+_REMEDIES = {
+    "rewind": "stop the services and run `ebbtide restore`",
+    "stream_gap": "stop the services and run `ebbtide restore`",
+    "newer_format": "upgrade this service",
+    "wrong_store": "point its settings at this log's own stores and database",
+    "views_unavailable": "bring the database back, and see that the projector runs",
+    "nats_unavailable": "bring NATS back, or mend the service's NATS permissions",
+    "store_denied": _STORE_ACCESS,
+    "store_unavailable": "bring the store back; the work resumes by itself",
+    "store_unmarked": "mount the store's volume, or run `ebbtide init`",
+    "store_full": "free space on the volume, or set EBBTIDE_HOT_TARGET_BYTES",
+    "trim_unproved": "run `ebbtide verify --repair`",
+    "archive_corrupt": "run `ebbtide verify --repair`",
+    "part_damaged": "run `ebbtide verify --repair`",
+    "part_missing": "run `ebbtide verify --repair`",
+    "verify_failed": "the store does not keep what it acknowledges: check it with `ebbtide check`",
+}
+
+
+def find_problems(status: Json) -> list[Json]:
+    found = [*_services(status), *_replicas(status), *_archiving(status), *_volume(status)]
+    return [{"kind": kind, "cause": cause, "remedy": remedy} for kind, cause, remedy in found]
+
+
+def _services(status: Json) -> Iterator[Problem]:
+    for service in status["services"]:
+        name = service["service"]
+        if service["state"] in ("stale", "stopped", "absent"):
+            seen = service["seen_seconds_ago"]
+            since = (
+                "has never been heard from"
+                if seen is None
+                else f"is {service['state']}, last heard from {seen:,.0f} s ago"
+            )
+            yield (
+                "service_down",
+                f"the {name} {since}",
+                f"start it (`ebbtide run {name}`), and read its log; it takes up its work by itself",
+            )
+        for reason, detail in service["halted"].items() if service["state"] in ("halted", "paused") else ():
+            if reason == "paused":
+                yield "paused", detail.partition("; run `")[0], f"run `ebbtide resume {name}`"
+            else:
+                yield (
+                    "halted",
+                    f"the {name} is halted ({reason}): {detail}",
+                    _REMEDIES.get(reason, "read its log"),
+                )
+    for each in status["disagreements"]:
+        values = "; ".join(f"{value} for {', '.join(names)}" for value, names in each["values"].items())
+        yield (
+            "settings_disagree",
+            f"{each['setting']} is {values}",
+            "give these services one value, and restart them",
+        )
+    if status["views"]["lag_facts"] > _LAGGING_FACTS:
+        yield (
+            "views_lag",
+            f"the views are {status['views']['lag_facts']:,} facts behind",
+            "see that the projector runs, and its database keeps up",
+        )
+
+
+def _replicas(status: Json) -> Iterator[Problem]:
+    replicating = any(
+        s["service"] == "replicator" and s["state"] in ("ok", "halted") for s in status["services"]
+    )
+    for replica in status["durability"]["replicas"] if replicating else ():
+        if replica["error"]:
+            remedy = "bring it back, and it is filled by itself; or take it out of EBBTIDE_REPLICA_URLS"
+            yield "replica_down", f"the replica {replica['name']} can't be used: {replica['error']}", remedy
+
+
+def _archiving(status: Json) -> Iterator[Problem]:
+    archive = status["archive"]
+    for failure in archive["failures"][:1]:
+        cause = (
+            f"{archive['failing_executions']:,} failing to archive, "
+            f"such as {failure['execution_id']}: {failure['error']}"
+        )
+        mend = _REMEDIES.get(failure["error"].partition(":")[0], "mend the cause")
+        yield "archive_failing", cause, f"{mend}; then run `ebbtide retry-failed --all`"
+
+
+def _volume(status: Json) -> Iterator[Problem]:
+    floor, tail, hot = status["floor"], status["tail"], status["hot"]
+    if floor["blocker_status"] == "running" and floor["blocker_silent_seconds"] > min(
+        _STUCK_SECONDS, status["archive"]["retention_hours"] * 3600
+    ):
+        silent = f"{floor['blocker_silent_seconds']:,.0f} s"
+        cause = f"execution {floor['blocked_by']} has not ended, and has been silent for {silent}"
+        yield (
+            "stuck_execution",
+            cause,
+            f"if it is dead, run `ebbtide abandon {shlex.quote(floor['blocked_by'])}`, "
+            "or set EBBTIDE_ABANDON_AFTER_HOURS",
+        )
+    if 0 < tail["max_bytes"] * 0.8 < tail["bytes"]:
+        yield (
+            "tail_filling",
+            "the tail is over 80% full",
+            "see that the sealer, projector and replicator work, or raise EBBTIDE_TAIL_MAX_BYTES",
+        )
+    if hot["bytes_by_reason"]["unreadable"]:
+        yield (
+            "unreadable",
+            "parts can't be put through the gate; `ebbtide prune --dry-run` says why",
+            "run `ebbtide verify --repair`",
+        )
+    if tail["quarantined_lines"]:
+        yield (
+            "quarantine",
+            f"{tail['quarantined_lines']:,} lines in the tail were not events",
+            "see `ebbtide quarantine list`",
+        )
