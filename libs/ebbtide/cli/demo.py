@@ -89,7 +89,7 @@ def _stay_up(system: Demo, example: str) -> None:
     with suppress(KeyboardInterrupt):
         click.echo(
             f"\nIt stays up in {system.supervisor.plan.data_dir} until Ctrl-C, which removes the folder.\n"
-            "In another terminal, try:\n"
+            f"The console is at {found.api}/. In another terminal, try:\n"
             f"  export EBBTIDE_API_URL={found.api} EBBTIDE_INGEST_URL={found.ingest} "
             f"EBBTIDE_NATS_URL={found.nats}\n"
             f"  ebbtide status\n  ebbtide ls --status running\n  ebbtide history {example}\n"

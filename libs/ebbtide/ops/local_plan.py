@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.ops.nats_server import LOOPBACK, greeting, nats_url
 from ebbtide.ops.ports import free_ports, is_free
+from ebbtide.runtime.access_settings import load_tokens
 from ebbtide.runtime.settings import Settings, given_as, load_settings, variable
 
 DEFAULT_PORT = 8420
@@ -56,6 +57,7 @@ def plan_local(
     data_dir = data_dir.expanduser().resolve()
     environ = {**environ, **_places(data_dir, environ), **_flags(environ, archive=archive, prune=prune)}
     asked = load_settings(environ)
+    load_tokens(asked)
     services = sorted(entry_points(group="ebbtide.services").names)
     if not {"api", "ingest"} <= set(services):
         raise EbbtideError("Ebbtide's services are not registered: install the package, and try again")

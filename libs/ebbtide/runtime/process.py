@@ -18,6 +18,7 @@ from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
 from ebbtide.bus.pausing import PAUSES, refuse_if_paused
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.runtime.access_settings import check_exposure
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.http import Front, serving
@@ -36,6 +37,8 @@ _PAUSE_CHECK_SECONDS = 5
 def check_needs(service: Service, settings: Settings) -> None:
     if missing := [variable(name) for name in service.needs if getattr(settings, name) is None]:
         raise UsageError(f"the {service.name} needs {' and '.join(missing)}")
+    if service.has_api:
+        check_exposure(settings, service.name)
 
 
 async def run_once(service: Service, settings: Settings, stopping: asyncio.Event) -> int:

@@ -66,6 +66,8 @@ class Service:
     needs: tuple[str, ...]
     """The settings without which it can't start."""
     build: "Callable[[Context], Awaitable[Worker]]"
+    has_api: bool = False
+    """It serves more than health and metrics, so beyond loopback it needs tokens."""
 
 
 def find_service(name: str) -> Service:

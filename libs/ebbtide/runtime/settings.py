@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.runtime import values
+from ebbtide.runtime.access_tokens import Token, parse_tokens
 from ebbtide.stores.urls import StoreUrl, overlap
 
 PREFIX = "EBBTIDE_"
@@ -43,6 +44,8 @@ class Settings:
     api_url: str = setting("http://127.0.0.1:8420", values.http_url, secret=True)
     ingest_url: str = setting("http://127.0.0.1:8421", values.http_url, secret=True)
     token: str | None = setting(None, values.token, secret=True)
+    api_tokens: tuple[Token, ...] = setting((), parse_tokens, secret=True)
+    api_tokens_file: Path | None = setting(None, values.path, secret=True)
 
     hot_url: StoreUrl | None = setting(None, values.store_url)
     archive_url: StoreUrl | None = setting(None, values.store_url)

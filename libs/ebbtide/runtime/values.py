@@ -174,6 +174,9 @@ def nats_url(text: str) -> str:
 def database_url(text: str) -> str:
     if not re.match(r"(sqlite|postgres|postgresql)(\+\w+)?://", text):
         raise ValueError("must begin with sqlite:/// or postgresql://")
+    if re.match(r"postgres[^:]*://[^:/]*:[^@]*@[^?]*@", text):
+        # The rest of the password would be taken for the host, and errors name the host.
+        raise ValueError("has an @ in its password: write it as %40")
     return text
 
 

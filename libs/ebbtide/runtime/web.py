@@ -29,6 +29,7 @@ _STATUS_BY_CODE = {
     "sequence_conflict": 500,
     "newer_format": 500,
 }
+EVENT_STREAM = "text/event-stream"
 _CLASSES = ("2xx", "3xx", "4xx", "5xx")
 
 
@@ -103,12 +104,15 @@ class Measured:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status, started = 500, time.perf_counter()
+        status, started, opened = 500, time.perf_counter(), 0.0
 
         async def observed(message: Message) -> None:
-            nonlocal status
+            nonlocal status, opened
             if message["type"] == "http.response.start":
                 status = message["status"]
+                # A stream of events lasts as long as its client likes, which says nothing of our speed.
+                if dict(message["headers"]).get(b"content-type", b"").startswith(EVENT_STREAM.encode()):
+                    opened = time.perf_counter()
             await send(message)
 
         scope["path"] = scope["raw_path"].partition(b"?")[0].decode("latin-1")
@@ -116,4 +120,4 @@ class Measured:
             await self._app(scope, receive, observed)
         finally:
             self._requests.labels(f"{status // 100}xx").inc()
-            self._seconds.observe(time.perf_counter() - started)
+            self._seconds.observe((opened or time.perf_counter()) - started)

@@ -7,6 +7,7 @@ from ebbtide.history.reader import HistoryReader, NotFound
 from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
+from ebbtide.runtime.access import Guard
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
 from ebbtide.runtime.web import Measured, new_app, problem, reads_counter
@@ -14,9 +15,11 @@ from ebbtide.stores.base import Reader
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import read_progress
 from ebbtide_api.archive import ArchiveRoutes
+from ebbtide_api.console import ConsoleRoutes
 from ebbtide_api.executions import ExecutionRoutes
 from ebbtide_api.explanations import ExplanationRoutes
 from ebbtide_api.governance import GovernanceRoutes
+from ebbtide_api.lifecycle import LifecycleRoutes
 from ebbtide_api.status import StatusRoutes
 
 
@@ -33,13 +36,15 @@ class Api(Worker):
         ExplanationRoutes(context, views, reader).add_to(app.router)
         GovernanceRoutes(context.bus.identity, views).add_to(app.router)
         ArchiveRoutes(archive, reads).add_to(app.router)
+        LifecycleRoutes(context).add_to(app.router)
+        ConsoleRoutes().add_to(app.router)
 
         @app.exception_handler(NotFound)
         async def not_found(request: Request, error: NotFound) -> Response:
             reads.labels("not_found").inc()
             return problem(404, error.code, str(error), source="not_found")
 
-        self._app = Measured(app, context.metrics)
+        self._app = Measured(Guard(app, context.settings), context.metrics)
 
     def not_ready(self) -> str | None:
         return self._not_ready
@@ -70,4 +75,4 @@ async def build(context: Context) -> Api:
     return Api(context, views, Shelf(hot, await context.replica_readers()), archive)
 
 
-SERVICE = Service("api", port=8420, needs=("hot_url", "database_url"), build=build)
+SERVICE = Service("api", port=8420, needs=("hot_url", "database_url"), build=build, has_api=True)

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.events import Event, parse_event
+from ebbtide.runtime.access import Guard
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
@@ -43,6 +44,7 @@ class Ingest(Worker):
         app.post("/api/events", response_model=Accepted, openapi_extra=EVENTS_BODY)(self.append_events)
         app.post("/api/v1/lineage", response_model=Accepted, openapi_extra=LINEAGE_BODY)(self.append_lineage)
         self._app = Measured(app, context.metrics)
+        self._app = Measured(Guard(app, context.settings), context.metrics)
 
     def http_app(self) -> ASGIApp:
         return self._app
@@ -79,4 +81,4 @@ async def build(context: Context) -> Ingest:
     return Ingest(context, limit if limit > 0 else context.settings.tail_max_bytes)
 
 
-SERVICE = Service("ingest", port=8421, needs=(), build=build)
+SERVICE = Service("ingest", port=8421, needs=(), build=build, has_api=True)

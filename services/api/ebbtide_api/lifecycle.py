@@ -1,0 +1,89 @@
+"""Lifecycle facts as server-sent events."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from ebbtide.bus.stream import BusError, Message, StreamState, read_present
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.passes import wait_for
+from ebbtide.runtime.web import EVENT_STREAM, Refused
+
+log = logging.getLogger(__name__)
+
+MAX_CLIENTS = 64
+KEEP_ALIVE_SECONDS = 15.0
+_POLL_SECONDS = 0.25
+
+
+class LifecycleRoutes:
+    """Each client pulls a batch at its own pace, so nothing queues up for a slow one."""
+
+    def __init__(self, context: Context) -> None:
+        self._stream = context.bus.lifecycle.stream
+        self._prefix = f"{context.bus.names.log}.lifecycle."
+        self._stopping = context.stopping
+        self._clients = 0
+
+    def add_to(self, router: APIRouter) -> None:
+        router.get(
+            "/api/lifecycle", response_class=Response, responses={200: {"content": {EVENT_STREAM: {}}}}
+        )(self.facts)
+
+    async def facts(
+        self,
+        request: Request,
+        after: Annotated[int | None, Query(ge=0)] = None,
+        last_event_id: Annotated[int | None, Header(ge=0)] = None,
+    ) -> Response:
+        """Facts from now on, or after a sequence. An event's id is its sequence, and its type the fact's."""
+        state = await self._stream.state()
+        # A client that reconnects repeats its first URL, so the header is the newer of the two.
+        position = next(each for each in (last_event_id, after, state.last) if each is not None)
+        if position > state.last:
+            detail = f"the last fact is {state.last}; if the log was restored, start again with after=0"
+            raise Refused(409, "unknown_position", detail)
+        if self._clients >= MAX_CLIENTS:
+            raise Refused(503, "too_many_clients", f"this api already streams to {MAX_CLIENTS} clients")
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(self._events(request, position, state), 200, headers, EVENT_STREAM)
+
+    async def _events(self, request: Request, position: int, state: StreamState) -> AsyncIterator[bytes]:
+        if self._clients >= MAX_CLIENTS:
+            return
+        self._clients += 1
+        now, created = asyncio.get_running_loop().time, state.created
+        try:
+            # With an id from the start, a client that is cut off before its first fact misses none.
+            yield b"id: %d\n\n" % position
+            sent_at = now()
+            while state.created == created and not await request.is_disconnected():
+                if 0 < position < state.first - 1:
+                    yield b'event: gap\ndata: {"after":%d,"first":%d}\n\n' % (position, state.first)
+                async for message in read_present(self._stream, max(position + 1, state.first), state.last):
+                    if self._stopping.is_set():
+                        return
+                    if message.subject.startswith(self._prefix):
+                        yield self._event(message)
+                        sent_at = now()
+                position = max(position, state.last)
+                if now() - sent_at >= KEEP_ALIVE_SECONDS:
+                    yield b": keep-alive\n\n"
+                    sent_at = now()
+                await wait_for(self._stopping, _POLL_SECONDS)
+                if self._stopping.is_set():
+                    return
+                state = await self._stream.state()
+        except BusError as error:
+            log.info("a stream of facts ends, for its client to resume: %s", error)
+        finally:
+            self._clients -= 1
+
+    def _event(self, message: Message) -> bytes:
+        name = message.subject.removeprefix(self._prefix).partition(".")[0]
+        data = b"".join(b"data: %s\n" % line for line in message.data.splitlines())
+        return b"id: %d\nevent: %s\n%s\n" % (message.sequence, name.encode(), data)
