@@ -81,7 +81,7 @@ async def test_every_documented_route_has_a_scope(rig):
 
 async def test_a_route_that_was_given_no_scope_opens_to_no_token():
     app = new_app("later")
-    app.get("/api/executions/{execution_id}/secrets")(lambda: {})
+    app.get("/api/executions/{execution_id}/secrets")(lambda: "secrets")
     guard = Guard(app, load_settings({"EBBTIDE_API_TOKENS": TOKENS}))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(guard), base_url="http://127.0.0.1") as client:
         assert (await client.get("/api/executions/a/secrets")).status_code == 401
