@@ -3,10 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ebbtide.domain.records import LINES_PER_MESSAGE
 from ebbtide.domain.tail import cut_messages
+from ebbtide.runtime import tracing
 
 _IN_FLIGHT = 2
 
@@ -16,6 +17,7 @@ class _Piece:
     lines: list[bytes]
     size: int
     done: asyncio.Future[None]
+    traceparent: str | None = field(default_factory=tracing.current)
 
 
 class Appender:
@@ -46,7 +48,9 @@ class Appender:
                 pieces = self._take()
                 failure: Exception | None = None
                 try:
-                    await self._send(b"\n".join([line for piece in pieces for line in piece.lines]))
+                    others = (piece.traceparent for piece in pieces[1:])
+                    with tracing.span("publish", parent=pieces[0].traceparent, links=others):
+                        await self._send(b"\n".join([line for piece in pieces for line in piece.lines]))
                 except Exception as error:
                     failure = error
                 for piece in pieces:

@@ -14,6 +14,7 @@ from ebbtide.bus.cluster import NO_STREAM, copies_in_touch, holders, is_from_lea
 from ebbtide.bus.connection import REQUEST_TIMEOUT_SECONDS, ApiError, Connection
 from ebbtide.bus.stream import BusError, Fenced, Message, NoStream, StreamFull, StreamState
 from ebbtide.domain.times import parse_time
+from ebbtide.runtime import tracing
 
 _NO_MESSAGE, _WRONG_LAST_SEQUENCE = 10037, 10071
 _FULL = ("maximum bytes exceeded", "insufficient resources", "resource limits exceeded")
@@ -54,7 +55,7 @@ class JetStream:
         self, subject: str, data: bytes, headers: Mapping[str, str] | None = None, follows: int | None = None
     ) -> int:
         # No Nats-Msg-Id: a cluster can acknowledge a retried one as a duplicate of what it never stored.
-        sent = dict(headers or {})
+        sent = tracing.headers() | dict(headers or {})
         if follows is not None:
             sent["Nats-Expected-Last-Subject-Sequence"] = str(follows)
         with self._connection.answering(subject):

@@ -8,6 +8,7 @@ import uvloop
 
 from ebbtide.cli.context import service_settings
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.runtime import tracing
 from ebbtide.runtime.logs import start_logging
 from ebbtide.runtime.memory import keep_heap_compact, loading
 from ebbtide.runtime.process import Process, check_needs, run_once
@@ -23,7 +24,7 @@ def run(name: str, once: bool) -> None:
     with loading():
         service = find_service(name)
     check_needs(service, given)
-    start_logging(given)
+    start_logging(given, name)
     keep_heap_compact()
 
     async def until_signalled() -> None:
@@ -35,4 +36,5 @@ def run(name: str, once: bool) -> None:
         elif failed := await run_once(service, given, stopping):
             raise EbbtideError(f"{failed} of the {name}'s tasks failed; the log above names them")
 
-    uvloop.run(until_signalled())
+    with tracing.exporting(name, given.log):
+        uvloop.run(until_signalled())

@@ -76,6 +76,8 @@ def plan_local(
     environ |= {
         variable("api_url"): _http_url(ports["api"]),
         variable("ingest_url"): _http_url(ports["ingest"]),
+        # `up` shows every service's lines to a person, each behind its name.
+        variable("log_format"): "text",
         "PYTHONUNBUFFERED": "1",
         # `python -m` would otherwise import from whatever folder the user stands in.
         "PYTHONSAFEPATH": "1",

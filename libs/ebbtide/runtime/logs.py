@@ -1,18 +1,60 @@
 """Log lines, on standard error."""
 
+import json
 import logging
-import time
+from datetime import UTC, datetime
 
+from ebbtide.runtime import tracing
 from ebbtide.runtime.settings import Settings
 
-_QUIET = ("alembic", "aiobotocore", "botocore", "httpx", "httpcore", "uvicorn", "faststream")
+_QUIET = ("alembic", "aiobotocore", "botocore", "httpx", "httpcore", "uvicorn", "faststream", "urllib3")
 
 
-def start_logging(settings: Settings) -> None:
-    formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
-    formatter.converter = time.gmtime
+class TextLines(logging.Formatter):
+    """Whatever a message quotes, it can't forge a line or steer a terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{_time(record)} {record.levelname} {_printable(record.getMessage())}"
+        line += "".join(f" {name}={value}" for name, value in _trace_ids().items())
+        traceback = self.formatException(record.exc_info).split("\n") if record.exc_info else []
+        return "\n  ".join([line, *map(_printable, traceback)])
+
+
+class JsonLines(logging.Formatter):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": _time(record),
+            "level": record.levelname,
+            "service": self._service,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **_trace_ids(),
+        }
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields)
+
+
+def start_logging(settings: Settings, service: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
+    handler.setFormatter(JsonLines(service) if settings.log_format == "json" else TextLines())
     logging.basicConfig(level=settings.log_level, handlers=[handler], force=True)
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)
+
+
+def _time(record: logging.LogRecord) -> str:
+    return f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S}.{int(record.msecs):03d}Z"
+
+
+def _trace_ids() -> dict[str, str]:
+    traceparent = tracing.current()
+    return dict(zip(("trace_id", "span_id"), traceparent.split("-")[1:3], strict=True)) if traceparent else {}
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

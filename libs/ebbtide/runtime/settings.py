@@ -40,6 +40,7 @@ class Settings:
     port: int | None = setting(None, values.integer(0, 65535))
     scratch_dir: Path | None = setting(None, values.path)
     log_level: str = setting("INFO", values.one_of("DEBUG", "INFO", "WARNING", "ERROR"))
+    log_format: str = setting("text", values.one_of("text", "json"))
 
     api_url: str = setting("http://127.0.0.1:8420", values.http_url, secret=True)
     ingest_url: str = setting("http://127.0.0.1:8421", values.http_url, secret=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from ebbtide.stores.backend import Backend, Transient
 from ebbtide.stores.base import Entry, Space, Stored, StoreError
@@ -9,6 +10,8 @@ from ebbtide.stores.keys import check_key, check_prefix
 from ebbtide.stores.metrics import StoreMetrics
 from ebbtide.stores.retry import Retry
 from ebbtide.stores.urls import StoreUrl
+
+T = TypeVar("T")
 
 _DELETE_BATCH_KEYS = 1000
 
@@ -26,7 +29,7 @@ class ReadHandle:
 
     async def get(self, key: str) -> Stored | None:
         check_key(key)
-        stored = await self._retry.run(partial(self._backend.get, key))
+        stored = await self._request(partial(self._backend.get, key))
         if stored is not None:
             self._metrics.bytes_read.inc(len(stored.data))
         return stored
@@ -38,14 +41,14 @@ class ReadHandle:
         if length == 0:
             # HTTP has no way to ask for an empty range.
             return None if await self.size(key) is None else b""
-        data = await self._retry.run(partial(self._backend.get_range, key, start, length))
+        data = await self._request(partial(self._backend.get_range, key, start, length))
         if data is not None:
             self._metrics.bytes_read.inc(len(data))
         return data
 
     async def size(self, key: str) -> int | None:
         check_key(key)
-        return await self._retry.run(partial(self._backend.size, key))
+        return await self._request(partial(self._backend.size, key))
 
     async def list(self, prefix: str = "", after: str = "") -> AsyncIterator[Entry]:
         check_prefix(prefix)
@@ -60,7 +63,7 @@ class ReadHandle:
                 pages = self._backend.pages(prefix, after)
                 raise
 
-        while (page := await self._retry.run(next_page)) is not None:
+        while (page := await self._request(next_page)) is not None:
             for entry in page:
                 if entry.key <= after:
                     raise StoreError(f"{self.name}: the listing is out of order at {entry.key!r}")
@@ -68,7 +71,10 @@ class ReadHandle:
                 yield entry
 
     async def space(self) -> Space | None:
-        return await self._retry.run(self._backend.space)
+        return await self._request(self._backend.space)
+
+    async def _request(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await self._retry.run(attempt, self._metrics.retry_cost)
 
 
 class WriteHandle(ReadHandle):
@@ -85,7 +91,7 @@ class WriteHandle(ReadHandle):
         outcome = "failed"
         try:
             with self._metrics.put_seconds.time():
-                written = await self._retry.run(attempt)
+                written = await self._request(attempt)
             outcome = "ok" if written else "already_present"
         finally:
             self._metrics.puts.labels(self._url.scheme, outcome).inc()
@@ -103,7 +109,7 @@ class DeleteHandle(WriteHandle):
         refusals: list[StoreError] = []
         for start in range(0, len(keys), _DELETE_BATCH_KEYS):
             try:
-                await self._retry.run(partial(self._backend.delete, keys[start : start + _DELETE_BATCH_KEYS]))
+                await self._request(partial(self._backend.delete, keys[start : start + _DELETE_BATCH_KEYS]))
             except Transient as error:
                 raise type(error)(
                     f"{error}; {len(keys) - start} keys from {keys[start]} on may stay"

@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from ebbtide.stores.backend import TimedOut, Transient
+from ebbtide.stores.metrics import RetryCost
 
 T = TypeVar("T")
 
@@ -20,16 +22,33 @@ class Retry:
     first_wait_seconds: float = 0.1
     random: Callable[[], float] = random.random
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+    seconds: Callable[[], float] = time.perf_counter
 
-    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, attempt: Callable[[], Awaitable[T]], cost: RetryCost) -> T:
+        """A request that is cancelled has no result, and is not measured."""
         attempts = timeouts = 0
+        first_began = began = self.seconds()
         while True:
+            attempts += 1
             try:
-                return await attempt()
-            except Transient as error:
-                attempts += 1
+                answer = await attempt()
+            except Exception as error:
+                failed_at = self.seconds()
+                cost.attempted("failed", failed_at - began)
+                cost.wasted_seconds.inc(failed_at - began)
                 timeouts += isinstance(error, TimedOut)
-                if attempts >= self.max_attempts or timeouts >= self.max_timeouts:
-                    raise type(error)(f"{error} (tried {attempts} times)") from error
+                spent = attempts >= self.max_attempts or timeouts >= self.max_timeouts
+                if spent or not isinstance(error, Transient):
+                    cost.ended("failed", attempts > 1, failed_at - first_began)
+                    if isinstance(error, Transient):
+                        raise type(error)(f"{error} (tried {attempts} times)") from error
+                    raise
+            else:
+                answered_at = self.seconds()
+                cost.attempted("ok", answered_at - began)
+                cost.ended("ok", attempts > 1, answered_at - first_began)
+                return answer
             # Half of each wait is fixed, so that waits grow; half is random, so that writers spread out.
             await self.sleep(self.first_wait_seconds * 2 ** (attempts - 1) * (1 + self.random()) / 2)
+            began = self.seconds()
+            cost.wasted_seconds.inc(began - failed_at)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.evicted import refuse_lost_replica
 from ebbtide.log.markers import check_store, claim_store, probe_store, refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
+from ebbtide.runtime import tracing
 from ebbtide.runtime.activity import Stage
 from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
@@ -138,10 +140,11 @@ class Archiver(Worker):
         await self._open(self._archive)
         # As if damaged, every segment is read and compared with whatever the parts still hold.
         info = replace(known.info, started=True, damage="asked for" if known.info.segments else None)
-        copied = await Copy(
-            info, self._shelf, self._archive, self._settings.archive_compression, self._count
-        ).run(self._now())
-        await self._report(info, copied)
+        with _span(info):
+            copied = await Copy(
+                info, self._shelf, self._archive, self._settings.archive_compression, self._count
+            ).run(self._now())
+            await self._report(info, copied)
         self._count(copied.outcome)
         return {"outcome": copied.outcome, "records": copied.manifest.record_count if copied.manifest else 0}
 
@@ -222,7 +225,8 @@ class Archiver(Worker):
             for info in waiting:
                 if self._context.stopping.is_set():
                     return
-                outcome = await self._archive_one(archive, info)
+                with _span(info):
+                    outcome = await self._archive_one(archive, info)
                 tally[outcome] += 1
                 stage.done += 1
                 if outcome != "archive_failed":
@@ -292,6 +296,7 @@ class Archiver(Worker):
     async def _report_failure(self, info: ExecutionInfo, copy: Copy, error: EbbtideError) -> None:
         if copy.stage in ("verify", "index"):
             self._count(f"{copy.stage}_failed")
+        tracing.mark_failed(error.code)
         now, attempt = self._now(), info.failures + 1
         log.warning(
             "execution %r failed at %s, attempt %d: %s", info.execution_id, copy.stage, attempt, error
@@ -313,6 +318,11 @@ class Archiver(Worker):
 
     def _now(self) -> int:
         return self._context.clock.now()
+
+
+def _span(info: ExecutionInfo) -> AbstractContextManager[None]:
+    parts = (tracing.of_part(extent.part.name) for extent in info.extents)
+    return tracing.span("archive", links=parts, execution_id=info.execution_id)
 
 
 async def build(context: Context) -> Archiver:

@@ -12,6 +12,7 @@ from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.events import Event, parse_event
 from ebbtide.runtime.access import Guard
+from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
@@ -63,6 +64,8 @@ class Ingest(Worker):
         lines = parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
         del body, parse
         return json_response({"accepted": await self._append(lines)}, headers=self._headers)
+        with tracing.span("append", parent=request.headers.get(tracing.HEADER)):
+            return json_response({"accepted": await self._append(lines)})
 
     async def _append(self, lines: dict[int, list[bytes]]) -> int:
         try:

@@ -20,6 +20,7 @@ from ebbtide.history.gating import by_execution, refusal_of
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.shelf import LoadedPart
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
+from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.stores.proven import VerifyFailed, put_proven
@@ -99,7 +100,11 @@ class Compactor:
             dropped_records=sum(each.part.index.record_count for each in inputs) - output.record_count,
         )
         starts = [extent.min_sequence for extent in output.executions]
-        await ledger.commit([fact], infos, min(starts, default=None))
+        with tracing.span("compact", makes_part=output.name, links=map(tracing.of_part, fact.inputs)):
+            await ledger.commit([fact], infos, min(starts, default=None))
+        for info in infos:
+            with tracing.part_span("prune", info.name, successor=output.name):
+                log.debug("part %s: replaced by %s", info.name, output.name)
         self._done.labels("kept").inc()
         self._written.inc(built.ref.size_bytes)
         self._context.metrics.records_written.inc(output.record_count)

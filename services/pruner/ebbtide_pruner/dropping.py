@@ -1,10 +1,15 @@
 """The first step of deletion: parts that pass the gate are committed as pruned."""
 
+import logging
+
 from ebbtide.domain.parts import PartInfo
 from ebbtide.history.gating import by_execution, refusal_of
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.runtime import tracing
 from ebbtide_pruner.ledger import Ledger
 from ebbtide_pruner.verdicts import Verdicts
+
+log = logging.getLogger(__name__)
 
 
 async def prune_batch(batch: list[PartInfo], verdicts: Verdicts, ledger: Ledger) -> list[PartInfo]:
@@ -26,4 +31,7 @@ async def prune_batch(batch: list[PartInfo], verdicts: Verdicts, ledger: Ledger)
             ],
             passed,
         )
+    for info in passed:
+        with tracing.part_span("prune", info.name):
+            log.info("part %s: pruned", info.name)
     return passed

@@ -1,5 +1,6 @@
 """The replicator's gauges."""
 
+import logging
 from collections.abc import Set
 
 from ebbtide.bus.monitor import streams_sync
@@ -8,6 +9,8 @@ from ebbtide.domain.times import SECOND
 from ebbtide.history.exposure import Exposure
 from ebbtide.runtime.context import Context
 from ebbtide.views.survey import Survey
+
+log = logging.getLogger(__name__)
 
 _ASK_EVERY = 30 * SECOND
 _ASK_AGAIN = 5 * SECOND
@@ -19,6 +22,7 @@ class Gauges:
         self._clock = context.clock
         self._exposure = Exposure(context.bus)
         self._oldest_at: int | None = None
+        self._verdict: tuple[bool, int] | None = None
         self._tails = context.bus.tails
         self._monitor_urls = context.settings.nats_monitor_urls
         self._asked_at = 0
@@ -33,6 +37,7 @@ class Gauges:
         self._tail_fsync = gauge("tail_fsync", "1 if every NATS server of the tail is known to sync first.")
         self._tail_bytes = gauge("tail_bytes", "Bytes in the tail.")
         self._tail_max_bytes = gauge("tail_max_bytes", "Bytes at which the tail refuses producers.")
+        self._tail_fullest = gauge("tail_fullest_ratio", "How full the fullest shard's tail is, 0 to 1.")
         self._waived = gauge("tail_copies_waived", "1 if the last trim could not wait for every replica.")
         gauge("unreplicated_oldest_age_seconds", "Age of the oldest such record.").set_function(
             self._oldest_age
@@ -43,6 +48,10 @@ class Gauges:
     async def show(self, survey: Survey, reachable: Set[str]) -> None:
         durability, unsealed = await self._exposure.measure(survey, reachable)
         self._oldest_at = durability.oldest_unreplicated_at
+        # The sentence itself holds a count, which changes with every event.
+        if (verdict := (durability.survives_node_loss, durability.domains_distinct)) != self._verdict:
+            log.info("durability: %s", durability.summary)
+            self._verdict = verdict
         self._records.set(durability.unreplicated_records)
         self._parts.set(durability.parts_under_replicated)
         self._survives.set(durability.survives_node_loss)
@@ -51,6 +60,8 @@ class Gauges:
         self._tail_replicas.set(min(each.state.replicas for each in unsealed))
         self._tail_bytes.set(sum(each.state.size_bytes for each in unsealed))
         self._tail_max_bytes.set(sum(each.state.max_bytes for each in unsealed))
+        limited = [each.state for each in unsealed if each.state.max_bytes > 0]
+        self._tail_fullest.set(max((state.size_bytes / state.max_bytes for state in limited), default=0))
         self._waived.set(
             durability.parts_under_replicated > 0 and any(s.copies_waived for s in survey.shards)
         )

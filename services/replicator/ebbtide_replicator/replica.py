@@ -11,6 +11,7 @@ from ebbtide.log.markers import Unmarked, check_store, claim_store, probe_store
 from ebbtide.log.pruned import PrunedNote, note_pruned
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, Shelf, read_whole
+from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.stores.domains import failure_domain, is_off_node
@@ -84,7 +85,7 @@ class Replica:
         self.error, self._looked_at = str(error), self._context.clock.now()
 
     async def copy(self, part: PartInfo) -> None:
-        with self._context.stage("copy", 1):
+        with self._context.stage("copy", 1), tracing.part_span("replicate", part.name, replica=self.name):
             await put_proven(self.store, part.ref.key, await self._shelf.whole(part.ref))
         self.proved.add(part.name)
         self._context.metrics.records_written.inc(part.record_count)

@@ -31,6 +31,9 @@ class Sealer(Worker):
         self._by_age = metrics.counter("age_sealed_total", "Parts sealed because their first event was old.")
         self._quarantined = metrics.counter("quarantined_total", "Tail lines that were not events.")
         self._parts = metrics.gauge("manifest_parts", "Part files in the hot store.")
+        metrics.gauge("seal_max_age_seconds", "The age that seals a part; 0 if none does.").set(
+            context.settings.seal_max_age_secs or 0
+        )
         metrics.gauge("oldest_unsealed_age_seconds", "Since the oldest unsealed event came.").set_function(
             self._oldest_age_seconds
         )

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from ebbtide.bus.lifecycle import Recorded
 from ebbtide.bus.stream import Fenced, Gap, Message, read_all
@@ -19,11 +20,14 @@ from ebbtide.log.rewind import REMEDY, SealedNote, check_message, check_not_rewo
 from ebbtide.parts.quarantine import quarantine
 from ebbtide.parts.sealing import build_part
 from ebbtide.parts.writer import BuiltPart, describe_part
+from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.stores.proven import put_proven
 
 log = logging.getLogger(__name__)
+
+_IDS_IN_A_SPAN = 1000
 
 
 @dataclass(slots=True)
@@ -61,6 +65,8 @@ class ShardSealer:
         self._follows = -1
         self._unannounced: _Unannounced | None = None
         self.open = OpenPart(1)
+        self._publishes: list[str] = []
+        """The spans that published the open part's messages."""
 
     async def seal_due(self, *, everything: bool = False) -> bool:
         """Read the tail to its present end, sealing as the thresholds say. Return whether to look again."""
@@ -127,6 +133,10 @@ class ShardSealer:
             fact = await quarantine(self._hot, self._shard, decoded)
             await self._bus.lifecycle.publish(fact, self._shard)
             self._on_fact(fact)
+        if self.open.empty:
+            self._publishes = []
+        if traceparent := message.headers.get(tracing.HEADER):
+            self._publishes.append(traceparent)
         self.open.add(decoded, len(message.data), growth)
         self._context.metrics.records_read.inc(len(decoded.good))
         crowded = crowds_tail(self.open, tail_max_bytes)
@@ -145,7 +155,11 @@ class ShardSealer:
             follows=self._follows,
         )
         self._unannounced = _Unannounced(built, fact)
-        with self._context.stage("seal", self.open.record_count):
+        ids = list(islice(self.open.summaries, _IDS_IN_A_SPAN))
+        with (
+            self._context.stage("seal", self.open.record_count),
+            tracing.span("seal", makes_part=name, links=self._publishes, trigger=trigger, execution_id=ids),
+        ):
             await self._announce(self._unannounced)
 
     async def _announce(self, part: _Unannounced) -> None:
