@@ -111,7 +111,15 @@ def install(uv: Path, name: str) -> None:
     if not python.exists():
         run(uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, VENV)
     print(f"Installing requirements/{name}.txt into .venv", flush=True)
-    pip_install: list[str | Path] = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", python]
+    pip_install: list[str | Path] = [
+        uv,
+        "pip",
+        "install",
+        "--quiet",
+        "--compile-bytecode",
+        "--python",
+        python,
+    ]
     run(*pip_install, "--require-hashes", "-r", f"requirements/{name}.txt")
     # With no index, anything that pyproject.toml asks for and the lock lacks is an error.
     run(

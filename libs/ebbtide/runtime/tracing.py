@@ -52,7 +52,9 @@ def span(
 
 def part_span(name: str, part: str, **attributes: Attribute) -> AbstractContextManager[None]:
     """A later step in the life of a part, in that part's trace."""
-    return _spans.span(name, of_part(part), (), None, {"part": part, **attributes}) if _spans else nullcontext()
+    return (
+        _spans.span(name, of_part(part), (), None, {"part": part, **attributes}) if _spans else nullcontext()
+    )
 
 
 def mark_failed(code: str) -> None:

@@ -20,7 +20,9 @@ def bytes_by_state(parts: list[PartInfo]) -> dict[str, float]:
 
 def count_lingering(parts: list[PartInfo], due_before: int) -> int:
     """Count the files older than the window, but for those that a long workflow rightly fills."""
-    return sum(part.local and part.created_at < due_before and not _is_full_of_running(part) for part in parts)
+    return sum(
+        part.local and part.created_at < due_before and not _is_full_of_running(part) for part in parts
+    )
 
 
 def _is_full_of_running(part: PartInfo) -> bool:
