@@ -165,11 +165,12 @@ def test_the_standard_variables_turn_traces_off(spans, monkeypatch, name, value)
 
 
 def test_without_an_endpoint_the_sdk_is_not_imported():
+    # FastStream looks for the empty package `opentelemetry.semconv` whatever we do.
     script = (
         "import sys, ebbtide.cli.run, ebbtide_sealer.service\n"
         "from ebbtide.runtime import tracing\n"
         "with tracing.exporting('sealer', 'log'), tracing.span('seal'):\n"
-        "    assert not [name for name in sys.modules if name.startswith('opentelemetry')]"
+        "    assert not {f'opentelemetry.{part}' for part in ('sdk', 'trace', 'exporter')} & set(sys.modules)"
     )
     environ = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     subprocess.run([sys.executable, "-c", script], env=environ, check=True)

@@ -9,8 +9,8 @@ from ebbtide.domain.tail import Decoded
 # More than the JSON of an extent's, and of an ending's, fixed fields can take.
 EXTENT_FACT_BYTES = 420
 _ENDING_FACT_BYTES = 200
-# More than NATS counts against a stream's limit for each message, beside its data.
-_MESSAGE_OVERHEAD_BYTES = 160
+# More than NATS counts against a stream's limit for each message, beside its data: a traceparent too.
+_MESSAGE_OVERHEAD_BYTES = 240
 
 
 @dataclass(frozen=True, slots=True)

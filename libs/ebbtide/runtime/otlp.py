@@ -12,6 +12,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ebbtide import __version__
@@ -80,8 +81,8 @@ class Spans:
     def of_part(self, name: str) -> str:
         trace_id, span_id = _ids_of(name)
         # Samplers decide by the trace id, so this is what the part's maker decided.
-        sampled = self._provider.sampler.should_sample(Context(), trace_id, "seal").decision.is_sampled()
-        return f"00-{trace_id:032x}-{span_id:016x}-{sampled:02x}"
+        decision = self._provider.sampler.should_sample(Context(), trace_id, "seal").decision
+        return f"00-{trace_id:032x}-{span_id:016x}-{decision is Decision.RECORD_AND_SAMPLE:02x}"
 
     def current(self) -> str | None:
         carrier: dict[str, str] = {}
