@@ -14,6 +14,7 @@ from faststream.nats import NatsBroker
 from nats.aio.client import Client
 
 from ebbtide.bus.cluster import NO_STREAM, is_final
+from ebbtide.bus.credentials import inbox_prefix, security_of
 from ebbtide.bus.stream import BusError
 from ebbtide.runtime.settings import Settings
 
@@ -35,11 +36,14 @@ class ApiError(BusError):
 class Connection:
     def __init__(self, settings: Settings, name: str) -> None:
         self.address = re.sub(r"//[^/]*@", "//", settings.nats_url)
+        self.address = re.sub(r"//[^,]*@", "//", settings.nats_url)
         self._last_error = ""
         self._denied: dict[str, str] = {}
         self.broker = NatsBroker(
             settings.nats_url.split(","),
             name=f"{settings.log}-{name}",
+            security=security_of(settings),
+            inbox_prefix=inbox_prefix(settings),
             error_cb=self._on_error,
             max_reconnect_attempts=-1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]

@@ -15,6 +15,13 @@ class Names:
     def workers_stream(self) -> str:
         return f"{self.log}-workers"
 
+    @property
+    def subscribers_stream(self) -> str:
+        return f"{self.log}-subscribers"
+
+    def subscriber(self, name: str) -> str:
+        return f"{self.log}.subscribers.{name}"
+
     def tail_stream(self, shard: int) -> str:
         return f"{self.log}-events-{shard}"
 

@@ -30,6 +30,15 @@ async def provision(connection: Connection, settings: Settings, identity: Identi
         max_msgs_per_subject=1,
         max_age=_HEARTBEAT_NANOSECONDS,
     )
+    # Not left to subscribers: whoever may create a stream can make it a copy of the tail.
+    await _put_stream(
+        connection,
+        settings,
+        name=names.subscribers_stream,
+        subjects=[names.subscriber("*")],
+        discard="old",
+        max_msgs_per_subject=1,
+    )
     await _put_lifecycle(connection, settings, describe_identity(identity) | {"restoring": "no"})
 
 

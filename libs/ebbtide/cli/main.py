@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": ("ebbtide.cli.demo:demo", "Show the whole life of generated executions, and check it."),
     "up": ("ebbtide.cli.up:up", "Run NATS and every service on this machine."),
     "init": ("ebbtide.cli.init:init", "Create or update streams, markers and tables."),
+    "check": ("ebbtide.cli.check:check", "Try each connection and permission."),
     "run": ("ebbtide.cli.run:run", "Run one service."),
     "import": ("ebbtide.cli.import_:import_", "Send the events in files, or in a live PostgreSQL table."),
     "history": ("ebbtide.cli.history:history", "Print an execution's events, wherever they lie."),

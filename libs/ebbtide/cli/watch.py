@@ -5,11 +5,13 @@ from contextlib import suppress
 import click
 import msgspec
 import nats
+from faststream.nats.security import parse_security
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.errors import NotFoundError
 
+from ebbtide.bus.credentials import inbox_prefix, security_of
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import complain, plain, print_json
 from ebbtide.domain.errors import EbbtideError
@@ -62,6 +64,8 @@ async def _connect() -> Client:
     try:
         await client.connect(
             settings().nats_url.split(","),
+            inbox_prefix=inbox_prefix(settings()),
+            **parse_security(security_of(settings())),
             error_cb=warn,
             reconnected_cb=warn_of_gap,
             max_reconnect_attempts=1,

@@ -36,8 +36,8 @@ class Bookmark:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", name):
             raise UsageError(f"a subscriber's name is 1 to 128 letters, digits, - or _, not {name!r:.140}")
         self._link = link
-        self._stream = f"{link.names.log}-subscribers"
-        self._prefix = f"{link.names.log}.subscribers."
+        self._stream = link.names.subscribers_stream
+        self._prefix = link.names.subscriber("")
         self._subject = self._prefix + name
 
     async def load(self) -> Position | None:

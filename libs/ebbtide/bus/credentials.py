@@ -1,0 +1,96 @@
+"""Who we are to NATS, and whom we trust there."""
+
+import re
+import ssl
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.runtime import values
+from ebbtide.runtime.settings import Settings, variable
+
+
+def security_of(settings: Settings) -> NatsSecurity:
+    """Raises UsageError, which names a variable and never repeats a value."""
+    tls = _tls(settings)
+    password = _secret("nats_password", settings.nats_password, settings.nats_password_file)
+    token = _secret("nats_token", settings.nats_token, settings.nats_token_file)
+    if bool(settings.nats_user) != bool(password):
+        raise UsageError(
+            f"{variable('nats_user')} and {variable('nats_password')} (or its _FILE) go together"
+        )
+    ways = {
+        f"the credentials in {variable('nats_url')}": "@" in settings.nats_url,
+        variable("nats_user"): settings.nats_user,
+        variable("nats_token"): token,
+        variable("nats_creds_file"): settings.nats_creds_file,
+    }
+    if len(given := [name for name, value in ways.items() if value]) > 1:
+        raise UsageError(f"{' and '.join(given)} each sign in to NATS: keep one")
+    if settings.nats_user and password:
+        return NatsUserPassword(settings.nats_user, password, ssl_context=tls)
+    if token:
+        return NatsToken(token, ssl_context=tls)
+    if settings.nats_creds_file:
+        return _signed(settings.nats_creds_file, tls)
+    return NatsSecurity(ssl_context=tls)
+
+
+def inbox_prefix(settings: Settings) -> str:
+    """Replies carry events, so each user has inboxes that the server can keep from the others."""
+    address = urlsplit(settings.nats_url.split(",")[0])
+    # Without a password, what stands before the `@` is a token, and must not appear in a subject.
+    user = settings.nats_user or (address.username if address.password else None)
+    return "_INBOX." + re.sub(r"[^A-Za-z0-9_-]", "_", user) if user else "_INBOX"
+
+
+def _secret(name: str, value: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return value
+    if value is not None:
+        raise UsageError(f"set {variable(name)} or {variable(name)}_FILE, not both")
+    try:
+        return values.token(_read(f"{name}_file", file).strip())
+    except ValueError as error:
+        raise UsageError(f"what {variable(name)}_FILE holds {error}") from None
+
+
+def _read(name: str, file: Path) -> str:
+    try:
+        return file.read_text(errors="replace")
+    except OSError as error:
+        raise UsageError(f"{variable(name)} can't be read: {error.strerror}") from None
+
+
+def _signed(file: Path, tls: ssl.SSLContext | None) -> NatsSecurity:
+    text = _read("nats_creds_file", file)
+    if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
+        raise UsageError(f"{variable('nats_creds_file')} must hold a user's JWT and its seed")
+    try:
+        return NatsCredentials(str(file), ssl_context=tls)
+    except ImportError:
+        raise UsageError(f"{variable('nats_creds_file')} needs the package nkeys: install it") from None
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    authority, certificate, key = settings.nats_ca_file, settings.nats_cert_file, settings.nats_key_file
+    if key and not certificate:
+        raise UsageError(f"{variable('nats_key_file')} needs {variable('nats_cert_file')}")
+    if not authority and not certificate:
+        return None
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except OSError:
+        raise UsageError(f"{variable('nats_ca_file')} must be a readable PEM certificate") from None
+    if certificate:
+        try:
+            # With no password at all, OpenSSL would prompt for one on the terminal.
+            context.load_cert_chain(certificate, key, password="")
+        except OSError:
+            raise UsageError(
+                f"{variable('nats_cert_file')} and {variable('nats_key_file')} must be a readable "
+                "PEM certificate and its unencrypted key"
+            ) from None
+    return context
