@@ -34,6 +34,7 @@ VARIABLES = {
     "EBBTIDE_SEAL_MAX_AGE_SECS": "0.2",
     "EBBTIDE_PRUNE_INTERVAL_SECS": "1",
     "EBBTIDE_PRUNE_GRACE_SECS": "0.1",
+    "EBBTIDE_SNAPSHOT_INTERVAL_SECS": "3",
 }
 FORBIDDEN = {
     "producer": ["$JS.API.STREAM.MSG.GET.ebbtide-events-0", "ebbtide.commands.erase"],
@@ -208,6 +209,7 @@ async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(
             assert http.get(events).status_code == 410
             assert keys("archive", "execution_id=") == ["execution_id=a/manifest.json"]
             assert keys("replica", "audit/")
+            await deployment.until(lambda: keys("snapshots", "views/"))
     async with connected(operator, "test") as connection:
         await set_pause(await open_bus(connection, operator, SystemClock()), "pruner", Pause(True, "test"))
     assert output(*EBBTIDE, "watch", "--replay", "--limit", 1, env=deployment.env("init"))
