@@ -166,21 +166,24 @@ def deployment(tmp_path, s3_server, postgres_url):
         script = ["-X", "-v", "ON_ERROR_STOP=1", "-f", DEPLOY / "postgres" / "reader.sql", postgres_url]
         output(program("psql"), *script, env=made.env("postgres"))
         output(*EBBTIDE, *made.services["init"]["command"], env=made.env("init"))
-        for name in SERVICES:
-            made.start(name, *EBBTIDE, *made.services[name]["command"])
         yield made
 
 
-async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(
-    deployment, s3_server, monkeypatch
-):
+@pytest.fixture
+def keys(s3_server):
     def keys(bucket, prefix=""):
         listed = s3_server.client.list_objects_v2(Bucket=f"ebbtide-{bucket}", Prefix=prefix)
         return [each["Key"] for each in listed.get("Contents", ())]
 
+    return keys
+
+
+async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(deployment, keys, monkeypatch):
     async def next_fact(facts):
         return (await asyncio.wait_for(anext(facts), 120)).data
 
+    for name in SERVICES:
+        deployment.start(name, *EBBTIDE, *deployment.services[name]["command"])
     operator = load_settings(deployment.env("init"))
     events = f"{deployment.url('api')}/api/executions/a/events"
     subscriber = deployment.client("subscriber", monkeypatch)
@@ -215,11 +218,19 @@ async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(
     assert output(*EBBTIDE, "watch", "--replay", "--limit", 1, env=deployment.env("init"))
     for unwanted in ("violation", "denied", "development-only"):
         assert unwanted not in deployment.logs().lower()
+    await assert_check_tells_right_access_from_wrong(deployment, keys, monkeypatch)
+    await assert_nats_denies_what_is_forbidden(deployment)
 
+
+async def assert_check_tells_right_access_from_wrong(deployment, keys, monkeypatch):
     before = keys("archive"), keys("replica")
-    # A local process has no read-only mount, and `check` must notice.
-    unmounted = ("excess", f"hot store file://{deployment.folder}/hot: can write")
-    for role, expected in (("replicator", []), ("projector", []), ("expirer", [unmounted])):
+    # A local process sees the whole volume where its container has it read-only or not at all.
+    hot = f"hot store file://{deployment.folder}/hot"
+    for role, expected in (
+        ("replicator", []),
+        ("projector", [("excess", f"{hot}: can read and list")]),
+        ("expirer", [("excess", f"{hot}: can write")]),
+    ):
         results = await deployment.check(role, role, monkeypatch)
         assert [(r.verdict, r.what) for r in results if r.verdict in ("failed", "excess")] == expected
     mistaken = await deployment.check("archiver", "pruner", monkeypatch)
@@ -228,6 +239,8 @@ async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(
     assert any(each.verdict == "excess" and "commits.parts" in each.what for each in mistaken)
     assert (keys("archive"), keys("replica")) == before
 
+
+async def assert_nats_denies_what_is_forbidden(deployment):
     for role, subjects in FORBIDDEN.items():
         for subject in subjects:
             assert (
