@@ -4,6 +4,8 @@ PYTHON ?= $(or $(shell for name in python3 python3.14 python3.13 python3.12 pyth
 	$$name -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null && break; \
 	done),$(error Python 3.11 or later is needed: install it, or name it with PYTHON=...))
 BIN := .venv/bin
+# More than two cores can keep busy, since many tests wait on servers.
+WORKERS ?= 3
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
@@ -24,7 +26,7 @@ demo: .venv/.runtime
 	@$(BIN)/ebbtide demo $(ARGS)
 
 test: .venv/.dev
-	PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 steady: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)

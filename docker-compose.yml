@@ -6,6 +6,7 @@ name: ebbtide
 
 x-settings: &settings
   EBBTIDE_HOST: 0.0.0.0
+  EBBTIDE_LOG_FORMAT: json
   EBBTIDE_NATS_URL: nats://nats:4222
   EBBTIDE_NATS_MONITOR_URLS: http://nats:8222
   EBBTIDE_HOT_URL: /var/lib/ebbtide/hot
@@ -27,6 +28,7 @@ x-settings: &settings
   EBBTIDE_HOT_TARGET_BYTES: ${EBBTIDE_HOT_TARGET_BYTES:-}
   EBBTIDE_ABANDON_AFTER_HOURS: ${EBBTIDE_ABANDON_AFTER_HOURS:-}
   EBBTIDE_SNAPSHOT_INTERVAL_SECS: ${EBBTIDE_SNAPSHOT_INTERVAL_SECS:-}
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
   EBBTIDE_LOG_LEVEL: ${EBBTIDE_LOG_LEVEL:-}
 
 x-views-owner: &views-owner postgresql://ebbtide:${POSTGRES_PASSWORD:-development-only-owner}@postgres:5432/ebbtide

@@ -35,7 +35,6 @@ class ApiError(BusError):
 
 class Connection:
     def __init__(self, settings: Settings, name: str) -> None:
-        self.address = re.sub(r"//[^/]*@", "//", settings.nats_url)
         self.address = re.sub(r"//[^,]*@", "//", settings.nats_url)
         self._last_error = ""
         self._denied: dict[str, str] = {}

@@ -11,8 +11,8 @@ from starlette.types import ASGIApp
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.events import Event, parse_event
-from ebbtide.runtime.access import Guard
 from ebbtide.runtime import tracing
+from ebbtide.runtime.access import Guard
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
@@ -44,7 +44,6 @@ class Ingest(Worker):
         app = new_app("Ebbtide ingest")
         app.post("/api/events", response_model=Accepted, openapi_extra=EVENTS_BODY)(self.append_events)
         app.post("/api/v1/lineage", response_model=Accepted, openapi_extra=LINEAGE_BODY)(self.append_lineage)
-        self._app = Measured(app, context.metrics)
         self._app = Measured(Guard(app, context.settings), context.metrics)
 
     def http_app(self) -> ASGIApp:
@@ -63,9 +62,8 @@ class Ingest(Worker):
         parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes, parse_one)
         lines = parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
         del body, parse
-        return json_response({"accepted": await self._append(lines)}, headers=self._headers)
         with tracing.span("append", parent=request.headers.get(tracing.HEADER)):
-            return json_response({"accepted": await self._append(lines)})
+            return json_response({"accepted": await self._append(lines)}, headers=self._headers)
 
     async def _append(self, lines: dict[int, list[bytes]]) -> int:
         try:
