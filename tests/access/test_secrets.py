@@ -31,7 +31,7 @@ def debug_log(capsys):
     root.handlers.clear()
 
     def start():
-        start_logging(load_settings({"EBBTIDE_LOG_LEVEL": "DEBUG"}))
+        start_logging(load_settings({"EBBTIDE_LOG_LEVEL": "DEBUG"}), "api")
         return lambda: capsys.readouterr().err
 
     yield start

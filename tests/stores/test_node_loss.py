@@ -57,7 +57,7 @@ async def test_a_replica_added_late_counts_only_once_it_is_backfilled(rig, gcs, 
     await log.run("replicator")
     assert await exposure(log) == (0, 1, 1, 1)
     gcs.heal()
-    log.advance(0.01)
+    log.advance(0.001)
     await log.run("replicator")
     assert await exposure(log) == (1, 2, 0, 0)
 
@@ -71,12 +71,12 @@ async def test_a_replica_that_cannot_be_opened_stops_nothing_and_is_tried_again(
     assert await log.history("running") == RUNNING
 
     gcs.buckets["later"] = {}
-    log.advance(0.01)
+    log.advance(0.001)
     assert not (await log.run("replicator")).failed
     assert await exposure(log) == (1, 2, 0, 0)
 
     del gcs.buckets["later"]
-    log.advance(0.01)
+    log.advance(0.001)
     await log.run("replicator")
     assert (await exposure(log))[:2] == (0, 1)
 
