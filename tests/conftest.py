@@ -1,5 +1,7 @@
 """Makes the servers' fixtures available to every test."""
 
+import gc
+
 pytest_plugins = [
     "tests.servers.nats",
     "tests.servers.system",
@@ -10,3 +12,9 @@ pytest_plugins = [
     "tests.servers.azure",
     "tests.servers.rig",
 ]
+
+
+def pytest_collection_finish():
+    """Every test module is loaded by now, and walking them all would take a sixth of the run."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)

@@ -47,7 +47,7 @@ async def test_gauge_and_status_say_what_the_server_does(
     assert await log.metric("replicator", "tail_fsync") == (syncs is True)
     status = await log.status()
     assert (status["durability"]["tail_replicas"], status["durability"]["tail_fsync"]) == (1, syncs)
-    monkeypatch.setattr(command, "api_get", lambda path: status)
+    monkeypatch.setattr(command, "api_get", lambda path, **params: status)
     assert words in CliRunner().invoke(command.status).output
 
 

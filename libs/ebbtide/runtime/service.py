@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,7 @@ class Service:
     """It serves more than health and metrics, so beyond loopback it needs tokens."""
 
 
+@cache
 def find_service(name: str) -> Service:
     found = entry_points(group=ENTRY_POINTS)
     if name not in found.names:
