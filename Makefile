@@ -6,14 +6,16 @@ PYTHON ?= $(or $(shell for name in python3 python3.14 python3.13 python3.12 pyth
 BIN := .venv/bin
 # More than two cores can keep busy, since many tests wait on servers.
 WORKERS ?= 3
+MARKS ?= not slow
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test steady bench-import bench-table bench-plan lint proto lock
+.PHONY: help demo test test-all steady bench-import bench-table bench-plan lint proto lock
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
 	@echo 'make test    run the tests; ARGS="tests/domain -x" goes to pytest'
+	@echo 'make test-all  the same, with the slow full-size runs'
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
@@ -26,7 +28,10 @@ demo: .venv/.runtime
 	@$(BIN)/ebbtide demo $(ARGS)
 
 test: .venv/.dev
-	PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal -m "$(MARKS)" $(ARGS)
+
+test-all:
+	$(MAKE) test MARKS=
 
 steady: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)
