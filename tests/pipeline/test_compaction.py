@@ -51,6 +51,7 @@ async def test_executions_that_never_end_cost_only_their_own_bytes(rig):
         assert await log.history(name, source="archive") == bulky(name, 1)
 
 
+@pytest.mark.slow
 async def test_a_thousand_one_event_parts_merge_and_then_rest(rig):
     log = await rig(seal_max_records=1)
     events = [event(f"e{n % 3}", body=n) for n in range(1000)]

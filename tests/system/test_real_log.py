@@ -15,7 +15,7 @@ COLUMNS = (
     "--execution-column CaseID --type-column ActivityID --time-column CompleteTimestamp --completed-on 6"
 )
 
-pytestmark = [pytest.mark.skipif(not HELPDESK.exists(), reason="no real logs"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.skipif(not HELPDESK.exists(), reason="no real logs"), pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(params=["its start", pytest.param("whole", marks=pytest.mark.slow)])

@@ -1,6 +1,7 @@
 import asyncio
+import os
+import signal
 import sys
-from contextlib import suppress
 
 import click
 import msgspec
@@ -26,8 +27,15 @@ _RECONNECT_ATTEMPTS = 60
 @click.option("--json", "as_json", is_flag=True, help="Print whole facts, one a line.")
 def watch(replay: bool, limit: int | None, as_json: bool) -> None:
     """Print lifecycle facts as they happen, until Ctrl-C."""
-    with suppress(KeyboardInterrupt):
-        asyncio.run(_watch(replay, limit, as_json))
+    # nats-py can swallow the cancellation by which asyncio would pass Ctrl-C on.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _leave)
+    asyncio.run(_watch(replay, limit, as_json))
+
+
+def _leave(*_: object) -> None:
+    """Each fact was flushed as it was printed, and a plain subscription leaves nothing to clean up."""
+    os._exit(0)
 
 
 async def _watch(replay: bool, limit: int | None, as_json: bool) -> None:
