@@ -111,15 +111,26 @@ class NatsCluster:
         }
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack, httpx.Client(trust_env=False) as client:
+        # Now and then a leader is elected before every route is up, and never lists both its followers.
+        for _ in range(5):
+            with ExitStack() as stack:
+                for server in self.servers.values():
+                    stack.enter_context(server)
+                if self._forms():
+                    self._stack = stack.pop_all()
+                    return self
             for server in self.servers.values():
-                stack.enter_context(server)
-            deadline = time.monotonic() + 60
+                server.wipe()
+        raise AssertionError("the cluster did not form")
+
+    def _forms(self) -> bool:
+        deadline = time.monotonic() + 20
+        with httpx.Client(trust_env=False) as client:
             while not any(_leads_everyone(client, url) for url in self.monitor_urls):
-                assert time.monotonic() < deadline, "the cluster did not form"
+                if time.monotonic() > deadline:
+                    return False
                 time.sleep(0.1)
-            self._stack = stack.pop_all()
-        return self
+        return True
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
