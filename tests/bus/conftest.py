@@ -6,6 +6,7 @@ import pytest
 from ebbtide.bus.bus import connected
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.runtime.settings import load_settings
+from tests.bus.elections import takes_appends
 from tests.servers.nats import NatsCluster
 
 
@@ -27,6 +28,9 @@ async def new_stream():
             name = name or f"s{secrets.token_hex(6)}"
             usual = {"subjects": [f"{name}.*"], "discard": "new", "num_replicas": len(url.split(","))}
             await connection.api(f"STREAM.CREATE.{name}", {"name": name} | usual | config)
-            return connection, JetStream(connection, name)
+            stream = JetStream(connection, name)
+            if connection.clustered:
+                await takes_appends(stream, f"{name}.probe")
+            return connection, stream
 
         yield make

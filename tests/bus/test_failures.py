@@ -13,24 +13,16 @@ import pytest
 from ebbtide.bus.bus import connected
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.provision import provision, start_afresh
-from ebbtide.bus.stream import BusError, Fenced, read_all, read_present
+from ebbtide.bus.stream import Fenced, read_all, read_present
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.ops.initialise import initialise
 from ebbtide.runtime.settings import load_settings
+from tests.bus.elections import answered, append_once, takes_appends, until
 from tests.servers.rig import LONG_AGO, as_sent, event, execution
 
 
-async def until(condition):
-    async with asyncio.timeout(90):
-        while True:
-            with suppress(BusError):
-                if await condition():
-                    return
-            await asyncio.sleep(0.1)
-
-
 async def leader_of(log, cluster):
-    info = await log.connection.api(f"STREAM.INFO.{log.bus.tails[0].name}")
+    info = await answered(lambda: log.connection.api(f"STREAM.INFO.{log.bus.tails[0].name}"))
     return cluster.servers[info["cluster"]["leader"]]
 
 
@@ -146,13 +138,19 @@ async def test_leader_that_slept_through_an_election_is_not_believed(nats_cluste
         connected(load_settings({"EBBTIDE_NATS_URL": follower.url}), "writer") as to_follower,
     ):
         reader, writer = JetStream(to_leader, stream.name), JetStream(to_follower, stream.name)
-        await writer.append(f"{stream.name}.a", b"before")
-        await reader.state()
+        before = await append_once(writer, f"{stream.name}.a", b"before", follows=0)
+        await answered(reader.state)
+
+        async def another_leads():
+            # The signal takes a moment, in which the old leader still answers.
+            now = await to_follower.api(f"STREAM.INFO.{stream.name}")
+            return now["cluster"]["leader"] != info["cluster"]["leader"]
+
         os.kill(leader.pid, signal.SIGSTOP)
-        await until(writer.state)
-        sequence = await writer.append(f"{stream.name}.a", b"meanwhile")
-        asked = asyncio.gather(reader.state(), reader.get(sequence))
-        await writer.state()
+        await until(another_leads)
+        sequence = await append_once(writer, f"{stream.name}.a", b"meanwhile", follows=before)
+        asked = asyncio.gather(answered(reader.state), answered(lambda: reader.get(sequence)))
+        await answered(writer.state)
         os.kill(leader.pid, signal.SIGCONT)
         state, message = await asked
     assert (state.last, message.data) == (sequence, b"meanwhile")
@@ -161,12 +159,14 @@ async def test_leader_that_slept_through_an_election_is_not_believed(nats_cluste
 async def move_forward(log):
     await start_afresh(log.connection, log.settings, log.bus.identity, [2**32])
     await provision(log.connection, log.settings, log.bus.identity)
+    await takes_appends(log.bus.tails[0], log.bus.names.events(0))
     for _ in range(5):
         await log.bus.tails[0].append(log.bus.names.events(0), json.dumps(event("a")).encode())
 
 
 async def assert_still_forward(log):
     tail = log.bus.tails[0]
+    await takes_appends(tail, log.bus.names.events(0))
     assert len([message async for message in read_all(tail, 2**32 + 1, 2**32 + 5)]) == 5
     assert await tail.append(log.bus.names.events(0), json.dumps(event("a")).encode()) == 2**32 + 6
 
