@@ -2,7 +2,10 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+from contextlib import suppress
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,9 +15,22 @@ from ebbtide.ops.nats_server import greeting
 SERVICES = set(entry_points(group="ebbtide.services").names)
 
 
+def ps(pid: int, column: str) -> str:
+    return subprocess.run(
+        ["ps", "-o", f"{column}=", "-p", str(pid)], capture_output=True, text=True
+    ).stdout.strip()
+
+
 def is_running(pid: int) -> bool:
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
+    return ps(pid, "stat")[:1] not in ("", "Z")
+
+
+def sockets_of(pid: int) -> set[str]:
+    targets = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            targets.add(os.readlink(descriptor))
+    return {target for target in targets if target.startswith("socket:")}
 
 
 def exit_code(unstarted) -> int:
@@ -52,6 +68,24 @@ def test_killed_process_comes_back_on_its_port(system):
         assert is_running(running.pid(name))
     assert running.endpoints | {"pids": None} == before | {"pids": None}
     running.wait_for(lambda: running.api.get("/readyz").status_code == 200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks the services")
+def test_services_share_nothing_with_their_template_and_come_back_if_it_is_killed(system):
+    running = system()
+    before = {name: running.pid(name) for name in SERVICES}
+    assert {name: ps(pid, "comm") for name, pid in before.items()} == {name: name for name in SERVICES}
+    (template,) = {int(ps(pid, "ppid")) for pid in before.values()}
+    assert int(ps(template, "ppid")) == running.process.pid
+    assert ps(template, "nlwp") == "1", "a fork would copy the locks of other threads, and not the threads"
+    assert not sockets_of(template) & set().union(*map(sockets_of, before.values()))
+
+    os.kill(template, signal.SIGKILL)
+
+    running.wait_for(lambda: all(running.pid(name) != pid for name, pid in before.items()))
+    assert not any(map(is_running, before.values()))
+    assert running.api.get("/readyz").status_code == 200
+    assert running.stop() == 0
 
 
 def test_children_die_with_a_killed_supervisor_and_the_folder_can_be_used_again(system):

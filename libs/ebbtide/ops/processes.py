@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Self
+from typing import IO, Protocol, Self
 
 from ebbtide.domain.errors import EbbtideError
 
@@ -19,8 +19,19 @@ _GUARD = "trap '' HUP INT TERM; read -r _; kill -s KILL 0"
 _STOP_SECONDS = 20.0
 
 
+class Child(Protocol):
+    """What we need of `subprocess.Popen`."""
+
+    pid: int
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int | None: ...
+    def send_signal(self, sig: int) -> None: ...
+
+
 class Process:
-    def __init__(self, name: str, popen: subprocess.Popen[bytes], report: Report) -> None:
+    def __init__(self, name: str, popen: Child, report: Report) -> None:
         self.name = name
         self.pid = popen.pid
         self.started_at = time.monotonic()
@@ -90,7 +101,9 @@ class ProcessGroup:
             member.send(signal.SIGKILL)
             member.wait()
 
-    def spawn(self, name: str, command: Sequence[str], environ: Mapping[str, str]) -> Process:
+    def spawn(
+        self, name: str, command: Sequence[str], environ: Mapping[str, str], *descriptors: int
+    ) -> Process:
         try:
             popen = subprocess.Popen(
                 command,
@@ -99,11 +112,15 @@ class ProcessGroup:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 process_group=self._guard.pid,
-                pass_fds=[self._lock],
+                pass_fds=[self._lock, *descriptors],
             )
         except OSError as error:
             raise EbbtideError(f"{name} can't be started: {error}") from None
-        process = Process(name, popen, self._report)
+        return self.adopt(name, popen)
+
+    def adopt(self, name: str, child: Child) -> Process:
+        """For a process that a member forked, which is in the group already."""
+        process = Process(name, child, self._report)
         self._members = [*(member for member in self._members if member.exit_code is None), process]
         return process
 

@@ -5,19 +5,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Self
 
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.ops.data_dir import Endpoints, claim, write_endpoints
+from ebbtide.ops.launcher import Launcher
 from ebbtide.ops.local_plan import NATS, NATS_MONITOR, OWN_SERVER_NAME, LocalPlan, without_credentials
 from ebbtide.ops.nats_binary import find_nats_server
 from ebbtide.ops.nats_server import nats_command, nats_is_ready
 from ebbtide.ops.processes import Process, ProcessGroup, prefixed
 from ebbtide.ops.supervised import Supervised, service_is_ready
 
-_EBBTIDE = (sys.executable, "-m", "ebbtide")
 _TICK_SECONDS = 0.05
 _REMIND_SECONDS = 15.0
 _TRIES_AT_START = 3
@@ -48,11 +48,11 @@ class Supervisor:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(self.nats_only())
-            self._initialise()
+            launcher = stack.enter_context(closing(Launcher(self._group, self.plan.environ)))
+            self._initialise(launcher)
             stack.callback(lambda: self._group.stop(c.process for c in self._children if c.name != NATS))
             for service in self.plan.services:
-                command = [*_EBBTIDE, "run", service]
-                spawn = partial(self._group.spawn, service, command, self.plan.environ_of(service))
+                spawn = partial(launcher.spawn, service, ["run", service], self.plan.environ_of(service))
                 probe = partial(service_is_ready, self.plan.ports[service])
                 self._children.append(Supervised(spawn, probe, self._report))
             self._await_ready()
@@ -99,8 +99,8 @@ class Supervisor:
         spawn = partial(self._group.spawn, NATS, command, self.plan.environ)
         self._children.append(Supervised(spawn, partial(nats_is_ready, port), self._report))
 
-    def _initialise(self) -> None:
-        init = self._group.spawn("init", [*_EBBTIDE, "init"], self.plan.environ)
+    def _initialise(self, launcher: Launcher) -> None:
+        init = launcher.spawn("init", ["init"], self.plan.environ)
         self._await(lambda: [] if init.exit_code is not None else [init.name])
         if init.exit_code:
             raise _failure(init)
