@@ -93,6 +93,7 @@ def test_chart_gives_each_service_a_deployment_probes_an_account_and_a_secret(tm
         assert running["image"] == f"ebbtide:{__version__}"
         assert running["readinessProbe"]["httpGet"]["path"] == "/readyz"
         assert running["ports"][0]["containerPort"] == given.port
+        assert given.log_format == "json"
         assert (given.tail_max_bytes, given.compact_enabled) == (4_000_000_000, False)
     assert {
         name

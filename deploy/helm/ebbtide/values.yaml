@@ -6,6 +6,7 @@ image:
 
 # Given to every pod, each behind EBBTIDE_. Never a secret.
 settings:
+  LOG_FORMAT: json
   NATS_URL: nats://nats:4222
   # ARCHIVE_URL: s3://ebbtide-archive
   # ARCHIVE_ENABLED: true

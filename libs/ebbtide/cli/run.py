@@ -1,18 +1,22 @@
 """`ebbtide run`."""
 
 import asyncio
+import os
 import signal
+from functools import partial
 
 import click
 import uvloop
 
 from ebbtide.cli.context import service_settings
+from ebbtide.cli.terminal import COMPLAINTS
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime import tracing
-from ebbtide.runtime.logs import start_logging
+from ebbtide.runtime.logs import json_complaint, start_logging
 from ebbtide.runtime.memory import keep_heap_compact, loading
 from ebbtide.runtime.process import Process, check_needs, run_once
 from ebbtide.runtime.service import find_service
+from ebbtide.runtime.settings import variable
 
 
 @click.command()
@@ -20,6 +24,21 @@ from ebbtide.runtime.service import find_service
 @click.option("--once", is_flag=True, help="Do the work now due, and exit 1 if any of it failed.")
 def run(name: str, once: bool) -> None:
     """Run one service."""
+    # Not from the settings, since a mistake in those is among the things to report.
+    if os.environ.get(variable("log_format"), "").strip().lower() != "json":
+        _run(name, once)
+        return
+    click.get_current_context().meta[COMPLAINTS] = partial(json_complaint, name)
+    try:
+        _run(name, once)
+    except (EbbtideError, OSError):
+        raise
+    except Exception as error:
+        json_complaint(name, "Error", f"the {name} failed: {type(error).__name__}", error)
+        raise SystemExit(1) from None
+
+
+def _run(name: str, once: bool) -> None:
     given = service_settings()
     with loading():
         service = find_service(name)

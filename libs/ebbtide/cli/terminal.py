@@ -9,6 +9,9 @@ import click
 _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ACTIVE_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
+COMPLAINTS = "ebbtide.complaints"
+"""The key in click's `meta` under which a command may put its own way to complain."""
+
 
 def plain(text: object) -> str:
     """Return one line, with every character that a terminal would obey spelt out."""
@@ -16,6 +19,10 @@ def plain(text: object) -> str:
 
 
 def complain(heading: str, message: str) -> None:
+    context = click.get_current_context(silent=True)
+    if context and COMPLAINTS in context.meta:
+        context.meta[COMPLAINTS](heading, message)
+        return
     lines = "\n  ".join(plain(line) for line in message.split("\n"))
     click.echo(f"{heading}: {lines}", err=True)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 
 from ebbtide.runtime import tracing
@@ -45,6 +46,14 @@ def start_logging(settings: Settings, service: str) -> None:
     logging.basicConfig(level=settings.log_level, handlers=[handler], force=True)
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)
+
+
+def json_complaint(service: str, heading: str, message: str, error: BaseException | None = None) -> None:
+    """For what is said before the settings are read, or as the process ends, whatever the log level."""
+    level = logging.WARNING if heading == "Warning" else logging.ERROR
+    raised = (type(error), error, error.__traceback__) if error else None
+    record = logging.LogRecord("ebbtide", level, "", 0, message, None, raised)
+    sys.stderr.write(JsonLines(service).format(record) + "\n")
 
 
 def _time(record: logging.LogRecord) -> str:
