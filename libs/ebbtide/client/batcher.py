@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ebbtide.client.encoding import Line
 from ebbtide.client.errors import Unavailable
 from ebbtide.client.patience import wait_seconds
+from ebbtide.client.traces import trace_headers
 from ebbtide.domain.events import InvalidEvent
 from ebbtide.domain.records import LINES_PER_MESSAGE
 
@@ -24,10 +25,13 @@ class _Piece:
     size: int
     deadline: float
     done: asyncio.Future[None]
+    trace: dict[str, str]
 
 
 class Batcher:
-    def __init__(self, send: Callable[[list[Line]], Awaitable[None]], retry_seconds: float) -> None:
+    def __init__(
+        self, send: Callable[[list[Line], dict[str, str]], Awaitable[None]], retry_seconds: float
+    ) -> None:
         self._send = send
         self._retry_seconds = retry_seconds
         self._queue: deque[_Piece] = deque()
@@ -38,11 +42,13 @@ class Batcher:
 
     async def append(self, lines: list[Line]) -> None:
         """A caller's next piece is queued only once its last is durable, so no retry can reorder them."""
-        loop = asyncio.get_running_loop()
+        loop, trace = asyncio.get_running_loop(), trace_headers()
         self._callers += 1
         try:
             for some, size in _cut(lines):
-                piece = _Piece(some, size, time.monotonic() + self._retry_seconds, loop.create_future())
+                piece = _Piece(
+                    some, size, time.monotonic() + self._retry_seconds, loop.create_future(), trace
+                )
                 self._queue.append(piece)
                 if self._sending < _IN_FLIGHT:
                     self._sending += 1
@@ -83,8 +89,10 @@ class Batcher:
             self._sending -= 1
 
     async def _deliver(self, pieces: list[_Piece]) -> None:
+        # A request has one parent. The current span won't do: it is that of whoever started this task.
+        trace = next((piece.trace for piece in pieces if piece.trace), {})
         try:
-            await self._send([line for piece in pieces for line in piece.lines])
+            await self._send([line for piece in pieces for line in piece.lines], trace)
         except InvalidEvent as error:
             # A server may have lower limits than ours. It stored nothing, so find whose event it was.
             if len(pieces) == 1:

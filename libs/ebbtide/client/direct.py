@@ -25,7 +25,7 @@ class Direct:
         self._link = link
         self._layout: _Layout | None = None
 
-    async def send(self, lines: list[Line]) -> None:
+    async def send(self, lines: list[Line], trace: dict[str, str]) -> None:
         names = self._link.names
         async with self._link.connected() as connection:
             layout = await self._learn_layout(connection)
@@ -40,7 +40,7 @@ class Direct:
                 for shard, texts in shards.items():
                     tail = JetStream(connection, names.tail_stream(shard))
                     for message in cut_messages(texts, layout.message_bytes):
-                        await tail.append(names.events(shard), b"\n".join(message))
+                        await tail.append(names.events(shard), b"\n".join(message), trace)
             except BusError:
                 self._layout = None
                 raise

@@ -12,6 +12,7 @@ import msgspec
 from ebbtide.client.connection import LOOPBACK, PASSING_STATUSES, TIMEOUT, Refused
 from ebbtide.client.encoding import Line
 from ebbtide.client.errors import Gone, NotFound, Rejected, Unavailable
+from ebbtide.client.traces import trace_headers
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.events import InvalidEvent
 
@@ -37,9 +38,9 @@ class Http:
         if "_client" in vars(self):
             await self._client.aclose()
 
-    async def send(self, lines: list[Line]) -> None:
+    async def send(self, lines: list[Line], trace: dict[str, str]) -> None:
         content = b"\n".join([line.text for line in lines])
-        headers = {"Content-Type": "application/x-ndjson"}
+        headers = {"Content-Type": "application/x-ndjson"} | trace
         body = await self._request("POST", "/api/events", content=content, headers=headers)
         if self._decode(body, ("accepted",), float)["accepted"] != len(lines):
             raise self._foreign_answer()
@@ -52,7 +53,8 @@ class Http:
         parse_float: Callable[[str], object] = float,
     ) -> dict[str, Any]:
         given = {name: value for name, value in params.items() if value is not None}
-        return self._decode(await self._request("GET", path, params=given), expected, parse_float)
+        body = await self._request("GET", path, params=given, headers=trace_headers())
+        return self._decode(body, expected, parse_float)
 
     async def _request(self, method: str, path: str, **options: Any) -> bytes:
         try:

@@ -83,8 +83,8 @@ class Session:
 
         return Direct(self._link)
 
-    async def _send_direct(self, lines: list[Line]) -> None:
-        await self._direct.send(lines)
+    async def _send_direct(self, lines: list[Line], trace: dict[str, str]) -> None:
+        await self._direct.send(lines, trace)
 
     def _check_open(self) -> None:
         if self._closed:

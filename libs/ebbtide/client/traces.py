@@ -1,0 +1,17 @@
+"""The caller's place in its own trace."""
+
+import sys
+
+from ebbtide.runtime.tracing import HEADER
+
+
+def trace_headers() -> dict[str, str]:
+    """Whoever has a span has imported OpenTelemetry, so nobody else pays for that import."""
+    if "opentelemetry.trace" not in sys.modules:
+        return {}
+    from opentelemetry.trace import get_current_span
+
+    span = get_current_span().get_span_context()
+    if not span.is_valid:
+        return {}
+    return {HEADER: f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"}
