@@ -38,6 +38,7 @@ class Connection:
         self.address = re.sub(r"//[^,]*@", "//", settings.nats_url)
         self._last_error = ""
         self._denied: dict[str, str] = {}
+        self._refusals: asyncio.Queue[str] | None = None
         self.broker = NatsBroker(
             settings.nats_url.split(","),
             name=f"{settings.log}-{name}",
@@ -99,6 +100,15 @@ class Connection:
             # nats-py waits with Python 3.11's `wait_for`, which drops a cancellation that meets an answer.
             if task and task.cancelling() > cancellations:
                 raise asyncio.CancelledError
+
+    @contextlib.contextmanager
+    def refusals(self) -> Iterator[asyncio.Queue[str]]:
+        """Hand over the server's permission errors, in order, in place of logging them."""
+        self._refusals = asyncio.Queue()
+        try:
+            yield self._refusals
+        finally:
+            self._refusals = None
 
     async def api(
         self,
@@ -166,6 +176,9 @@ class Connection:
 
     async def _on_error(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
+        if self._refusals is not None and "permissions violation" in text.lower():
+            self._refusals.put_nowait(text)
+            return
         if denied := _DENIED.search(text):
             self._denied[denied[1].lower()] = text
         if text != self._last_error:

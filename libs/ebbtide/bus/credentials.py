@@ -1,15 +1,29 @@
 """Who we are to NATS, and whom we trust there."""
 
+import base64
 import re
 import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
+import nkeys  # type: ignore[import-untyped]
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
+from nats.aio.client import RawCredentials
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.runtime import values
 from ebbtide.runtime.settings import Settings, variable
+
+_CREDS = re.compile(
+    r"BEGIN NATS USER JWT-+\s+([\w-]+\.[\w-]+\.[\w-]+)\s.*BEGIN USER NKEY SEED-+\s+(SU[A-Z2-7]{56})\b",
+    re.DOTALL,
+)
+
+
+class _Claims(msgspec.Struct):
+    sub: str
+    name: str = ""
 
 
 def security_of(settings: Settings) -> NatsSecurity:
@@ -34,7 +48,7 @@ def security_of(settings: Settings) -> NatsSecurity:
     if token:
         return NatsToken(token, ssl_context=tls)
     if settings.nats_creds_file:
-        return _signed(settings.nats_creds_file, tls)
+        return NatsCredentials(RawCredentials(_creds(settings.nats_creds_file)[1]), ssl_context=tls)
     return NatsSecurity(ssl_context=tls)
 
 
@@ -43,6 +57,8 @@ def inbox_prefix(settings: Settings) -> str:
     address = urlsplit(settings.nats_url.split(",")[0])
     # Without a password, what stands before the `@` is a token, and must not appear in a subject.
     user = settings.nats_user or (address.username if address.password else None)
+    if settings.nats_creds_file:
+        user = _creds(settings.nats_creds_file)[0]
     return "_INBOX." + re.sub(r"[^A-Za-z0-9_-]", "_", user) if user else "_INBOX"
 
 
@@ -64,14 +80,19 @@ def _read(name: str, file: Path) -> str:
         raise UsageError(f"{variable(name)} can't be read: {error.strerror}") from None
 
 
-def _signed(file: Path, tls: ssl.SSLContext | None) -> NatsSecurity:
-    text = _read("nats_creds_file", file)
-    if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
-        raise UsageError(f"{variable('nats_creds_file')} must hold a user's JWT and its seed")
+def _creds(file: Path) -> tuple[str, str]:
+    """Return the user's name, and the file in the one layout that nats-py reads without fail."""
+    found = _CREDS.search(_read("nats_creds_file", file))
     try:
-        return NatsCredentials(str(file), ssl_context=tls)
-    except ImportError:
-        raise UsageError(f"{variable('nats_creds_file')} needs the package nkeys: install it") from None
+        if found is None:
+            raise ValueError
+        jwt, seed = found.groups()
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="), type=_Claims)
+        if nkeys.from_seed(bytearray(seed.encode())).public_key.decode() != claims.sub:
+            raise ValueError
+    except (ValueError, msgspec.DecodeError, nkeys.NkeysError):
+        raise UsageError(f"{variable('nats_creds_file')} must hold a user's JWT and its seed") from None
+    return claims.name, f"-----BEGIN NATS USER JWT-----\n{jwt}\n-----BEGIN USER NKEY SEED-----\n{seed}\n"
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | None:

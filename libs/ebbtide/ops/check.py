@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import closing
 
 from sqlalchemy import Connection, text
+from sqlalchemy.exc import DBAPIError
 
 from ebbtide.bus.bus import connected, open_bus
 from ebbtide.bus.stream import NoStream
@@ -23,6 +24,8 @@ from ebbtide.views.log import stored_progress
 from ebbtide.views.migrate import VERSION_TABLE
 
 _VIEW_WRITERS = ("projector", "operator")
+# PostgreSQL's insufficient_privilege and read_only_sql_transaction.
+_WRITE_REFUSED = ("42501", "25006")
 
 
 async def check_role(settings: Settings, role: str) -> AsyncIterator[Result]:
@@ -75,7 +78,11 @@ def _may_write(connection: Connection) -> bool | None:
     """None for SQLite, which has no roles."""
     if connection.dialect.name != "postgresql":
         return None
-    query = text(
-        "SELECT has_table_privilege(:name, 'UPDATE') AND current_setting('transaction_read_only') = 'off'"
-    )
-    return bool(connection.execute(query, {"name": VERSION_TABLE}).scalar())
+    try:
+        with connection.begin_nested():
+            connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = version_num WHERE false"))
+    except DBAPIError as error:
+        if getattr(error.orig, "sqlstate", None) in _WRITE_REFUSED:
+            return False
+        raise
+    return True
