@@ -12,15 +12,13 @@ import nats
 import pytest
 
 import ebbtide
-from ebbtide.bus.bus import connected, open_bus
 from ebbtide.bus.commands import send_command
-from ebbtide.bus.pausing import Pause, set_pause
 from ebbtide.ops.check import check_role
 from ebbtide.ops.grants import SERVICES
 from ebbtide.ops.nats_server import nats_is_ready
 from ebbtide.ops.ports import free_ports
-from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.settings import load_settings
+from tests.deploy.on_call import OnCall
 from tests.deploy.shipped import DEPLOY, compose_services, output, program
 from tests.servers.nats import nats_program
 from tests.servers.ports import wait_until_serving
@@ -178,7 +176,9 @@ def keys(s3_server):
     return keys
 
 
-async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(deployment, keys, monkeypatch):
+async def test_an_executions_life_and_the_runbook_work_with_least_privilege(
+    deployment, keys, s3_server, monkeypatch
+):
     async def next_fact(facts):
         return (await asyncio.wait_for(anext(facts), 120)).data
 
@@ -213,13 +213,15 @@ async def test_an_execution_is_archived_pruned_and_erased_with_least_privilege(d
             assert keys("archive", "execution_id=") == ["execution_id=a/manifest.json"]
             assert keys("replica", "audit/")
             await deployment.until(lambda: keys("snapshots", "views/"))
-    async with connected(operator, "test") as connection:
-        await set_pause(await open_bus(connection, operator, SystemClock()), "pruner", Pause(True, "test"))
+    on_call = OnCall(deployment, s3_server.client)
+    await asyncio.to_thread(on_call.operate)
     assert output(*EBBTIDE, "watch", "--replay", "--limit", 1, env=deployment.env("init"))
     for unwanted in ("violation", "denied", "development-only"):
         assert unwanted not in deployment.logs().lower()
     await assert_check_tells_right_access_from_wrong(deployment, keys, monkeypatch)
     await assert_nats_denies_what_is_forbidden(deployment)
+    await asyncio.to_thread(on_call.check_and_restore)
+    assert on_call.not_run() == set()
 
 
 async def assert_check_tells_right_access_from_wrong(deployment, keys, monkeypatch):
@@ -236,6 +238,8 @@ async def assert_check_tells_right_access_from_wrong(deployment, keys, monkeypat
     mistaken = await deployment.check("archiver", "pruner", monkeypatch)
     failed = " ".join(each.what for each in mistaken if each.verdict == "failed" and each.remedy)
     assert "ebbtide.lifecycle.ExecutionArchived.*" in failed and "can't write" in failed
+    assert "NATS, tried: can't publish to" in failed
+    assert "NATS, tried: can't subscribe to ebbtide.commands.abandon" in failed
     assert any(each.verdict == "excess" and "commits.parts" in each.what for each in mistaken)
     assert (keys("archive"), keys("replica")) == before
 
