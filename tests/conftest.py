@@ -3,6 +3,8 @@
 import gc
 
 pytest_plugins = [
+    "tests.ordering",
+    "tests.servers.folders",
     "tests.servers.nats",
     "tests.servers.system",
     "tests.servers.postgres",

@@ -16,9 +16,9 @@ from tests.servers.rig import event, execution
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request, tmp_path):
+def database_url(request, disk_path):
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'views.db'}"
+        return f"sqlite:///{disk_path / 'views.db'}"
     return request.getfixturevalue("postgres_url")
 
 
@@ -60,7 +60,7 @@ async def test_migrations_make_exactly_the_tables(rig, database_url):
     assert run(await rig(database_url=database_url), differences) == []
 
 
-async def test_deleted_views_are_an_error_until_they_are_rebuilt_equal(busy, database_url, tmp_path):
+async def test_deleted_views_are_an_error_until_they_are_rebuilt_equal(busy, database_url, disk_path):
     await busy.restart(expire_enabled=True)
     await busy.seal([event("child", parent_id="open"), event("erased")])
     await busy.command("expirer", "hold-place", on="execution", target="open", reason="audit", by="test")
@@ -72,7 +72,7 @@ async def test_deleted_views_are_an_error_until_they_are_rebuilt_equal(busy, dat
     busy.projecting = False
     await busy.restart("projector")
     if database_url.startswith("sqlite"):
-        (tmp_path / "views.db").unlink()
+        (disk_path / "views.db").unlink()
     else:
         run(busy, drop)
     assert (await busy.get("done")).status_code == 503

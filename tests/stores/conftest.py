@@ -5,6 +5,11 @@ from ebbtide.stores.metrics import StoreMetrics
 
 
 @pytest.fixture
+def tmp_path(disk_path):
+    return disk_path
+
+
+@pytest.fixture
 def registry() -> CollectorRegistry:
     return CollectorRegistry()
 

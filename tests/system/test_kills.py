@@ -17,9 +17,11 @@ def send_until_acknowledged(up, events):
     up.wait_for(lambda: up.ingest.post("/api/events", json=events).status_code == 200)
 
 
-def test_each_service_is_killed_under_load_and_nothing_is_lost_or_doubled(system, tmp_path):
+def test_each_service_is_killed_under_load_and_nothing_is_lost_or_doubled(disk_path, system):
     quick = {"seal_max_records": 40, "seal_max_age_secs": 0.5, "seal_tick_secs": 0.1, "prune_grace_secs": 0.2}
-    up = system("--archive", "--prune", replica_urls=tmp_path / "replica", **quick)
+    up = system(
+        "--archive", "--prune", data_dir=disk_path / "data", replica_urls=disk_path / "replica", **quick
+    )
     sent, done = {"never-ends": []}, threading.Event()
 
     def produce():
@@ -56,8 +58,14 @@ def test_each_service_is_killed_under_load_and_nothing_is_lost_or_doubled(system
     assert not (up.data_dir / "archive/execution_id=never-ends").exists()
 
 
-async def test_a_plain_subscriber_sees_the_life_of_a_part_and_deleted_views_come_back(system, tmp_path):
-    up = system("--archive", "--prune", replica_urls=tmp_path / "replica", prune_grace_secs=0.2)
+async def test_a_plain_subscriber_sees_the_life_of_a_part_and_deleted_views_come_back(disk_path, system):
+    up = system(
+        "--archive",
+        "--prune",
+        data_dir=disk_path / "data",
+        replica_urls=disk_path / "replica",
+        prune_grace_secs=0.2,
+    )
     client = await nats.connect(up.nats_url)
     facts = await client.subscribe("ebbtide.lifecycle.>")
     await client.flush()
