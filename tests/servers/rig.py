@@ -7,8 +7,9 @@ import asyncio
 import inspect
 import json
 import secrets
+import shutil
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -30,6 +31,8 @@ from ebbtide.runtime.metrics import Metrics
 from ebbtide.runtime.passes import wait_for
 from ebbtide.runtime.service import Pass, find_service
 from ebbtide.runtime.settings import load_settings
+from ebbtide.views.database import Views
+from ebbtide.views.migrate import migrate
 
 LONG_AGO = "2020-01-01T00:00:00Z"
 
@@ -320,13 +323,26 @@ class Rig:
             await wait_for(news, 0.2)
 
 
+@pytest.fixture(scope="session")
+def migrated_views(tmp_path_factory):
+    """Empty tables, for each log to copy. Logs on PostgreSQL, and every `system`, run the migrations."""
+    path = tmp_path_factory.mktemp("views") / "views.db"
+    with closing(Views(f"sqlite:///{path}", writable=True)) as views:
+        views.run_now(migrate)
+    return path
+
+
 @pytest.fixture
-async def rig(tmp_path, nats_url):
+async def rig(tmp_path, nats_url, migrated_views):
     """`await rig(prune_enabled=False)` returns a new log. Archiving and pruning are on, with no grace."""
     async with AsyncExitStack() as stack:
 
         async def make(folder=None, **settings):
-            folder = folder or tmp_path / f"log{secrets.token_hex(3)}"
+            if folder is None:
+                folder = tmp_path / f"log{secrets.token_hex(3)}"
+                folder.mkdir()
+                if "database_url" not in settings:
+                    shutil.copy(migrated_views, folder)
             folder.mkdir(exist_ok=True)
             made = await Rig(folder, nats_url, settings).open()
             stack.push_async_callback(made.close)
