@@ -1,6 +1,6 @@
 """A process that imports the services once, and forks a copy of itself for each command it is sent.
 
-It reads no setting, opens no connection and starts no thread, so a copy is as good as a new process.
+It keeps no setting, opens no connection and starts no thread, so a copy is as good as a new process.
 """
 
 import json
@@ -25,11 +25,18 @@ _SHARED = (
     "sqlalchemy.dialects.sqlite",
     "uvicorn.protocols.http.httptools_impl",
 )
+# These are slow to import and large, so only a system that has such a URL gets them.
+_DRIVERS = {
+    "s3://": ("ebbtide.stores.s3",),
+    "postgres": ("psycopg", "sqlalchemy.dialects.postgresql"),
+}
 
 
 def _load() -> None:
+    urls = " ".join(value for name, value in os.environ.items() if name.startswith("EBBTIDE_"))
+    drivers = [module for scheme, modules in _DRIVERS.items() if scheme in urls for module in modules]
     with loading():
-        for module in (*_SHARED, *(entry.module for entry in entry_points(group=ENTRY_POINTS))):
+        for module in (*_SHARED, *drivers, *(entry.module for entry in entry_points(group=ENTRY_POINTS))):
             with suppress(Exception):  # The copy that needs it fails in the same way, and says so.
                 import_module(module)
 
