@@ -4,7 +4,13 @@ from itertools import groupby
 
 import pytest
 
-LONG = ("tests/system/", "tests/deploy/", "tests/bus/test_failures", "tests/cli/test_commands")
+LONG = (
+    "tests/crashes/",
+    "tests/system/",
+    "tests/deploy/",
+    "tests/bus/test_failures",
+    "tests/cli/test_commands",
+)
 
 
 @pytest.hookimpl(trylast=True)

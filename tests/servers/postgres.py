@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ class PostgresServer(ABC):
         return True
 
 
-class _Local(PostgresServer):
+class LocalPostgres(PostgresServer):
     def __init__(self, programs: Path, folder: Path) -> None:
         super().__init__()
         self._programs = programs
@@ -96,6 +96,30 @@ class _Local(PostgresServer):
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait()
             self._process = None
+
+    def signal_all(self, number: signal.Signals) -> list[int]:
+        """Signal the server and its backends, each of which leads a process group of its own."""
+        assert self._process is not None, "PostgreSQL is not running"
+        # Stopped, it starts no backend that the list would lack, and reaps none that is on it.
+        self._process.send_signal(signal.SIGSTOP)
+        backends = [int(pid) for pid in _words("pgrep", "-P", str(self._process.pid))]
+        for pid in backends:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+        self._process.send_signal(number)
+        return backends
+
+    def crash(self) -> None:
+        """SIGKILL for the server and every backend."""
+        assert self._process is not None, "PostgreSQL is not running"
+        backends = ",".join(map(str, self.signal_all(signal.SIGKILL)))
+        self._process.wait()
+        self._process = None
+
+        def gone() -> bool:
+            return all(state.startswith("Z") for state in _words("ps", "-o", "stat=", "-p", backends))
+
+        assert not backends or wait_until_serving(gone, lambda: True), "a backend outlived SIGKILL"
 
 
 class _InContainer(PostgresServer):
@@ -138,18 +162,28 @@ def best_server() -> Iterator[PostgresServer]:
         with contained.container:
             yield contained
         return
+    with local_server() as local:
+        yield local
+
+
+@contextmanager
+def local_server() -> Iterator[LocalPostgres]:
     programs = _find_programs()
     if programs is None:
-        lack = "Neither Docker nor PostgreSQL's server programs are available"
+        lack = "PostgreSQL's server programs are not available"
         fail_if_real_servers_are_required(lack)
         pytest.skip(lack)
     # Not under pytest's own temporary folder, which other users can't enter.
     with tempfile.TemporaryDirectory(prefix="ebbtide-postgres-") as folder:
-        local = _Local(programs, Path(folder))
+        local = LocalPostgres(programs, Path(folder))
         try:
             yield local
         finally:
             local.kill()
+
+
+def _words(*command: str) -> list[str]:
+    return subprocess.run(command, capture_output=True, text=True).stdout.split()
 
 
 def _find_programs() -> Path | None:

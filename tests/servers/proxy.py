@@ -188,8 +188,8 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        # Clients that give up, or are killed, are what this proxy is for.
-        with suppress(ConnectionError):
+        # Clients that give up, or are killed, are what this proxy is for. So is a server that is.
+        with suppress(ConnectionError, TimeoutError, http.client.IncompleteRead):
             super().handle()
 
     def relay(self) -> None:

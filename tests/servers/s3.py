@@ -3,15 +3,16 @@
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import urllib.request
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pytest
 
@@ -51,8 +52,58 @@ class S3Server:
         return f"s3://{bucket}/{prefix}?endpoint={self.endpoint}"
 
 
+class S3Program:
+    """A local server, which keeps its port and its data across restarts."""
+
+    def __init__(self, command: list[str], health_path: str, folder: Path) -> None:
+        """The port is appended to the command's last word."""
+        port = free_port()
+        self.endpoint = f"http://127.0.0.1:{port}"
+        self._command = [*command[:-1], f"{command[-1]}{port}"]
+        self._health_url = self.endpoint + health_path
+        self._log = folder / "server.log"
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def start(self) -> None:
+        with self._log.open("ab") as output:
+            process = self._process = subprocess.Popen(
+                self._command, stdout=output, stderr=output, env=os.environ | _MINIO_ENVIRON
+            )
+        if not wait_until_serving(lambda: _answers(self._health_url), lambda: process.poll() is None):
+            self.kill()
+            raise AssertionError(f"The S3 server did not start:\n{self._log.read_text()}")
+
+    def send(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def local_minio(folder: Path) -> S3Program:
+    minio = find_program("minio")
+    if minio is None:
+        fail_if_real_servers_are_required("minio is not available")
+        pytest.skip("minio is not available")
+    places = [str(folder / "data"), "--certs-dir", str(folder / "certs")]
+    return S3Program([minio, "server", *places, "--address", "127.0.0.1:"], _MINIO_HEALTH, folder)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def dummy_aws_credentials() -> Iterator[None]:
+    with only_dummy_credentials():
+        yield
+
+
+@contextmanager
+def only_dummy_credentials() -> Iterator[None]:
     """No test, nor any process that it starts, may find the developer's own account."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -73,18 +124,17 @@ def s3_server(tmp_path_factory: pytest.TempPathFactory, dummy_aws_credentials: N
             yield S3Server(endpoint, is_real=True)
         return
     folder = tmp_path_factory.mktemp("s3")
-    if minio := find_program("minio"):
-        command = [minio, "server", str(folder / "data"), "--certs-dir", str(folder / "certs"), "--address"]
-        with _program(lambda port: [*command, f"127.0.0.1:{port}"], _MINIO_HEALTH, folder) as endpoint:
-            yield S3Server(endpoint, is_real=True)
+    if find_program("minio"):
+        with local_minio(folder) as minio:
+            yield S3Server(minio.endpoint, is_real=True)
         shutil.rmtree(folder / "data")
         return
     lack = "Neither Docker nor minio is available"
     fail_if_real_servers_are_required(lack)
     warnings.warn(f"{lack}, so S3 is tested against moto", stacklevel=1)
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port"]
-    with _program(lambda port: [*command, str(port)], "/moto-api/", folder) as endpoint:
-        yield S3Server(endpoint, is_real=False)
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port="]
+    with S3Program(command, "/moto-api/", folder) as moto:
+        yield S3Server(moto.endpoint, is_real=False)
 
 
 @pytest.fixture
@@ -104,24 +154,6 @@ def _container() -> Iterator[str]:
         endpoint = f"http://{container.get_container_host_ip()}:{container.get_exposed_port(9000)}"
         assert wait_until_serving(lambda: _answers(endpoint + _MINIO_HEALTH), lambda: True), "MinIO is silent"
         yield endpoint
-
-
-@contextmanager
-def _program(command: Callable[[int], list[str]], health_path: str, folder: Path) -> Iterator[str]:
-    port = free_port()
-    endpoint = f"http://127.0.0.1:{port}"
-    log = folder / "server.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            command(port), stdout=output, stderr=output, env=os.environ | _MINIO_ENVIRON
-        )
-    try:
-        serving = wait_until_serving(lambda: _answers(endpoint + health_path), lambda: process.poll() is None)
-        assert serving, f"The S3 server did not start:\n{log.read_text()}"
-        yield endpoint
-    finally:
-        process.kill()
-        process.wait()
 
 
 def _answers(url: str) -> bool:

@@ -1,61 +1,16 @@
-"""Real processes, killed under load."""
+"""Real processes that are paused, or lose their views. tests/crashes kills them."""
 
 import asyncio
-import itertools
 import json
-import threading
 
 import httpx
 import nats
 
 from tests.servers.rig import as_sent, execution
 
-SERVICES = ("ingest", "sealer", "replicator", "archiver", "pruner", "projector", "api", "nats")
-
 
 def send_until_acknowledged(up, events):
     up.wait_for(lambda: up.ingest.post("/api/events", json=events).status_code == 200)
-
-
-def test_each_service_is_killed_under_load_and_nothing_is_lost_or_doubled(disk_path, system):
-    quick = {"seal_max_records": 40, "seal_max_age_secs": 0.5, "seal_tick_secs": 0.1, "prune_grace_secs": 0.2}
-    up = system(
-        "--archive", "--prune", data_dir=disk_path / "data", replica_urls=disk_path / "replica", **quick
-    )
-    sent, done = {"never-ends": []}, threading.Event()
-
-    def produce():
-        for number in itertools.count():
-            if done.wait(0.05):
-                return
-            events = execution(f"e{number}", 5)
-            tick = {"execution_id": "never-ends", "event_type": "tick", "event_id": str(number)}
-            send_until_acknowledged(up, [*events[:3], tick])
-            send_until_acknowledged(up, events[3:])
-            sent[f"e{number}"] = events
-            sent["never-ends"].append(tick)
-
-    producer = threading.Thread(target=produce)
-    producer.start()
-    try:
-        for service in SERVICES:
-            so_far = len(sent)
-            up.wait_for(lambda so_far=so_far: len(sent) > so_far + 5)
-            up.kill(service)
-    finally:
-        done.set()
-        producer.join()
-
-    def archived():
-        return up.api.get("/api/status").json().get("executions", {}).get("archived") == len(sent) - 1
-
-    up.wait_for(archived)
-    for execution_id, events in sent.items():
-        assert (
-            as_sent(up.api.get(f"/api/executions/{execution_id}/events?limit=10000").json()["records"])
-            == events
-        )
-    assert not (up.data_dir / "archive/execution_id=never-ends").exists()
 
 
 async def test_a_plain_subscriber_sees_the_life_of_a_part_and_deleted_views_come_back(disk_path, system):
