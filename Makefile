@@ -10,7 +10,7 @@ MARKS ?= not slow
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test test-all steady bench-import bench-table bench-plan lint proto lock
+.PHONY: help demo test test-all steady bench-import bench-table bench-plan lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -22,6 +22,7 @@ help:
 	@echo 'make bench-table  import five million rows from PostgreSQL, and check the memory and the rate'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code and the docs for the .proto files'
+	@echo 'make baseline  record the data folder, facts and routes of a release, for later ones to be tested against'
 	@echo 'make lock    bring requirements/ in line with pyproject.toml'
 
 demo: .venv/.runtime
@@ -59,6 +60,9 @@ lint: .venv/.dev
 proto: .venv/.dev
 	$(call protoc,libs)
 	$(BIN)/python scripts/describe_facts.py
+
+baseline: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.compatibility $(ARGS)
 
 lock:
 	@"$(PYTHON)" scripts/environment.py lock

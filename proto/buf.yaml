@@ -4,4 +4,5 @@ lint:
     - STANDARD
 breaking:
   use:
-    - WIRE_JSON
+    # Subscribers know a fact by its name and its fields by theirs, so none may go even if it is reserved.
+    - PACKAGE
