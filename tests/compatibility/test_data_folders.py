@@ -124,12 +124,20 @@ def test_an_answer_may_gain_a_field_and_nothing_else():
         assert list(differences(old, old | change))
 
 
-def test_a_baseline_is_overwritten_only_on_request(tmp_path):
-    old = tmp_path / THIS_RELEASE / "old"
-    old.parent.mkdir()
-    old.touch()
+@pytest.fixture
+def old_baseline(tmp_path):
+    (tmp_path / THIS_RELEASE).mkdir()
+    (tmp_path / THIS_RELEASE / "old").touch()
+    return tmp_path / THIS_RELEASE
+
+
+def test_a_baseline_is_not_overwritten_unasked(old_baseline):
     with pytest.raises(SystemExit, match="--overwrite"):
-        main(["--into", str(tmp_path)])
-    assert list(old.parent.iterdir()) == [old]
-    main(["--into", str(tmp_path), "--overwrite"])
-    assert {path.name for path in old.parent.iterdir()} == {path.name for path in releases()[-1].iterdir()}
+        main(["--into", str(old_baseline.parent)])
+    assert [path.name for path in old_baseline.iterdir()] == ["old"]
+
+
+@pytest.mark.slow
+def test_a_baseline_is_replaced_whole_on_request(old_baseline):
+    main(["--into", str(old_baseline.parent), "--overwrite"])
+    assert {path.name for path in old_baseline.iterdir()} == {path.name for path in releases()[-1].iterdir()}
