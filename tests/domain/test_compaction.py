@@ -4,7 +4,14 @@ from random import Random
 
 import pytest
 
-from ebbtide.domain.compaction import Bounds, is_worth_keeping, plan_compaction
+from ebbtide.domain.compaction import (
+    Bounds,
+    carried_bytes,
+    is_worth_keeping,
+    plan_compaction,
+    plan_eagerly,
+    plan_rewrite,
+)
 from ebbtide.domain.parts import PartInfo
 
 BOUNDS = Bounds(max_parts=20, max_bytes=2**28, due_before=100)
@@ -64,6 +71,108 @@ def test_a_result_must_reduce_parts_or_bytes():
     assert is_worth_keeping([part(1), part(2)], 10_000)
     assert is_worth_keeping([part(1)], 199)
     assert not is_worth_keeping([part(1)], 200)
+
+
+@pytest.mark.parametrize(
+    ("contents", "rewritten"),
+    [
+        ({"running_bytes": 700}, True),
+        ({"running_bytes": 701}, False),
+        ({"failing_bytes": 700}, True),
+        ({"waiting_bytes": 400, "latest_end": 101}, True),
+        ({"waiting_bytes": 401, "latest_end": 101}, False),
+        ({"running_bytes": 400, "waiting_bytes": 1, "latest_end": 101}, False),
+        ({"running_bytes": 1, "waiting_bytes": 1, "latest_end": 100}, False),
+        ({"running_bytes": 1, "size_bytes": BOUNDS.max_bytes}, True),
+        ({"running_bytes": 1, "size_bytes": BOUNDS.max_bytes + 1}, False),
+    ],
+    ids=str,
+)
+def test_a_rewrite_must_drop_an_eighth_or_half_while_more_is_to_come(contents, rewritten):
+    parts = [part(1, **{"running_bytes": 0} | contents)]
+    assert plan_compaction(parts, BOUNDS) == (parts if rewritten else [])
+
+
+@pytest.mark.parametrize(
+    ("half", "one_more"),
+    [
+        ({"size_bytes": 16 * MIB}, "size_bytes"),
+        ({"size_bytes": 1, "running_bytes": 16 * MIB}, "running_bytes"),
+        ({"size_bytes": 1, "execution_count": 10_000}, "execution_count"),
+    ],
+    ids=str,
+)
+def test_a_plan_reads_32_mib_carries_32_mib_and_names_20_000_executions_at_most(half, one_more):
+    half = {"raw": 100 * MIB, "running_bytes": 1} | half
+    first, second, larger = part(1, **half), part(2, **half), part(2, **half | {one_more: half[one_more] + 1})
+    assert plan_compaction([first, second], BOUNDS) == [first, second]
+    assert plan_compaction([first, larger], BOUNDS) == [first]
+
+
+@pytest.mark.parametrize(
+    ("count", "each", "merged"),
+    [
+        (15, {}, 0),
+        (16, {}, 16),
+        (16, {"raw": 2 * MIB - 1}, 16),
+        (16, {"raw": 2 * MIB}, 0),
+        (16, {"execution_count": 1999}, 10),
+        (16, {"execution_count": 2000}, 0),
+        (16, {"running_bytes": 0, "waiting_bytes": 800, "latest_end": 101}, 16),
+        (16, {"running_bytes": 0, "waiting_bytes": 800, "latest_end": 100}, 0),
+    ],
+    ids=str,
+)
+def test_sixteen_small_parts_that_stay_are_merged(count, each, merged):
+    parts = [part(n, **each) for n in range(count)]
+    assert plan_compaction(parts[::-1], BOUNDS) == parts[:merged]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "merged"),
+    [
+        ([500, 300], [500, 300]),
+        ([501, 300], []),
+        ([500, 350, 350], [500, 350, 350]),
+        ([501, 350, 350], [350, 350]),
+        ([500, 200, 250, 250], [500, 200, 250, 250]),
+        ([501, 200, 250, 250], [200, 250, 250]),
+    ],
+    ids=str,
+)
+def test_a_merge_takes_the_smallest_and_leaves_out_a_part_that_it_would_barely_grow(sizes, merged):
+    parts = [part(n, raw) for n, raw in enumerate([MIB] * 16 + sizes)]
+    plan = plan_compaction(parts, replace(BOUNDS, max_parts=len(sizes)))
+    assert [each.raw_bytes for each in plan] == merged
+
+
+@pytest.mark.parametrize(
+    ("parts", "chosen"),
+    [
+        ([part(1)], []),
+        ([part(2), part(1), part(3, 2 * MIB)], [1, 2]),
+        ([part(1), part(2), part(4, running_bytes=799), part(3, running_bytes=799)], [3, 4]),
+        ([part(1, running_bytes=0)], []),
+        ([part(1, running_bytes=1, size_bytes=BOUNDS.max_bytes)], [1]),
+        ([part(1, running_bytes=1, size_bytes=BOUNDS.max_bytes + 1)], []),
+    ],
+)
+def test_an_operator_gets_any_gain_in_bytes_first_and_then_any_in_parts(parts, chosen):
+    assert [each.min_sequence for each in plan_eagerly(parts, BOUNDS)] == chosen
+
+
+def test_removed_records_beside_needed_ones_are_rewritten_a_part_at_a_time_oldest_first():
+    spared = [part(1), part(2, running_bytes=0, removed_bytes=800)]
+    older, newer = (part(n, running_bytes=799, removed_bytes=1) for n in (3, 4))
+    assert plan_rewrite([*spared, newer, older]) == [older]
+    assert plan_rewrite(spared) == []
+
+
+@pytest.mark.parametrize(
+    ("raw", "needed", "carried"), [(800, 400, 45), (800, 100, 11), (1, 1, 90), (0, 0, 0)]
+)
+def test_needed_records_take_their_share_of_the_file_in_whole_bytes(raw, needed, carried):
+    assert carried_bytes(part(1, raw, running_bytes=needed, size_bytes=90)) == carried
 
 
 class Shard:

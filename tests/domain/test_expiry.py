@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
-from ebbtide.domain.expiry import Candidate, plan_expiry, still_expirable
-from ebbtide.domain.policy import Hold, Holds, Match, Policy, Rule, matches_pattern
+from ebbtide.domain.expiry import Candidate, Expiry, plan_expiry, still_expirable
+from ebbtide.domain.policy import Hold, Holds, Match, Policy, Rule
 from ebbtide.domain.times import DAY
 
 NOW = 1000 * DAY
@@ -152,17 +152,44 @@ def test_only_more_than_a_quarter_needs_confirmation(staying, stops):
     assert plan_expiry(ALL_GO, Holds([]), [*young, old("x")], [], NOW).needs_confirmation is stops
 
 
-@pytest.mark.parametrize(
-    ("pattern", "yes", "no"),
-    [
-        ("a/*", "a/b/c", "A/b"),
-        ("a?", "aé", "a"),
-        ("[ab]", "[ab]", "a"),
-        ("[!a]*", "[!a]", "b"),
-        ("a.b", "a.b", "axb"),
-    ],
-)
-def test_only_star_and_question_mark_are_special_in_a_pattern(pattern, yes, no):
-    assert matches_pattern(pattern, yes)
-    assert not matches_pattern(pattern, no)
-    assert not matches_pattern(pattern, None)
+def test_what_has_nothing_in_the_archive_does_not_dilute_the_quarter():
+    young = [old(str(n))._replace(ended_at=NOW, archived_bytes=size) for n, size in enumerate([0, 0, 1, 1])]
+    plan = plan_expiry(ALL_GO, Holds([]), [*young, old("x")], [], NOW)
+    assert (plan.archived, plan.needs_confirmation) == (3, True)
+
+
+def test_a_plan_accounts_for_every_execution_and_byte_by_rule_and_verdict():
+    jobs = Rule("jobs", Match(kinds=("job",)), older_than_days=1)
+    policy = Policy((jobs, Rule("rest", Match(kinds=("execution",)), keep_days=5, older_than_days=2)))
+    cases = {
+        (0, "expire"): {"kind": "job"},
+        (1, "expire"): {},
+        (1, "running"): {"ended_at": None},
+        (1, "not_due"): {"ended_at": NOW - DAY},
+        (1, "minimum"): {"ended_at": NOW - 3 * DAY},
+        (1, "held"): {},
+        (1, "not_archived"): {"archived": False},
+        (1, "referenced"): {},
+        (-1, "no_rule"): {"kind": "other"},
+        (-1, "running"): {"kind": "other", "ended_at": None},
+    }
+    sizes = {key: 2**40 + n for n, key in enumerate(cases)}
+    executions = [
+        old(f"{key[1]} {copy}")._replace(archived_bytes=sizes[key], last_sequence=2**50, **fields)
+        for key, fields in cases.items()
+        for copy in (key[0], key[0] + 10)
+    ]
+    holds = Holds([Hold("execution", "held 1"), Hold("execution", "held 11")])
+    plan = plan_expiry(policy, holds, executions, [("held 1", "referenced 1"), ("x", "referenced 11")], NOW)
+    assert dict(plan.counts) == dict.fromkeys(cases, 2)
+    assert dict(plan.sizes) == {key: 2 * size for key, size in sizes.items()}
+    assert [sorted(flat(batch)) for batch in plan.batches(4)] == [
+        [Expiry(f"expire {n}", 2**50, n % 10) for n in (0, 1, 10, 11)]
+    ]
+
+
+@pytest.mark.parametrize("change", [{"archived": False}, {"ended_at": None}, {"workflow": "held"}], ids=str)
+def test_what_is_damaged_running_again_or_in_a_held_workflow_by_now_stays(change):
+    batch = [Expiry(name, 1, 0) for name in ("changed", "same", "already gone")]
+    current = {"changed": old("changed")._replace(**change), "same": old("same")}
+    assert still_expirable(batch, current, Holds([Hold("workflow", "held")]), [], set()) == [batch[1]]

@@ -1,9 +1,9 @@
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 from msgspec import structs
 
-from ebbtide.domain.gate import Evidence, judge
+from ebbtide.domain.gate import Evidence, Refusal, judge
 from ebbtide.domain.manifest import Manifest, Tombstone
 
 MANIFEST = Manifest(
@@ -23,23 +23,37 @@ def test_full_proof_passes():
 
 
 @pytest.mark.parametrize(
-    ("flaw", "reason"),
+    ("flaw", "reason", "detail"),
     [
-        ({"unreadable": ""}, "unreadable"),
-        ({"damage": ""}, "not_durable"),
-        ({"manifest": None}, "not_durable"),
-        ({"hot_through": 6}, "not_durable"),
-        ({"archived_records": None}, "not_durable"),
-        ({"archived_records": 1}, "not_durable"),
-        ({"archived_records": 3}, "not_durable"),
-        ({"added_records": None}, "not_durable"),
-        ({"added_records": 1}, "not_durable"),
-        ({"date_reference_matches": False}, "unindexed"),
+        ({"unreadable": ""}, "unreadable", ""),
+        ({"unreadable": "timed out", "damage": "cut short"}, "unreadable", "timed out"),
+        ({"damage": ""}, "not_durable", ""),
+        ({"damage": "cut short"}, "not_durable", "cut short"),
+        ({"manifest": None}, "not_durable", "the archive has no manifest"),
+        ({"hot_through": 6}, "not_durable", "the manifest covers only through sequence 5"),
+        ({"archived_records": None}, "not_durable", "the segments hold None of 2 records"),
+        ({"archived_records": 1}, "not_durable", "the segments hold 1 of 2 records"),
+        ({"archived_records": 3}, "not_durable", "the segments hold 3 of 2 records"),
+        ({"added_records": None}, "not_durable", "the archive lacks None hot records"),
+        ({"added_records": 1}, "not_durable", "the archive lacks 1 hot records"),
+        (
+            {"date_reference_matches": False},
+            "unindexed",
+            "the date reference is missing or differs from the manifest",
+        ),
     ],
     ids=str,
 )
-def test_any_one_flaw_refuses(flaw, reason):
-    assert judge(replace(PROOF, **flaw)).reason == reason
+def test_any_one_flaw_refuses_and_is_named(flaw, reason, detail):
+    assert judge(replace(PROOF, **flaw)) == Refusal(reason, detail)
+
+
+@pytest.mark.parametrize(
+    "omitted", ["manifest", "archived_records", "added_records", "date_reference_matches"]
+)
+def test_what_was_not_looked_at_does_not_pass(omitted):
+    looked_at = {name: value for name, value in asdict(PROOF).items() if name != omitted}
+    assert judge(Evidence(**looked_at)) is not None
 
 
 def test_a_tombstone_is_proof_only_for_what_it_covers():

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ebbtide.domain.events import parse_event
 from ebbtide.domain.merge import Merge, Repeats, SequenceConflict, merge
-from ebbtide.domain.records import make_record
+from ebbtide.domain.records import fingerprint, make_record
 
 
 def record(sequence, event_id, body):
@@ -50,7 +50,7 @@ def test_overlapping_tiers_in_any_pieces_give_the_naive_history(events, removed,
         ("9" * 5000, "9" * 5000, 1),
         ("9" * 5000, "9" * 4999 + "8", 2),
     ],
-    ids=lambda value: str(value)[:24],
+    ids=["spacing", "escape", "boolean", "string", "decimals", "large", "endless", "endless-differs"],
 )
 def test_a_repeat_is_equal_value_for_value(first, second, kept):
     assert len(merge([record(1, "x", first), record(2, "x", second)])) == kept
@@ -63,5 +63,51 @@ def test_a_record_in_both_tiers_counts_as_archived():
 
 
 def test_two_records_with_one_sequence_are_an_error():
-    with pytest.raises(SequenceConflict):
+    with pytest.raises(SequenceConflict, match=r"^two different records have the sequence 1$"):
         merge([record(1, "x", 0)], [record(1, "x", 1)])
+
+
+def test_a_piece_ends_just_below_its_bound_and_without_a_memory_keeps_repeats():
+    records = [record(n, "x", 0) for n in (1, 2, 3)]
+    merger = Merge(0, None)
+    merger.add(records)
+    assert (merger.take(3), merger.take()) == (records[:2], records[2:])
+
+
+@pytest.mark.parametrize("unhashed_bytes", [0, 200, 10**6])
+def test_a_page_read_again_has_the_same_repeats(unhashed_bytes):
+    records = [record(n, *each) for n, each in enumerate([("x", 0), ("y", 0), ("x", 0), (None, 0)], 1)]
+    repeats = Repeats(unhashed_bytes)
+    assert repeats.through == 0
+    for _ in range(2):
+        assert [repeats.is_repeat(each) for each in records] == [False, False, True, False]
+    repeats.is_repeat(records[0])
+    assert repeats.through == 4
+
+
+@pytest.fixture
+def hashed(monkeypatch):
+    """The ids of the events that were hashed."""
+    ids = []
+    monkeypatch.setattr(
+        "ebbtide.domain.merge.fingerprint", lambda e: ids.append(e.event_id) or fingerprint(e)
+    )
+    return ids
+
+
+def test_distinct_ids_are_not_hashed_until_their_records_fill_a_mebibyte(hashed):
+    small = record(2, "b", 0)
+    padding = 2**20 - len(small.line) - len(record(1, "a", '""').line)
+    for short_by, expected in [(1, []), (0, ["a", "b"])]:
+        repeats = Repeats()
+        repeats.is_repeat(record(1, "a", json.dumps("p" * (padding - short_by))))
+        repeats.is_repeat(small)
+        assert (hashed, len(repeats)) == (expected, 2)
+
+
+@pytest.mark.parametrize("unhashed_bytes", [0, 1, 200, 10**6])
+def test_the_size_of_the_memory_is_the_number_of_events_with_an_id(unhashed_bytes):
+    repeats = Repeats(unhashed_bytes)
+    for n, event_id in enumerate(["a", None, "b", "c"], 1):
+        repeats.is_repeat(record(n, event_id, 0))
+    assert len(repeats) == 3

@@ -1,0 +1,92 @@
+import pytest
+
+from ebbtide.domain.policy import Hold, Holds, Match, Policy, Rule, matches_pattern
+from ebbtide.domain.times import DAY
+
+
+@pytest.mark.parametrize(
+    ("pattern", "yes", "no"),
+    [
+        ("a/*", "a/b/c", "A/b"),
+        ("a?", "aé", "a"),
+        ("[ab]", "[ab]", "a"),
+        ("[!a]*", "[!a]", "b"),
+        ("a.b", "a.b", "axb"),
+    ],
+)
+def test_only_star_and_question_mark_are_special_in_a_pattern(pattern, yes, no):
+    assert matches_pattern(pattern, yes)
+    assert not matches_pattern(pattern, no)
+    assert not matches_pattern(pattern, None)
+
+
+def test_an_execution_without_a_workflow_matches_as_the_empty_name():
+    assert matches_pattern("*", None)
+    assert not matches_pattern("?*", None)
+
+
+@pytest.mark.parametrize(
+    ("execution", "governing"),
+    [
+        (("a/1", "job", "failed"), 0),
+        (("b", "job", "failed"), 0),
+        (("c", "job", "failed"), 1),
+        (("a/1", "job", "completed"), 1),
+        (("a/1", "run", "failed"), 2),
+        (("a/1", "run", "completed"), None),
+    ],
+    ids=str,
+)
+def test_the_first_rule_whose_every_field_matches_governs(execution, governing):
+    matches = Match(("a/*", "b"), ("job",), ("failed",)), Match(kinds=("job",)), Match(statuses=("failed",))
+    assert Policy(tuple(Rule("r", match) for match in matches)).governing(*execution) == governing
+
+
+def test_a_rule_that_says_nothing_matches_everything_and_neither_keeps_nor_expires():
+    rule = Rule("r")
+    assert rule.match(None, "job", "failed")
+    assert not rule.is_within_minimum(0, 1)
+    assert not rule.is_past_maximum(10_000 * DAY, 10_000)
+
+
+@pytest.mark.parametrize(
+    ("age", "rank", "past"), [(2 * DAY, 3, False), (2 * DAY + 1, 3, True), (2 * DAY, 4, True)]
+)
+def test_a_maximum_must_be_exceeded_by_age_or_by_count(age, rank, past):
+    assert Rule("r", older_than_days=2, beyond_newest=3).is_past_maximum(age, rank) is past
+
+
+@pytest.mark.parametrize(
+    ("age", "rank", "kept"), [(2 * DAY + 1, 4, False), (2 * DAY, 4, True), (2 * DAY + 1, 3, True)]
+)
+def test_a_minimum_includes_its_last_moment_and_its_last_place(age, rank, kept):
+    assert Rule("r", keep_days=2, keep_newest=3).is_within_minimum(age, rank) is kept
+
+
+@pytest.mark.parametrize(
+    ("limits", "days", "needed"),
+    [
+        ({"older_than_days": 2}, 3, 0),
+        ({"older_than_days": 2}, 1, 0),
+        ({"older_than_days": 2, "keep_newest": 4}, 3, 4),
+        ({"older_than_days": 2, "beyond_newest": 5}, 3, 0),
+        ({"older_than_days": 2, "beyond_newest": 5}, 1, 5),
+        ({"beyond_newest": 5, "keep_newest": 7}, 1, 7),
+        ({"beyond_newest": 5, "keep_newest": 2}, 1, 5),
+        ({"beyond_newest": 0}, 1, 0),
+    ],
+    ids=str,
+)
+def test_age_spares_an_expiry_the_count_of_the_maximum_but_never_that_of_the_minimum(limits, days, needed):
+    assert Rule("r", **limits).newer_needed(days * DAY) == needed
+
+
+def test_an_execution_has_its_own_hold_and_then_those_on_its_workflow():
+    own, wide, narrow = Hold("execution", "e"), Hold("workflow", "a/*"), Hold("workflow", "a/1")
+    holds = Holds(iter([wide, narrow, own]))
+    assert holds.all == [wide, narrow, own]
+    assert holds.on("e", "a/1") == [own, wide, narrow]
+    assert holds.on("other", "a/1") == [wide, narrow]
+    assert holds.on("other", "a/2") == [wide]
+    assert holds.on("e", None) == [own]
+    assert holds.on("a/1", "e") == []
