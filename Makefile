@@ -10,7 +10,7 @@ MARKS ?= not slow
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test test-all steady bench-import bench-table bench-plan lint proto lock baseline
+.PHONY: help demo test test-all steady bench-import bench-table bench-plan mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -20,6 +20,7 @@ help:
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
 	@echo 'make bench-table  import five million rows from PostgreSQL, and check the memory and the rate'
+	@echo 'make mutants  mutate the merge, the gate, the floor and the planners; ARGS=gate for one'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code and the docs for the .proto files'
 	@echo 'make baseline  record the data folder, facts and routes of a release, for later ones to be tested against'
@@ -45,6 +46,9 @@ bench-import: .venv/.dev
 
 bench-table: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.table_import $(ARGS)
+
+mutants: .venv/.dev
+	$(BIN)/python -m tests.mutation.run $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

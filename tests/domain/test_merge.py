@@ -85,6 +85,13 @@ def test_a_page_read_again_has_the_same_repeats(unhashed_bytes):
     assert repeats.through == 4
 
 
+@pytest.mark.parametrize("spare_bytes", [-1, 0, 1])
+def test_a_repeat_is_found_at_the_point_where_hashing_begins(spare_bytes):
+    first, again = record(1, "x", 0), record(2, "x", 0)
+    repeats = Repeats(len(first.line) + spare_bytes)
+    assert (repeats.is_repeat(first), repeats.is_repeat(again)) == (False, True)
+
+
 @pytest.fixture
 def hashed(monkeypatch):
     """The ids of the events that were hashed."""
