@@ -1,6 +1,7 @@
 """The rows that one batch of facts touches: loaded once, changed in memory, written together."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
@@ -17,14 +18,29 @@ def in_lists(keys: Iterable[T]) -> Iterator[Sequence[T]]:
         yield listed[start : start + _IN_LIST]
 
 
+class _Statements:
+    def __init__(self, table: Table) -> None:
+        (self.key,) = table.primary_key.columns
+        self.defaults = {column.name: getattr(column.default, "arg", None) for column in table.columns}
+        among = self.key.in_(bindparam("keys", expanding=True))
+        self.select_one = select(table).where(self.key == bindparam("key"))
+        self.select = select(table).where(among)
+        self.insert = insert(table)
+        self.update = update(table).where(self.key == bindparam("row_key"))
+        self.delete = delete(table).where(among)
+
+
+# Building a statement takes several times as long as running it, here and in every other query.
+_statements_of = cache(_Statements)
+
+
 class Rows:
     """A write-back cache of a table with a one-column key."""
 
     def __init__(self, connection: Connection, table: Table) -> None:
         self._connection = connection
-        self._table = table
-        (self._key,) = table.primary_key.columns
-        self._defaults = {column.name: getattr(column.default, "arg", None) for column in table.columns}
+        self._sql = _statements_of(table)
+        self._key = self._sql.key
         self._stored: dict[Any, Row | None] = {}
         self._rows: dict[Any, Row | None] = {}
 
@@ -32,8 +48,9 @@ class Rows:
         for some in in_lists(dict.fromkeys(key for key in keys if key not in self._rows)):
             self._stored.update(dict.fromkeys(some))
             self._rows.update(dict.fromkeys(some))
-            for found in self._connection.execute(select(self._table).where(self._key.in_(some))).mappings():
-                row = dict(found)
+            query = self._sql.select if len(some) > 1 else self._sql.select_one
+            for found in self._connection.execute(query, {"keys": some, "key": some[0]}):
+                row = dict(zip(self._sql.defaults, found, strict=True))
                 self._stored[row[self._key.name]], self._rows[row[self._key.name]] = row, dict(row)
 
     def get(self, key: Any) -> Row | None:
@@ -42,7 +59,7 @@ class Rows:
         return self._rows[key]
 
     def ensure(self, key: Any) -> Row:
-        row = self._rows[key] = self.get(key) or self._defaults | {self._key.name: key}
+        row = self._rows[key] = self.get(key) or self._sql.defaults | {self._key.name: key}
         return row
 
     def remove(self, key: Any) -> None:
@@ -53,10 +70,10 @@ class Rows:
         return [(self._stored[key], row) for key, row in self._rows.items() if row != self._stored[key]]
 
     def flush(self) -> None:
-        name, table, execute = self._key.name, self._table, self._connection.execute
+        name, execute = self._key.name, self._connection.execute
         changes = self.changes()
         if added := [new for old, new in changes if new and not old]:
-            execute(insert(table), added)
+            execute(self._sql.insert, added)
         # Setting only what changed spares the indexes on everything else.
         by_columns: dict[tuple[str, ...], list[Row]] = {}
         for old, new in changes:
@@ -64,8 +81,8 @@ class Rows:
                 changed = {column: value for column, value in new.items() if old[column] != value}
                 by_columns.setdefault(tuple(changed), []).append(changed | {"row_key": new[name]})
         for rows in by_columns.values():
-            execute(update(table).where(self._key == bindparam("row_key")), rows)
+            execute(self._sql.update, rows)
         for some in in_lists(old[name] for old, new in changes if old and not new):
-            execute(delete(table).where(self._key.in_(some)))
+            execute(self._sql.delete, {"keys": some})
         self._stored.clear()
         self._rows.clear()

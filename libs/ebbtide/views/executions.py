@@ -6,14 +6,11 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import (
-    ColumnElement,
     Connection,
     Row,
     and_,
     bindparam,
-    func,
     literal_column,
-    or_,
     select,
     tuple_,
 )
@@ -30,6 +27,8 @@ from ebbtide.views.windows import shifted
 _e = executions.c
 # Spelt as in the partial index, with a literal, or the database would not use that index.
 FRESH = and_(_e.waits_since.is_not(None), _e.failures == literal_column("0"))
+_decode_summary = msgspec.json.Decoder(Summary).decode
+_decode_segments = msgspec.json.Decoder(list[Segment]).decode
 _BY_ID = select(executions).where(_e.execution_id.in_(bindparam("ids", expanding=True)))
 _EXTENTS = (
     select(extents, parts.c.size_bytes, parts.c.sha256, parts.c.evicted_to, parts.c.state)
@@ -50,13 +49,6 @@ class Listing:
     started_to: int | None = None
     before: tuple[int, str] | None = None
     limit: int = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Backlog:
-    due: int
-    waiting: int
-    failing: int
 
 
 def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, ExecutionInfo]:
@@ -114,41 +106,6 @@ def list_executions(connection: Connection, listing: Listing) -> list[ExecutionI
     return [_info(row) for row in connection.execute(query)]
 
 
-def due_ids(connection: Connection, due_before: int, limit: int) -> list[str]:
-    """Return due executions that have not failed, the longest waiting first."""
-    query = select(_e.execution_id).where(_due(connection, due_before)).order_by(_e.waits_since)
-    return list(connection.scalars(query.limit(limit)))
-
-
-def retry_ids(connection: Connection, now: int, failed_before: int, limit: int) -> list[str]:
-    """Return failed executions whose wait is over, or which failed before this archiver started."""
-    ready = or_(_e.retry_at <= now, _e.failed_at < failed_before)
-    query = select(_e.execution_id).where(_e.retry_at.is_not(None), ready).order_by(_e.retry_at)
-    return list(connection.scalars(query.limit(limit)))
-
-
-def next_due(connection: Connection, due_before: int, now: int) -> int | None:
-    """Return how long it is until more work falls due."""
-    since = shifted(connection).waits_since
-    end = connection.scalar(select(func.min(since)).where(FRESH, since > due_before))
-    retry = connection.scalar(
-        select(func.min(_e.retry_at)).where(_e.retry_at.is_not(None), _e.retry_at > now)
-    )
-    waits = [at - start for at, start in ((end, due_before), (retry, now)) if at is not None]
-    return min(waits, default=None)
-
-
-def count_backlog(connection: Connection, due_before: int) -> Backlog:
-    def count(*conditions: ColumnElement[bool]) -> int:
-        return connection.scalar(select(func.count()).select_from(executions).where(*conditions)) or 0
-
-    return Backlog(
-        due=count(_due(connection, due_before)),
-        waiting=count(FRESH, shifted(connection).waits_since > due_before),
-        failing=count(_e.retry_at.is_not(None)),
-    )
-
-
 def failed_ids(connection: Connection) -> list[str]:
     return list(connection.scalars(select(_e.execution_id).where(_e.retry_at.is_not(None))))
 
@@ -181,21 +138,16 @@ def longest_silent(
     return [(row[0], row[1]) for row in connection.execute(query.order_by(*order).limit(limit))]
 
 
-def _due(connection: Connection, due_before: int) -> ColumnElement[bool]:
-    windows = shifted(connection)
-    return and_(FRESH, _e.waits_since <= due_before - windows.least_shift, windows.waits_since <= due_before)
-
-
 def _info(row: Row[Any]) -> ExecutionInfo:
     return ExecutionInfo(
         execution_id=row.execution_id,
         shard=row.shard,
-        summary=msgspec.json.decode(row.summary, type=Summary) if row.summary else None,
+        summary=_decode_summary(row.summary) if row.summary else None,
         last_sequence=row.last_sequence,
         left_hot_through=row.left_hot_through,
         archived_through=row.archived_through,
         archived_at=row.archived_at,
-        segments=msgspec.json.decode(row.segments, type=list[Segment]),
+        segments=_decode_segments(row.segments),
         date_references=msgspec.json.decode(row.date_references),
         removed_through=row.removed_through,
         incomplete=row.incomplete,

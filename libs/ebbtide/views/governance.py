@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select
+from sqlalchemy import Connection, Result, Row, and_, bindparam, func, or_, select
 
 from ebbtide.domain.expiry import Candidate
 from ebbtide.domain.policy import Hold, Holds
@@ -21,6 +21,28 @@ _CANDIDATES = select(
     *(_e[name] for name in Candidate._fields[:-1]),
     and_(_e.archived_through >= _e.last_sequence, _e.damage.is_(None)),
 ).where(_e.source != "removed")
+_UNSTORED = select(decisions).order_by(decisions.c.sequence)
+_AMONG = _r.execution_id.in_(bindparam("ids", expanding=True))
+_REMOVALS = select(removals).where(_AMONG).order_by(_r.execution_id)
+_REMOVALS_PAGE = (
+    select(removals)
+    .where(_r.execution_id > bindparam("after"))
+    .order_by(_r.execution_id)
+    .limit(bindparam("limit"))
+)
+_PENDING_PAGE = _REMOVALS_PAGE.where(_r.pending_since.is_not(None), _r.cause == bindparam("cause"))
+_RECHECK_PAGE = _REMOVALS_PAGE.where(_r.recheck_at.is_not(None), _r.recheck_at <= bindparam("now"))
+_PENDING = select(
+    func.count(),
+    func.min(_r.pending_since).filter(_r.cause == ERASED),
+    func.min(_r.first_sequence),
+    func.max(_r.last_sequence),
+).where(_r.pending_since.is_not(None))
+_PARTS_HOLDING = (
+    select(extents.c.execution_id, extents.c.part)
+    .join(removals, _r.execution_id == extents.c.execution_id)
+    .where(extents.c.min_sequence <= _r.through, _AMONG)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,54 +115,35 @@ def references_to(
 
 def unstored_decisions(connection: Connection) -> list[tuple[int, str, str]]:
     """Return each commit whose audit entry may not be in the archive, with that entry's key and text."""
-    return [
-        (row[0], row[1], row[2])
-        for row in connection.execute(select(decisions).order_by(decisions.c.sequence))
-    ]
+    return [(row[0], row[1], row[2]) for row in connection.execute(_UNSTORED)]
 
 
 def find_removals(connection: Connection, ids: Iterable[str]) -> dict[str, Removal]:
-    found = (_removals(connection, _r.execution_id.in_(some)) for some in in_lists(ids))
-    return {removal.execution_id: removal for some in found for removal in some}
+    rows = (row for some in in_lists(ids) for row in connection.execute(_REMOVALS, {"ids": some}))
+    return {row.execution_id: removal_of(row) for row in rows}
 
 
 def pending_removals(connection: Connection, cause: str, after: str, limit: int) -> list[Removal]:
-    return _removals(
-        connection, and_(_r.pending_since.is_not(None), _r.cause == cause, _r.execution_id > after), limit
-    )
+    return _removals(connection.execute(_PENDING_PAGE, {"cause": cause, "after": after, "limit": limit}))
 
 
 def removals_to_recheck(connection: Connection, now: int, after: str, limit: int) -> list[Removal]:
-    return _removals(
-        connection, and_(_r.recheck_at.is_not(None), _r.recheck_at <= now, _r.execution_id > after), limit
-    )
+    return _removals(connection.execute(_RECHECK_PAGE, {"now": now, "after": after, "limit": limit}))
 
 
 def all_removals(connection: Connection, after: str, limit: int) -> list[Removal]:
-    return _removals(connection, _r.execution_id > after, limit)
+    return _removals(connection.execute(_REMOVALS_PAGE, {"after": after, "limit": limit}))
 
 
 def summarise_pending(connection: Connection) -> Pending:
-    query = select(
-        func.count(),
-        func.min(_r.pending_since).filter(_r.cause == ERASED),
-        func.min(_r.first_sequence),
-        func.max(_r.last_sequence),
-    )
-    count, since, first, last = connection.execute(query.where(_r.pending_since.is_not(None))).one()
+    count, since, first, last = connection.execute(_PENDING).one()
     return Pending(count, since, first or 0, last or 0)
 
 
 def live_parts_holding(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
     """Return, for removed executions, one part that the views know to hold removed records of theirs."""
-    joined = select(extents.c.execution_id, extents.c.part).join(
-        removals, _r.execution_id == extents.c.execution_id
-    )
-    covered = joined.where(extents.c.min_sequence <= _r.through)
     return {
-        row[0]: row[1]
-        for some in in_lists(ids)
-        for row in connection.execute(covered.where(_r.execution_id.in_(some)))
+        row[0]: row[1] for some in in_lists(ids) for row in connection.execute(_PARTS_HOLDING, {"ids": some})
     }
 
 
@@ -157,8 +160,5 @@ def removal_of(row: Row[Any]) -> Removal:
     return Removal(**fields)
 
 
-def _removals(
-    connection: Connection, condition: ColumnElement[bool], limit: int | None = None
-) -> list[Removal]:
-    query = select(removals).where(condition).order_by(_r.execution_id).limit(limit)
-    return [removal_of(row) for row in connection.execute(query)]
+def _removals(rows: Result[Any]) -> list[Removal]:
+    return [removal_of(row) for row in rows]

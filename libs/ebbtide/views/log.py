@@ -13,8 +13,10 @@ from ebbtide.domain.ranges import Range
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.tables import progress, replicas, shards
 
+decode_ranges = msgspec.json.Decoder(list[Range]).decode
 _PROGRESS = select(progress)
 _SHARD = select(shards).where(shards.c.shard == bindparam("shard"))
+_REPLICAS = select(replicas).where(replicas.c.configured).order_by(replicas.c.name)
 _POLL_SECONDS = 0.02
 _STALLED_POLLS = 100
 _MOST_POLLS = 500
@@ -56,8 +58,8 @@ class ShardInfo:
 
 
 def stored_progress(connection: Connection) -> ProgressInfo:
-    row = connection.execute(_PROGRESS).mappings().first()
-    return ProgressInfo(**row) if row else ProgressInfo()
+    row = connection.execute(_PROGRESS).first()
+    return ProgressInfo(**row._asdict()) if row else ProgressInfo()
 
 
 def read_progress(connection: Connection, identity: Identity) -> ProgressInfo:
@@ -79,16 +81,16 @@ def read_progress(connection: Connection, identity: Identity) -> ProgressInfo:
 
 
 def read_shard(connection: Connection, shard: int) -> ShardInfo:
-    row = connection.execute(_SHARD, {"shard": shard}).mappings().first()
+    row = connection.execute(_SHARD, {"shard": shard}).first()
     if row is None:
         return ShardInfo(shard)
-    fields = dict(row)
-    fields["pruned_ranges"] = msgspec.json.decode(row["pruned_ranges"], type=list[Range])
+    fields = row._asdict()
+    fields["pruned_ranges"] = decode_ranges(fields["pruned_ranges"])
     return ShardInfo(**fields)
 
 
 def read_replicas(connection: Connection) -> list[ReplicaInfo]:
-    rows = connection.execute(select(replicas).where(replicas.c.configured).order_by(replicas.c.name))
+    rows = connection.execute(_REPLICAS)
     return [ReplicaInfo(row.name, row.store_id, row.domain, row.off_node, row.lacks_pruned) for row in rows]
 
 

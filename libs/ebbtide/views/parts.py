@@ -1,16 +1,14 @@
 """Queries about parts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, exists, func, or_, select, true
 
 from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.ranges import Range
 from ebbtide.views.batch import in_lists
+from ebbtide.views.log import decode_ranges
 from ebbtide.views.tables import copies, executions, extents, parts, shards
 from ebbtide.views.windows import shifted
 
@@ -20,6 +18,54 @@ NEEDED = and_(
     or_(extents.c.max_sequence > _e.archived_through, _e.damage.is_not(None)),
 )
 """Of extents joined to executions: the archive is not known to stand in for these records."""
+
+
+class _PartsWhere:
+    def __init__(self, condition: ColumnElement[bool]) -> None:
+        self._copies = select(copies).join(parts, _p.name == copies.c.part).where(condition)
+        self._parts = select(parts).where(condition).order_by(_p.shard, _p.min_sequence, _p.name)
+
+    def __call__(self, connection: Connection, **values: object) -> list[PartInfo]:
+        found = [row._asdict() for row in connection.execute(self._parts, values)]
+        held: defaultdict[str, set[str]] = defaultdict(set)
+        for part, replica in connection.execute(self._copies, values) if found else ():
+            held[part].add(replica)
+        for fields in found:
+            fields["tail_ranges"] = decode_ranges(fields["tail_ranges"])
+        return [PartInfo(**fields, copies=frozenset(held[fields["name"]])) for fields in found]
+
+
+def _in_parts(*columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+    joined = select(*columns).join_from(extents, executions, extents.c.execution_id == _e.execution_id)
+    return joined.where(extents.c.part.in_(bindparam("names", expanding=True)))
+
+
+_copy = copies.alias()
+_ON_REPLICA = exists().where(_copy.c.part == _p.name, _copy.c.replica == bindparam("replica"))
+_IS_RETIRED = _p.state.in_(["pruned", "compacted"])
+_TRIMMED_THROUGH = select(shards.c.trimmed_through).where(shards.c.shard == _p.shard).scalar_subquery()
+_current = _PartsWhere(
+    or_(_p.state == "live", _p.state == "set_aside", _p.local, _p.tail_last > _TRIMMED_THROUGH)
+)
+_retired_on = _PartsWhere(and_(_ON_REPLICA, _IS_RETIRED))
+_lossless_on = _PartsWhere(and_(_ON_REPLICA, _p.state == "compacted", _p.dropped_records == 0))
+_all = _PartsWhere(true())
+_evicted = _PartsWhere(and_(_p.state == "live", _p.evicted_to.is_not(None)))
+_retired_overlapping = _PartsWhere(
+    and_(
+        _IS_RETIRED,
+        _p.shard == bindparam("shard"),
+        _p.min_sequence <= bindparam("last"),
+        _p.max_sequence >= bindparam("first"),
+    )
+)
+_SETTLED = _in_parts(_e.execution_id, _e.archived_through, _e.removed_through, _e.damage)
+_FIRST_NEEDED = (
+    _in_parts(_e.execution_id, extents.c.min_sequence, _e.status, _e.first_received_at, _e.last_received_at)
+    .where(NEEDED)
+    .order_by(extents.c.min_sequence)
+    .limit(1)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,38 +80,28 @@ class Blocker:
 
 def current_parts(connection: Connection, shard: int | None = None) -> list[PartInfo]:
     """Return, oldest first, the parts that are live, still on the hot volume, or still in the tail."""
-    trimmed_through = select(shards.c.trimmed_through).where(shards.c.shard == _p.shard).scalar_subquery()
-    current = or_(_p.state.in_(["live", "set_aside"]), _p.local, _p.tail_last > trimmed_through)
-    found = _parts(connection, current if shard is None else and_(current, _p.shard == shard))
+    found = [part for part in _current(connection) if shard in (None, part.shard)]
     if (windows := shifted(connection)).any_shift:
         waiting = {part.name: part for part in found if part.latest_end is not None}
+        query = _in_parts(extents.c.part, func.max(windows.waits_since)).where(NEEDED, _e.failures == 0)
         for some in in_lists(waiting):
-            query = _in_parts(some, extents.c.part, func.max(windows.waits_since)).where(
-                NEEDED, _e.failures == 0
-            )
-            for name, latest_end in connection.execute(query.group_by(extents.c.part)):
+            for name, latest_end in connection.execute(query.group_by(extents.c.part), {"names": some}):
                 waiting[name].latest_end = waiting[name].latest_end if latest_end is None else latest_end
     return found
 
 
 def retired_parts_on(connection: Connection, replica: str, *, lossless_only: bool) -> list[PartInfo]:
     """Return the pruned and compacted parts of which a replica holds a copy."""
-    copy = copies.alias()
-    held = exists().where(copy.c.part == _p.name, copy.c.replica == replica)
-    lossless = and_(_p.state == "compacted", _p.dropped_records == 0)
-    return _parts(
-        connection, and_(held, lossless if lossless_only else _p.state.in_(["pruned", "compacted"]))
-    )
+    return (_lossless_on if lossless_only else _retired_on)(connection, replica=replica)
 
 
 def all_parts(connection: Connection) -> list[PartInfo]:
     """Return every part of which some store is known to hold a file."""
-    return _parts(connection, true())
+    return _all(connection)
 
 
 def retired_overlapping(connection: Connection, shard: int, first: int, last: int) -> list[PartInfo]:
-    retired = and_(_p.state.in_(["pruned", "compacted"]), _p.shard == shard)
-    return _parts(connection, and_(retired, _p.min_sequence <= last, _p.max_sequence >= first))
+    return _retired_overlapping(connection, shard=shard, first=first, last=last)
 
 
 def extents_of(connection: Connection, name: str) -> dict[str, tuple[int, int, int]] | None:
@@ -77,15 +113,14 @@ def extents_of(connection: Connection, name: str) -> dict[str, tuple[int, int, i
 
 
 def evicted_parts(connection: Connection) -> list[PartInfo]:
-    return _parts(connection, and_(_p.state == "live", _p.evicted_to.is_not(None)))
+    return _evicted(connection)
 
 
 def settled_in(connection: Connection, names: list[str]) -> dict[str, int]:
     """Return, for executions in these parts, the sequence through which they are archived or removed."""
     settled = {}
     for some in in_lists(names):
-        query = _in_parts(some, _e.execution_id, _e.archived_through, _e.removed_through, _e.damage)
-        for row in connection.execute(query):
+        for row in connection.execute(_SETTLED, {"names": some}):
             settled[row.execution_id] = max(row.removed_through, 0 if row.damage else row.archived_through)
     return settled
 
@@ -93,25 +128,20 @@ def settled_in(connection: Connection, names: list[str]) -> dict[str, int]:
 def within_window_in(connection: Connection, names: list[str], due_before: int) -> list[str]:
     """Return the finished executions in these parts that are not due yet, the first to end first."""
     found: set[tuple[int, str]] = set()
+    query = _in_parts(_e.waits_since, _e.execution_id).where(shifted(connection).waits_since > due_before)
     for some in in_lists(names):
-        query = _in_parts(some, _e.waits_since, _e.execution_id).where(
-            shifted(connection).waits_since > due_before
+        found.update(
+            (row.waits_since, row.execution_id) for row in connection.execute(query, {"names": some})
         )
-        found.update((row.waits_since, row.execution_id) for row in connection.execute(query))
     return [execution_id for _, execution_id in sorted(found)]
 
 
 def holders_of(connection: Connection, name: str, limit: int) -> list[str]:
     """Return executions that keep a part, those that have not ended first."""
-    query = _in_parts([name], _e.execution_id).where(NEEDED)
-    return list(
-        connection.scalars(query.order_by(_e.ended_at.is_not(None), extents.c.min_sequence).limit(limit))
+    query = (
+        _in_parts(_e.execution_id).where(NEEDED).order_by(_e.ended_at.is_not(None), extents.c.min_sequence)
     )
-
-
-def _in_parts(names: Sequence[str], *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-    joined = select(*columns).join_from(extents, executions, extents.c.execution_id == _e.execution_id)
-    return joined.where(extents.c.part.in_(names))
+    return list(connection.scalars(query.limit(limit), {"names": [name]}))
 
 
 def find_blocker(connection: Connection, live: list[PartInfo]) -> Blocker | None:
@@ -120,19 +150,7 @@ def find_blocker(connection: Connection, live: list[PartInfo]) -> Blocker | None
     for part in sorted((part for part in live if part.needed_bytes), key=lambda part: part.min_sequence):
         if found and found.sequence < part.min_sequence:
             break
-        row = connection.execute(
-            _in_parts(
-                [part.name],
-                _e.execution_id,
-                extents.c.min_sequence,
-                _e.status,
-                _e.first_received_at,
-                _e.last_received_at,
-            )
-            .where(NEEDED)
-            .order_by(extents.c.min_sequence)
-            .limit(1)
-        ).first()
+        row = connection.execute(_FIRST_NEEDED, {"names": [part.name]}).first()
         if row and (found is None or row.min_sequence < found.sequence):
             found = Blocker(
                 row.execution_id,
@@ -143,14 +161,3 @@ def find_blocker(connection: Connection, live: list[PartInfo]) -> Blocker | None
                 row.last_received_at,
             )
     return found
-
-
-def _parts(connection: Connection, condition: ColumnElement[bool]) -> list[PartInfo]:
-    held: defaultdict[str, set[str]] = defaultdict(set)
-    for copy in connection.execute(select(copies).join(parts, _p.name == copies.c.part).where(condition)):
-        held[copy.part].add(copy.replica)
-    query = select(parts).where(condition).order_by(_p.shard, _p.min_sequence, _p.name)
-    found = [dict(row) for row in connection.execute(query).mappings()]
-    for fields in found:
-        fields["tail_ranges"] = msgspec.json.decode(fields["tail_ranges"], type=list[Range])
-    return [PartInfo(**fields, copies=frozenset(held[fields["name"]])) for fields in found]

@@ -11,6 +11,8 @@ from ebbtide.views.log import ProgressInfo, ShardInfo, read_progress, read_repli
 from ebbtide.views.parts import Blocker, current_parts, find_blocker
 from ebbtide.views.tables import quarantine
 
+_QUARANTINED = select(func.sum(quarantine.c.size_bytes))
+
 
 @dataclass(frozen=True, slots=True)
 class Survey:
@@ -32,5 +34,5 @@ def take_survey(connection: Connection, identity: Identity, *, blocker: bool = T
     live = ([part for part in parts if part.live and part.shard == shard.shard] for shard in shards)
     blockers = [found for some in live if blocker and (found := find_blocker(connection, some))]
     oldest = min(blockers, key=lambda found: found.first_received_at, default=None)
-    quarantined = connection.scalar(select(func.sum(quarantine.c.size_bytes)))
+    quarantined = connection.scalar(_QUARANTINED)
     return Survey(progress, shards, parts, read_replicas(connection), oldest, int(quarantined or 0))

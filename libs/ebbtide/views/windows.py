@@ -24,18 +24,21 @@ class Windows:
     policy: Callable[[], Policy]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Shifted:
     waits_since: ColumnElement[int]
     least_shift: int
     any_shift: bool
 
 
+_UNSHIFTED = Shifted(_e.waits_since, 0, False)
+
+
 def shifted(connection: Connection) -> Shifted:
     windows: Windows | None = connection.get_execution_options().get(OPTION)
     rules = windows.policy().rules if windows else ()
     if windows is None or all(rule.hot_hours is None for rule in rules):
-        return Shifted(_e.waits_since, 0, False)
+        return _UNSHIFTED
     shifts = [
         int(((rule.hot_hours or windows.default_hours) - windows.default_hours) * HOUR) for rule in rules
     ]

@@ -29,8 +29,9 @@ from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Reader, Writer
-from ebbtide.views import executions as queries
+from ebbtide.views import backlog as queries
 from ebbtide.views.database import Views
+from ebbtide.views.executions import find_executions
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_archiver.abandoning import Abandoner
 from ebbtide_archiver.auditing import TrailVerifier
@@ -202,7 +203,7 @@ class Archiver(Worker):
             )
         )
         chosen = choose_batch(fresh, retries, bound)
-        found = queries.find_executions(connection, chosen)
+        found = find_executions(connection, chosen)
         more = len(fresh) + len(retries) > len(chosen)
         return _Due(
             [found[key] for key in chosen], len(chosen), more, queries.next_due(connection, due_before, now)
@@ -268,7 +269,7 @@ class Archiver(Worker):
                 copied = await copy.run(self._now())
         except EbbtideError as error:
             if isinstance(error, PartUnavailable) and not fresh:
-                now_known = (await self._views.run(queries.find_executions, [info.execution_id])).get(
+                now_known = (await self._views.run(find_executions, [info.execution_id])).get(
                     info.execution_id
                 )
                 if now_known and now_known.extents != info.extents:

@@ -1,10 +1,10 @@
 """Folding facts into the rows of parts, their extents and their copies."""
 
-import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
     and_,
+    bindparam,
     case,
     delete,
     exists,
@@ -16,15 +16,68 @@ from sqlalchemy import (
 )
 
 from ebbtide.bus.lifecycle import Recorded
-from ebbtide.domain.ranges import Range, union
+from ebbtide.domain.ranges import union
 from ebbtide.lifecycle.convert import instant
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.views.batch import Row, Rows, in_lists
+from ebbtide.views.log import decode_ranges
 from ebbtide.views.parts import NEEDED
-from ebbtide.views.tables import copies, executions, extents, parts, replicas, shards
+from ebbtide.views.tables import TEXT, copies, executions, extents, parts, replicas, shards
 from ebbtide_projector.executions import ExecutionRows, as_json, storable
 
 _CONTENTS = ("running_bytes", "waiting_bytes", "failing_bytes", "removed_bytes", "unarchived_records")
+_NAME, _NAMES = bindparam("which", type_=TEXT), bindparam("names", type_=TEXT, expanding=True)
+_FIND = select(parts).where(parts.c.name == _NAME)
+_ADD, _ADD_EXTENTS, _ADD_COPY = insert(parts), insert(extents), insert(copies)
+_SET = update(parts).where(parts.c.name == _NAME)
+_SET_PREDECESSORS = update(parts).where(parts.c.successor == _NAME)
+_EXTENTS = select(extents.c.execution_id, extents.c.max_sequence).where(extents.c.part == _NAME)
+_DROP_EXTENTS = delete(extents).where(extents.c.part == _NAME)
+_DROP_COPIES = delete(copies).where(copies.c.replica == bindparam("on"), copies.c.part.in_(_NAMES))
+_LACKED_BY_THE_REST = (
+    update(replicas)
+    .where(replicas.c.name.not_in(select(copies.c.replica).where(copies.c.part == _NAME)))
+    .values(lacks_pruned=True)
+)
+_LACKED_BY_ONE = update(replicas).where(replicas.c.name == bindparam("on")).values(lacks_pruned=True)
+_IS_NEW_COPY = select(parts.c.name).where(
+    parts.c.name == _NAME,
+    exists().where(replicas.c.name == bindparam("on"), replicas.c.store_id == bindparam("store_id")),
+    ~exists().where(copies.c.part == _NAME, copies.c.replica == bindparam("on")),
+)
+_HOLDING = select(extents.c.part).where(extents.c.execution_id.in_(_NAMES)).distinct()
+_FORGET = delete(parts).where(
+    or_(parts.c.state == "pruned", parts.c.state == "compacted"),
+    ~parts.c.local,
+    parts.c.tail_last
+    <= select(shards.c.trimmed_through).where(shards.c.shard == parts.c.shard).scalar_subquery(),
+    ~exists().where(copies.c.part == parts.c.name),
+)
+
+
+def _total(
+    condition: ColumnElement[bool], amount: ColumnElement[int] = extents.c.raw_bytes
+) -> ColumnElement[int]:
+    return func.sum(case((condition, amount), else_=0))
+
+
+_e = executions.c
+_TROUBLED = or_(_e.failures > 0, _e.damage.is_not(None))
+_WAITING = and_(NEEDED, _e.ended_at.is_not(None), ~_TROUBLED)
+_COUNT_CONTENTS = (
+    select(
+        extents.c.part,
+        func.max(case((_WAITING, func.coalesce(_e.waits_since, _e.ended_at)))),
+        _total(and_(NEEDED, _e.ended_at.is_(None))),
+        _total(_WAITING),
+        _total(and_(NEEDED, _TROUBLED)),
+        _total(extents.c.min_sequence <= _e.removed_through),
+        _total(NEEDED, extents.c.record_count),
+    )
+    .join_from(extents, executions, extents.c.execution_id == _e.execution_id)
+    .where(extents.c.part.in_(_NAMES))
+    .group_by(extents.c.part)
+)
 
 
 class PartRows:
@@ -54,10 +107,12 @@ class PartRows:
         for execution_id, through in self._take_extents(fact.part):
             self._executions.left_hot(execution_id, through)
         self._retire(part, at, state="pruned")
-        self._set(parts.c.successor == fact.part, state="pruned", successor=None)
+        self._connection.execute(
+            _SET_PREDECESSORS, {"which": fact.part, "state": "pruned", "successor": None}
+        )
         shard = self.shards.ensure(at.shard)
         shard["pruned_ranges"] = as_json(
-            union(_ranges(shard["pruned_ranges"]) + _ranges(part["tail_ranges"]))
+            union(decode_ranges(shard["pruned_ranges"]) + decode_ranges(part["tail_ranges"]))
         )
         shard["ever_dropped"] |= part["record_count"] > 0
 
@@ -68,10 +123,12 @@ class PartRows:
                 self._executions.left_hot(execution_id, carried.get(execution_id, through))
             self._retire(part, at, state="compacted")
         # Earlier inputs follow along, so a successor is always one step away.
-        self._set(
-            or_(parts.c.name.in_(fact.inputs), parts.c.successor.in_(fact.inputs)),
-            successor=fact.output.name,
-            dropped_records=parts.c.dropped_records + fact.dropped_records,
+        self._connection.execute(
+            update(parts)
+            .where(or_(parts.c.name.in_(fact.inputs), parts.c.successor.in_(fact.inputs)))
+            .values(
+                successor=fact.output.name, dropped_records=parts.c.dropped_records + fact.dropped_records
+            )
         )
         self._add(fact.output, at, tail_last=0)
         shard = self.shards.ensure(at.shard)
@@ -79,30 +136,22 @@ class PartRows:
         shard["ever_dropped"] |= fact.dropped_records > 0
 
     def evicted(self, fact: pb.PartEvicted, at: Recorded) -> None:
-        self._set(
-            parts.c.name == fact.part, evicted_to=fact.replica, released_at=at.time, released_by=at.sequence
-        )
+        self._set(fact.part, evicted_to=fact.replica, released_at=at.time, released_by=at.sequence)
 
     def set_aside(self, fact: pb.PartSetAside) -> None:
         for execution_id, through in self._extents(fact.part):
             self._executions.lost(execution_id, through)
-        self._set(parts.c.name == fact.part, state="set_aside", refusal_detail=storable(fact.reason))
+        self._set(fact.part, state="set_aside", refusal_detail=storable(fact.reason))
 
     def refused(self, fact: pb.PartRefused) -> None:
-        self._set(
-            and_(parts.c.name == fact.part, parts.c.state != "set_aside"),
-            refusal=fact.reason or None,
-            refusal_detail=storable(fact.detail) or None,
-        )
+        if (part := self._find(fact.part)) and part["state"] != "set_aside":
+            self._set(fact.part, refusal=fact.reason or None, refusal_detail=storable(fact.detail) or None)
 
     def deleted(self, fact: pb.PartsDeleted) -> None:
         for part in filter(None, map(self._find, fact.parts)):
-            self._set(parts.c.name == part["name"], local=False, refusal=None, refusal_detail=None)
+            self._set(part["name"], local=False, refusal=None, refusal_detail=None)
             if _left_records_behind(part):
-                holders = select(copies.c.replica).where(copies.c.part == part["name"])
-                self._connection.execute(
-                    update(replicas).where(replicas.c.name.not_in(holders)).values(lacks_pruned=True)
-                )
+                self._connection.execute(_LACKED_BY_THE_REST, {"which": part["name"]})
         self._may_forget = True
 
     def trimmed(self, fact: pb.TailTrimmed, at: Recorded) -> None:
@@ -113,10 +162,8 @@ class PartRows:
 
     def replicated(self, fact: pb.PartReplicated) -> None:
         execute = self._connection.execute
-        same_store = exists().where(replicas.c.name == fact.replica, replicas.c.store_id == fact.store_id)
-        known = exists().where(copies.c.part == fact.part, copies.c.replica == fact.replica)
-        if execute(select(parts.c.name).where(parts.c.name == fact.part, same_store, ~known)).first():
-            execute(insert(copies).values(part=fact.part, replica=fact.replica))
+        if execute(_IS_NEW_COPY, {"which": fact.part, "on": fact.replica, "store_id": fact.store_id}).first():
+            execute(_ADD_COPY, {"part": fact.part, "replica": fact.replica})
 
     def copy_rewritten(self, fact: pb.CopyRewritten) -> None:
         """The new file takes the old one's place on that replica, as a part that is retired already."""
@@ -126,7 +173,7 @@ class PartRows:
             new = {
                 name: getattr(fact.output, name) for name in ("name", "size_bytes", "sha256", "record_count")
             }
-            self._connection.execute(insert(parts), old | new | {"tail_last": 0})
+            self._connection.execute(_ADD, old | new | {"tail_last": 0})
         here = and_(copies.c.part == fact.output.name, copies.c.replica == fact.replica)
         self._connection.execute(delete(copies).where(here))
         self._connection.execute(insert(copies).values(part=fact.output.name, replica=fact.replica))
@@ -134,11 +181,11 @@ class PartRows:
     def copies_dropped(self, fact: pb.CopiesDropped) -> None:
         execute = self._connection.execute
         for some in in_lists(fact.parts):
-            execute(delete(copies).where(copies.c.replica == fact.replica, copies.c.part.in_(some)))
+            execute(_DROP_COPIES, {"on": fact.replica, "names": some})
             if fact.cause != "rewritten" and any(
                 map(_left_records_behind, filter(None, map(self._find, some)))
             ):
-                execute(update(replicas).where(replicas.c.name == fact.replica).values(lacks_pruned=True))
+                execute(_LACKED_BY_ONE, {"on": fact.replica})
         self._may_forget = True
 
     def replicas_changed(self, fact: pb.ReplicasChanged) -> None:
@@ -161,22 +208,11 @@ class PartRows:
     def flush(self, changed_executions: list[str]) -> None:
         self.shards.flush()
         for some in in_lists(changed_executions):
-            touched = select(extents.c.part).where(extents.c.execution_id.in_(some)).distinct()
-            self._recount.update(self._connection.scalars(touched))
+            self._recount.update(self._connection.scalars(_HOLDING, {"names": some}))
         for some in in_lists(self._recount):
             self._count_contents(list(some))
         if self._may_forget:
-            trimmed = (
-                select(shards.c.trimmed_through).where(shards.c.shard == parts.c.shard).scalar_subquery()
-            )
-            self._connection.execute(
-                delete(parts).where(
-                    parts.c.state.in_(["pruned", "compacted"]),
-                    ~parts.c.local,
-                    parts.c.tail_last <= trimmed,
-                    ~exists().where(copies.c.part == parts.c.name),
-                )
-            )
+            self._connection.execute(_FORGET)
 
     def _add(self, part: pb.Part, at: Recorded, tail_last: int) -> None:
         columns = ("execution_id", "record_count", "raw_bytes", "min_sequence", "max_sequence")
@@ -184,7 +220,7 @@ class PartRows:
             {name: getattr(e, name) for name in columns} | {"part": part.name} for e in part.executions
         ]
         self._connection.execute(
-            insert(parts),
+            _ADD,
             {
                 "name": part.name,
                 "shard": at.shard,
@@ -202,13 +238,13 @@ class PartRows:
             },
         )
         if rows:
-            self._connection.execute(insert(extents), rows)
+            self._connection.execute(_ADD_EXTENTS, rows)
             self._recount.add(part.name)
 
     def _retire(self, part: Row, at: Recorded, state: str) -> None:
         self._recount.discard(part["name"])
         self._set(
-            parts.c.name == part["name"],
+            part["name"],
             state=state,
             released_at=at.time,
             released_by=at.sequence,
@@ -220,56 +256,30 @@ class PartRows:
         self._may_forget = True
 
     def _find(self, name: str) -> Row | None:
-        row = self._connection.execute(select(parts).where(parts.c.name == name)).mappings().first()
-        return dict(row) if row else None
+        row = self._connection.execute(_FIND, {"which": name}).first()
+        return row._asdict() if row else None
 
-    def _set(self, which: ColumnElement[bool], **values: object) -> None:
-        self._connection.execute(update(parts).where(which).values(**values))
+    def _set(self, name: str, **values: object) -> None:
+        self._connection.execute(_SET, {"which": name} | values)
 
     def _extents(self, part: str) -> list[tuple[str, int]]:
-        query = select(extents.c.execution_id, extents.c.max_sequence).where(extents.c.part == part)
-        found = [(row.execution_id, row.max_sequence) for row in self._connection.execute(query)]
+        found = [(row[0], row[1]) for row in self._connection.execute(_EXTENTS, {"which": part})]
         self._executions.rows.load(execution_id for execution_id, _ in found)
         return found
 
     def _take_extents(self, part: str) -> list[tuple[str, int]]:
         found = self._extents(part)
-        self._connection.execute(delete(extents).where(extents.c.part == part))
+        self._connection.execute(_DROP_EXTENTS, {"which": part})
         return found
 
     def _count_contents(self, names: list[str]) -> None:
-        e, raw = executions.c, extents.c.raw_bytes
-        troubled = or_(e.failures > 0, e.damage.is_not(None))
-        waiting = and_(NEEDED, e.ended_at.is_not(None), ~troubled)
-
-        def total(condition: ColumnElement[bool], amount: ColumnElement[int] = raw) -> ColumnElement[int]:
-            return func.sum(case((condition, amount), else_=0))
-
-        query = (
-            select(
-                extents.c.part,
-                func.max(case((waiting, func.coalesce(e.waits_since, e.ended_at)))),
-                total(and_(NEEDED, e.ended_at.is_(None))),
-                total(waiting),
-                total(and_(NEEDED, troubled)),
-                total(extents.c.min_sequence <= e.removed_through),
-                total(NEEDED, extents.c.record_count),
-            )
-            .join_from(extents, executions, extents.c.execution_id == e.execution_id)
-            .where(extents.c.part.in_(names))
-            .group_by(extents.c.part)
-        )
-        for name, latest_end, *totals in self._connection.execute(query).all():
-            self._set(
-                parts.c.name == name,
-                latest_end=latest_end,
-                **dict(zip(_CONTENTS, map(int, totals), strict=True)),
-            )
+        counted = [
+            {"which": name, "latest_end": latest_end} | dict(zip(_CONTENTS, map(int, totals), strict=True))
+            for name, latest_end, *totals in self._connection.execute(_COUNT_CONTENTS, {"names": names})
+        ]
+        if counted:
+            self._connection.execute(_SET, counted)
 
 
 def _left_records_behind(part: Row) -> bool:
     return bool((part["state"] == "pruned" and part["record_count"]) or part["dropped_records"])
-
-
-def _ranges(stored: str) -> list[Range]:
-    return msgspec.json.decode(stored, type=list[Range])

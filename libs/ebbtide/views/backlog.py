@@ -1,0 +1,71 @@
+"""Queries about the executions that wait for the archive."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sqlalchemy import BigInteger, ColumnElement, Connection, ScalarSelect, and_, bindparam, func, or_, select
+
+from ebbtide.views.executions import FRESH
+from ebbtide.views.tables import executions
+from ebbtide.views.windows import Shifted, shifted
+
+_e = executions.c
+_DUE_BEFORE, _NOW = bindparam("due_before", type_=BigInteger), bindparam("now", type_=BigInteger)
+_FAILING = _e.retry_at.is_not(None)
+_RETRY_IDS = (
+    select(_e.execution_id)
+    .where(_FAILING, or_(_e.retry_at <= _NOW, _e.failed_at < bindparam("failed_before")))
+    .order_by(_e.retry_at)
+    .limit(bindparam("limit"))
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    due: int
+    waiting: int
+    failing: int
+
+
+class _Statements:
+    def __init__(self, windows: Shifted) -> None:
+        since = windows.waits_since
+        due = and_(FRESH, _e.waits_since <= _DUE_BEFORE - windows.least_shift, since <= _DUE_BEFORE)
+        waiting = and_(FRESH, since > _DUE_BEFORE)
+        self.due_ids = select(_e.execution_id).where(due).order_by(_e.waits_since).limit(bindparam("limit"))
+        self.next_times = select(
+            select(func.min(since)).where(waiting).scalar_subquery(),
+            select(func.min(_e.retry_at)).where(_FAILING, _e.retry_at > _NOW).scalar_subquery(),
+        )
+        self.counts = select(_count(due), _count(waiting), _count(_FAILING))
+
+
+_statements_for = lru_cache(maxsize=4)(_Statements)
+
+
+def due_ids(connection: Connection, due_before: int, limit: int) -> list[str]:
+    """Return due executions that have not failed, the longest waiting first."""
+    query = _statements_for(shifted(connection)).due_ids
+    return list(connection.scalars(query, {"due_before": due_before, "limit": limit}))
+
+
+def retry_ids(connection: Connection, now: int, failed_before: int, limit: int) -> list[str]:
+    """Return failed executions whose wait is over, or which failed before this archiver started."""
+    return list(connection.scalars(_RETRY_IDS, {"now": now, "failed_before": failed_before, "limit": limit}))
+
+
+def next_due(connection: Connection, due_before: int, now: int) -> int | None:
+    """Return how long it is until more work falls due."""
+    query = _statements_for(shifted(connection)).next_times
+    end, retry = connection.execute(query, {"due_before": due_before, "now": now}).one()
+    waits = [at - start for at, start in ((end, due_before), (retry, now)) if at is not None]
+    return min(waits, default=None)
+
+
+def count_backlog(connection: Connection, due_before: int) -> Backlog:
+    query = _statements_for(shifted(connection)).counts
+    return Backlog(*connection.execute(query, {"due_before": due_before}).one())
+
+
+def _count(condition: ColumnElement[bool]) -> ScalarSelect[int]:
+    return select(func.count()).select_from(executions).where(condition).scalar_subquery()
