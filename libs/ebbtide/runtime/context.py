@@ -1,9 +1,10 @@
 """What a service is handed. It opens each store with no more power than its job needs."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ from ebbtide.stores.opening import open_deleter, open_reader, open_writer
 from ebbtide.stores.urls import StoreUrl
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
     from ebbtide.views.database import Views
 
 
@@ -83,12 +86,19 @@ class Context:
 
     def views(self, *, writable: bool = False) -> "Views":
         # Imported here, so that the services without views need not load SQLAlchemy.
+        from ebbtide.views.log import read_progress
+
+        # Views may be emptied between any two queries, and would then say that there is no hold.
+        guard = None if writable else partial(read_progress, identity=self.bus.identity)
+        return self._open_views(writable, guard)
+
+    def _open_views(self, writable: bool, guard: "Callable[[Connection], object] | None") -> "Views":
         from ebbtide.views.database import Views
         from ebbtide.views.windows import Windows
 
         if self.settings.database_url is None:
             raise UsageError(f"{variable('database_url')} is not set")
         windows = Windows(self.settings.retention_hours, self.policy.last_good)
-        views = Views(self.settings.database_url, writable=writable, windows=windows)
+        views = Views(self.settings.database_url, writable=writable, windows=windows, guard=guard)
         self.resources.callback(views.close)
         return views

@@ -27,7 +27,16 @@ class ViewsUnavailable(EbbtideError):
 class Views:
     """Queries are plain functions of a connection. Each call is one transaction, and so one snapshot."""
 
-    def __init__(self, url: str, *, writable: bool = False, windows: Windows | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        writable: bool = False,
+        windows: Windows | None = None,
+        guard: Callable[[Connection], object] | None = None,
+    ) -> None:
+        """`guard` runs first in each transaction, and raises if these views are not to be believed."""
+        self._guard = guard
         parsed = make_url(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self._path = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
@@ -63,6 +72,8 @@ class Views:
             if self._path:
                 self._follow_file(self._path)
             with self._engine.begin() as connection:
+                if self._guard:
+                    self._guard(connection)
                 return query(connection, *args, **kwargs)
         except (DBAPIError, sqlite3.Error, PoolTimeout, OSError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]

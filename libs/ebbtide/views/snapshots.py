@@ -14,7 +14,7 @@ from ebbtide.domain.identity import FORMAT_VERSION, Identity
 from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.proven import put_proven
 from ebbtide.views.log import read_progress
-from ebbtide.views.resetting import empty_tables, set_catching_up
+from ebbtide.views.resetting import empty_tables, furthest_position, set_catching_up
 from ebbtide.views.tables import metadata
 
 SNAPSHOTS_PREFIX = "views/"
@@ -66,6 +66,8 @@ def dump(connection: Connection, identity: Identity, scratch: Path, token: int) 
 
 
 def load(connection: Connection, snapshot: Snapshot, scratch: Path, catch_up_to: int) -> None:
+    incarnation = snapshot.folder.removeprefix(SNAPSHOTS_PREFIX).partition("/")[0]
+    catch_up_to = max(catch_up_to, furthest_position(connection, incarnation))
     empty_tables(connection)
     for number in range(len(snapshot.chunks)):
         for line in (

@@ -125,7 +125,7 @@ class Projector(Worker):
             raise Halted("wrong_store", f"{self._views.name} holds the views of another log")
         if progress.incarnation != identity.incarnation:
             log.info("building the views from the start")
-            await self._views.run(reset, identity, state.last)
+            await self._views.run(reset, identity, (await self._stream.state()).last)
             progress = ProgressInfo()
         if self._checked_epoch != epoch:
             await check_message(self._stream, progress.position, progress.position_time)

@@ -14,7 +14,7 @@ from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.times import HOUR
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import Unmarked, check_store, claim_store
-from ebbtide.log.notes import read_note, update_note
+from ebbtide.log.notes import NoteDamaged, read_note, update_note
 from ebbtide.log.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Deleter, StoreError
@@ -43,8 +43,11 @@ class Snapshots:
         """Else a verification would take a snapshot that is being replaced for a damaged one."""
 
     async def trimmed_through(self) -> int:
-        note = await read_note(self._store, self._note, TrimNote)
-        return note.through if note else 0
+        """Without a good note, a snapshot that is too old still fails, at the next fact that is gone."""
+        with suppress(NoteDamaged):
+            if note := await read_note(self._store, self._note, TrimNote):
+                return note.through
+        return 0
 
     async def maintain(self) -> None:
         async with self._lock:
@@ -153,7 +156,11 @@ class Snapshots:
         if through < 1:
             return
         await update_note(
-            self._store, self._note, TrimNote, lambda old: TrimNote(max(through, old.through if old else 0))
+            self._store,
+            self._note,
+            TrimNote,
+            lambda old: TrimNote(max(through, old.through if old else 0)),
+            mend=True,
         )
         for subject in await self._stream.subjects():
             # Purging a subject's last message would reset the fence that it stands for.
