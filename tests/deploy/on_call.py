@@ -75,6 +75,7 @@ class OnCall:
         self.request("producer", "ebbtide.events.0", b"not an event")
         self.run("status", r"sealer +PAUSED.*ebbtide resume sealer", eventually=True)
         self.run("seal", "Sealed 3 records into 1 part")
+        self.run("seal --force", "Everything is sealed already")
         self.run("resume sealer", "The sealer is resumed")
         self.run("quarantine list", "not an event")
         self.run("quarantine replay", "1 line still can't be events", status=1)

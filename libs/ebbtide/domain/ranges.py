@@ -28,3 +28,7 @@ def gaps(ranges: Iterable[Range], through: int) -> list[Range]:
 def covers(joined: list[Range], ranges: Iterable[Range]) -> bool:
     """`joined` is a result of `union`."""
     return all(any(a <= first and last <= b for a, b in joined) for first, last in ranges)
+
+
+def overlap(some: list[Range], others: list[Range]) -> bool:
+    return any(first <= b and a <= last for first, last in some for a, b in others)

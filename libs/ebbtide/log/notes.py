@@ -14,24 +14,39 @@ _ATTEMPTS = 10
 T = TypeVar("T")
 
 
+class NoteDamaged(Halted):
+    def __init__(self, detail: str) -> None:
+        super().__init__("note_damaged", detail)
+
+
 async def read_note(store: Reader, name: str, shape: type[T]) -> T | None:
     stored = await store.get(_key(name))
     return _decode(store, name, stored.data, shape) if stored else None
 
 
-async def update_note(store: Writer, name: str, shape: type[T], change: Callable[[T | None], T]) -> T:
+async def update_note(
+    store: Writer, name: str, shape: type[T], change: Callable[[T | None], T], *, mend: bool = False
+) -> T:
+    """Return once the store, read back, holds a note that `change` leaves as it is.
+
+    A damaged note is replaced if our own write left it so, or with `mend`.
+    """
     for _ in range(_ATTEMPTS):
         stored = await store.get(_key(name))
-        old = _decode(store, name, stored.data, shape) if stored else None
+        try:
+            old = _decode(store, name, stored.data, shape) if stored else None
+        except NoteDamaged:
+            if not mend:
+                raise
+            old = None
         new = change(old)
         if new == old:
             return new
         data = msgspec.json.encode(new) + b"\n"
-        if await (
+        mend |= await (
             store.replace(_key(name), data, stored.version) if stored else store.create(_key(name), data)
-        ):
-            return new
-    raise StoreError(f"{_key(name)} in {store.name} keeps changing under us")
+        )
+    raise StoreError(f"{store.name} does not keep {_key(name)} as it was written")
 
 
 def _key(name: str) -> str:
@@ -42,4 +57,4 @@ def _decode(store: Reader, name: str, data: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Halted("note_damaged", f"{_key(name)} in {store.name} is damaged ({error})") from None
+        raise NoteDamaged(f"{_key(name)} in {store.name} is damaged ({error})") from None

@@ -22,4 +22,5 @@ async def note_pruned(store: Writer, shard: int, note: PrunedNote) -> None:
         old = old or PrunedNote()
         return PrunedNote(union(old.ranges + note.ranges), old.ever_dropped or note.ever_dropped)
 
-    await update_note(store, f"pruned-{shard}", PrunedNote, grown)
+    # Each writer brings all the ranges that it knows, so a damaged note is simply written anew.
+    await update_note(store, f"pruned-{shard}", PrunedNote, grown, mend=True)

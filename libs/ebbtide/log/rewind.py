@@ -5,7 +5,7 @@ import msgspec
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.stream import Stream
 from ebbtide.domain.errors import Halted
-from ebbtide.log.notes import read_note, update_note
+from ebbtide.log.notes import NoteDamaged, read_note, update_note
 from ebbtide.stores.base import Reader, Writer
 
 REMEDY = "Stop the services and run `ebbtide restore`."
@@ -21,13 +21,18 @@ class SealedNote(msgspec.Struct, frozen=True):
 
 
 async def read_sealed_note(hot: Reader, shard: int) -> SealedNote | None:
-    return await read_note(hot, f"sealed-{shard}", SealedNote)
+    try:
+        return await read_note(hot, f"sealed-{shard}", SealedNote)
+    except NoteDamaged as error:
+        remedy = "Unless NATS's data was replaced or rolled back, `ebbtide seal --force` writes it anew."
+        raise NoteDamaged(f"{error}, so a rewind would go unseen. {remedy}") from None
 
 
-async def note_sealed(hot: Writer, shard: int, note: SealedNote) -> None:
-    await update_note(
-        hot, f"sealed-{shard}", SealedNote, lambda old: old if old and old.message > note.message else note
-    )
+async def note_sealed(hot: Writer, shard: int, note: SealedNote, *, mend: bool = False) -> None:
+    def newest(old: SealedNote | None) -> SealedNote:
+        return old if old and old.message > note.message else note
+
+    await update_note(hot, f"sealed-{shard}", SealedNote, newest, mend=mend)
 
 
 async def check_not_rewound(bus: Bus, hot: Reader, shard: int) -> None:

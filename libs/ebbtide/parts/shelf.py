@@ -79,10 +79,13 @@ class Shelf:
         self._replicas = replicas
         # They expire, since most of what is read belongs to parts that are about to go.
         self._indexes: TTLCache[str, Index] = TTLCache(
-            _CACHED_INDEX_ENTRIES, _CACHED_SECONDS, getsizeof=lambda index: len(index.executions) + 8
+            _CACHED_INDEX_ENTRIES,
+            _CACHED_SECONDS,
+            _seconds,
+            getsizeof=lambda index: len(index.executions) + 8,
         )
         self._frames: TTLCache[tuple[str, int], bytes] = TTLCache(
-            _CACHED_FRAME_BYTES, _CACHED_SECONDS, getsizeof=len
+            _CACHED_FRAME_BYTES, _CACHED_SECONDS, _seconds, getsizeof=len
         )
         self._loading: dict[str, asyncio.Lock] = {}
 
@@ -151,3 +154,7 @@ async def _read_range(store: Reader, ref: PartRef, start: int, length: int) -> b
     if data is None:
         raise PartMissing("the file is missing")
     return data
+
+
+def _seconds() -> float:
+    return asyncio.get_running_loop().time()

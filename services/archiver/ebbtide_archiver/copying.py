@@ -86,7 +86,7 @@ class Copy:
     async def _attempt(self, careful: bool, now: int) -> Copied:
         info = self._info
         stored = await self._at("read", keys.manifest_key(self._id)).get(self.key) if careful else None
-        old = self._register(stored)
+        old = await self._register(stored)
         covered, removed = (old.covered_through, old.removed_through) if old else (0, 0)
         if info.last_sequence <= removed:
             return Copied("out_of_coverage")
@@ -125,13 +125,13 @@ class Copy:
         )
         return Copied(outcome, new, summary, sum(segment.record_count for segment in added))
 
-    def _register(self, stored: Stored | None) -> Manifest | None:
+    async def _register(self, stored: Stored | None) -> Manifest | None:
         """Return the manifest; one that is lost, damaged or older than its fact is rebuilt from that."""
         remembered = remembered_manifest(self._info)
         try:
             found = decode_manifest(stored.data, self.key) if stored else None
         except ArchiveCorrupt:
-            if remembered is None:
+            if remembered is None and not await self._only_our_first_attempt():
                 raise
             found = None
         if found and found.schema_version != SCHEMA_VERSION:
@@ -141,6 +141,14 @@ class Copy:
         if remembered and (found is None or found.covered_through < remembered.covered_through):
             return remembered
         return found
+
+    async def _only_our_first_attempt(self) -> bool:
+        """A manifest that was never announced can be made again if the parts hold all that lies beside it."""
+        info, prefix = self._info, keys.execution_prefix(self._id)
+        if info.left_hot_through or not info.extents or not info.started:
+            return False
+        bounds = [keys.segment_bounds(entry.key) async for entry in self._archive.list(prefix)]
+        return min(filter(None, bounds), default=(0, 0))[0] == info.extents[0].min_sequence
 
     async def _find_orphans(self, old: Manifest | None) -> _Orphans:
         """A segment whose manifest was never written is adopted by cutting at the same place again."""

@@ -60,7 +60,9 @@ async def _held_by(
         suspects = [
             removal for removal in suspects if part is None or part.min_sequence <= removal.last_sequence
         ]
-        return [(removal.execution_id, f"{ref.key} is damaged, and may hold it") for removal in suspects]
+        remedy = "see `ebbtide verify --repair`" if part and part.live else "delete it by hand"
+        why = f"{ref.key} is damaged, and may hold it: {remedy}"
+        return [(removal.execution_id, why) for removal in suspects]
     if part is None:
         why = f"{ref.key} holds it, and no fact names that file"
     elif part.state == "set_aside":

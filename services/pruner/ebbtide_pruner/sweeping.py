@@ -4,10 +4,15 @@ from dataclasses import dataclass
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.lifecycle import PARTS, decisions_in, decode
-from ebbtide.domain.parts import PARTS_PREFIX, PartName, parse_part_name
+from ebbtide.domain.parts import PARTS_PREFIX, PartName, PartRef, parse_part_name
+from ebbtide.domain.ranges import covers, overlap, union
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.log.notes import NoteDamaged
+from ebbtide.log.pruned import read_pruned
 from ebbtide.log.releases import check_one_history
-from ebbtide.stores.base import Deleter
+from ebbtide.parts.format import PartDamaged, decode_index
+from ebbtide.parts.shelf import PartMissing, read_index, read_whole
+from ebbtide.stores.base import Deleter, Entry, Reader, ShortRead
 from ebbtide.views.survey import Survey
 
 
@@ -26,7 +31,7 @@ async def sweep(bus: Bus, hot: Deleter, survey: Survey) -> Swept:
         if name in known:
             continue
         parsed = parse_part_name(name)
-        if parsed and parsed.shard < len(survey.shards) and await _lost(bus, name, parsed):
+        if parsed and parsed.shard < len(survey.shards) and await _may_go(bus, hot, survey, entry, parsed):
             await check_one_history(bus, hot, parsed.shard, survey.progress)
             await hot.delete([entry.key])
             swept.files += 1
@@ -36,25 +41,38 @@ async def sweep(bus: Bus, hot: Deleter, survey: Survey) -> Swept:
     return swept
 
 
-async def _lost(bus: Bus, name: str, parsed: PartName) -> bool:
+async def _may_go(bus: Bus, hot: Reader, survey: Survey, file: Entry, parsed: PartName) -> bool:
     """Only one message can follow the sequence in a file's name. If that names another file, this lost."""
     if parsed.origin not in ("seal", "compact") or not bus.identity.incarnation.startswith(
         parsed.incarnation
     ):
         return False
-    names = bus.names
-    subject = (
-        names.commits(PARTS, parsed.shard)
-        if parsed.origin == "compact"
-        else names.fact("PartSealed", parsed.shard)
-    )
+    names, name = bus.names, file.key.removeprefix(PARTS_PREFIX)
+    sealed = parsed.origin == "seal"
+    subject = names.fact("PartSealed", parsed.shard) if sealed else names.commits(PARTS, parsed.shard)
     message = await bus.lifecycle.stream.next_on(subject, parsed.follows)
-    if message is None:
+    winner = decode(message) if message else None
+    if winner is None or not isinstance(winner.fact, pb.PartSealed | pb.Commit):
         return False
-    winner = decode(message)
     if isinstance(winner.fact, pb.PartSealed):
-        return winner.fact.follows == parsed.follows and winner.fact.part.name != name
-    outputs = [fact.output.name for fact in decisions_in(winner) if isinstance(fact, pb.PartsCompacted)]
-    return (
-        isinstance(winner.fact, pb.Commit) and winner.fact.follows == parsed.follows and name not in outputs
-    )
+        announced = [winner.fact.part.name]
+    else:
+        announced = [f.output.name for f in decisions_in(winner) if isinstance(f, pb.PartsCompacted)]
+    if winner.fact.follows == parsed.follows and name not in announced:
+        return True
+    # The message that would tell was trimmed, or a write came again after the part had been deleted.
+    seen = survey.progress.position >= winner.sequence
+    return seen and await _is_redundant(hot, survey, PartRef(name, file.size, ""))
+
+
+async def _is_redundant(hot: Reader, survey: Survey, ref: PartRef) -> bool:
+    """Each stretch of tail that the file came from is noted as pruned, or is in a live part, read now."""
+    try:
+        index = await read_index(ref, hot)
+        accounted = list((await read_pruned(hot, index.shard)).ranges)
+        for part in survey.parts_of(index.shard):
+            if part.live and overlap(part.tail_ranges, index.tail_ranges):
+                accounted += decode_index(await read_whole(hot, part.ref), part.name).tail_ranges
+    except (PartMissing, PartDamaged, ShortRead, NoteDamaged):
+        return False
+    return covers(union(accounted), index.tail_ranges)

@@ -3,8 +3,8 @@
 import logging
 
 from ebbtide.bus.bus import Bus
-from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, parse_part_name
-from ebbtide.domain.ranges import covers, union
+from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
+from ebbtide.domain.ranges import covers, overlap, union
 from ebbtide.log.releases import check_one_history
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, read_index
@@ -57,7 +57,9 @@ async def delete_unrecorded(
         except (PartMissing, PartDamaged):
             continue
         shard = survey.shards[index.shard]
-        successors = [p for p in survey.parts_of(index.shard) if p.live and _overlaps(p, index.tail_ranges)]
+        successors = [
+            p for p in survey.parts_of(index.shard) if p.live and overlap(p.tail_ranges, index.tail_ranges)
+        ]
         accounted = union(
             shard.pruned_ranges + [covered for part in successors for covered in part.tail_ranges]
         )
@@ -69,7 +71,3 @@ async def delete_unrecorded(
             await replica.store.delete([PARTS_PREFIX + name])
             deleted += 1
     return deleted
-
-
-def _overlaps(part: PartInfo, ranges: list[tuple[int, int]]) -> bool:
-    return any(first <= b and a <= last for first, last in part.tail_ranges for a, b in ranges)

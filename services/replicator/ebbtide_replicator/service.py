@@ -227,7 +227,9 @@ async def build(context: Context) -> Replicator:
     views = context.views()
     await refuse_lost_replica(views, context.settings)
     writers = [await context.writer(url) for url in context.settings.replica_urls]
-    return Replicator(context, views, hot, replicas, PartVerifier(context.bus, views, hot, writers))
+    return Replicator(
+        context, views, hot, replicas, PartVerifier(context.bus, views, hot, writers, context.clock)
+    )
 
 
 SERVICE = Service("replicator", port=8424, needs=("hot_url", "database_url"), build=build)

@@ -4,10 +4,13 @@ from ebbtide.bus.bus import Bus
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import Role, check_store
 from ebbtide.parts.format import PartDamaged, decode_index
 from ebbtide.parts.sealing import rebuild_from_tail
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf, read_whole
+from ebbtide.runtime.clock import Clock
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views
@@ -20,7 +23,8 @@ _MOST_UNREFERENCED = 5000
 
 
 class PartVerifier:
-    def __init__(self, bus: Bus, views: Views, hot: Writer, replicas: list[Writer]) -> None:
+    def __init__(self, bus: Bus, views: Views, hot: Writer, replicas: list[Writer], clock: Clock) -> None:
+        self._now = clock.now
         self._bus = bus
         self._views = views
         self._hot = hot
@@ -71,7 +75,7 @@ class PartVerifier:
 
     async def _verify_part(self, part: PartInfo, stores: list[Writer], repair: bool, page: Page) -> None:
         good: bytes | None = None
-        bad: list[tuple[Writer, str]] = []
+        bad: list[tuple[Writer, EbbtideError]] = []
         for store in stores:
             expected = self._should_hold(store, part)
             try:
@@ -79,7 +83,7 @@ class PartVerifier:
                     page.objects += 1
                     good = await read_whole(store, part.ref)
             except (PartMissing, PartDamaged, StoreError) as error:
-                bad += [(store, str(error))] if expected else []
+                bad += [(store, error)] if expected else []
         if bad:
             # The pruner and the replicator go on meanwhile.
             now = (await self._known()).get(part.name)
@@ -101,10 +105,23 @@ class PartVerifier:
                 Finding("part", part.evicted_to, part.ref.key, "it was evicted, and has no copy")
             )
         for store, why in bad:
-            finding = Finding("part" if store is self._hot else "replica copy", store.name, part.ref.key, why)
+            finding = Finding(
+                "part" if store is self._hot else "replica copy", store.name, part.ref.key, str(why)
+            )
             page.findings.append(finding)
-            if repair and good is None:
-                finding.problem += "; see `ebbtide part set-aside`" if part.live else ""
+            if repair and good is None and part.live:
+                finding.problem += "; see `ebbtide part set-aside`"
+            elif repair and good is None and isinstance(why, PartDamaged):
+                # Its other frames may yet be needed, should the archive be damaged too.
+                finding.problem += "; its part was retired: once the archive verifies, delete it by hand"
+            elif repair and good is None and isinstance(why, PartMissing):
+                # The gauges now say that this replica would not be enough without the archive.
+                dropped = pb.CopiesDropped(
+                    replica=store.name, parts=[part.name], cause="damaged", dropped_at=stamp(self._now())
+                )
+                await self._bus.lifecycle.publish(dropped, part.shard)
+                finding.problem += "; its part was retired, so the copy no longer counts"
+                finding.repaired = True
             elif repair and good is not None:
                 try:
                     await put_proven(store, part.ref.key, good)

@@ -56,6 +56,8 @@ class Sealer(Worker):
 
     async def seal_now(self, request: Json) -> Json:
         parts, records = self._sealed_parts, self._sealed_records
+        for shard in self._shards if request.get("force") is True else ():
+            await shard.mend_note()
         while (await self._seal(everything=True)).again:
             pass
         return {"sealed_parts": self._sealed_parts - parts, "sealed_records": self._sealed_records - records}

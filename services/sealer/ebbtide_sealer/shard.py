@@ -16,6 +16,7 @@ from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import instant, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import check_store
+from ebbtide.log.notes import NoteDamaged
 from ebbtide.log.rewind import REMEDY, SealedNote, check_message, check_not_rewound, note_sealed
 from ebbtide.parts.quarantine import quarantine
 from ebbtide.parts.sealing import build_part
@@ -107,16 +108,33 @@ class ShardSealer:
         epoch = self._tail.epoch
         await check_store(self._hot, "hot", self._bus.identity)
         await check_not_rewound(self._bus, self._hot, self._shard)
+        fact, sequence = await self._last_seal()
+        if sequence != self._follows or not await self._open_part_is_in_the_tail():
+            self._follows, self._unannounced = sequence, None
+            self.open = OpenPart(fact.sealed_through + 1)
+        if sequence:
+            await self._note(fact, sequence)
+        self._resumed_in = epoch
+
+    async def mend_note(self) -> None:
+        """On an operator's word that NATS was not rewound. A note that can be read is never overruled."""
+        await check_store(self._hot, "hot", self._bus.identity)
+        try:
+            await check_not_rewound(self._bus, self._hot, self._shard)
+        except NoteDamaged:
+            fact, sequence = await self._last_seal()
+            if not sequence:
+                raise Halted(
+                    "rewind", f"the hot store had a seal noted, but NATS knows of none. {REMEDY}"
+                ) from None
+            await self._note(fact, sequence, mend=True)
+
+    async def _last_seal(self) -> tuple[pb.PartSealed, int]:
         last = await self._bus.lifecycle.last("PartSealed", self._shard) or Recorded(0, 0, 0, pb.PartSealed())
         if not isinstance(last.fact, pb.PartSealed):
             raise Halted("bad_fact", f"lifecycle message {last.sequence} is not a PartSealed")
         await check_message(self._tail, last.fact.sealed_through, instant(last.fact.sealed_through_time))
-        if last.sequence != self._follows or not await self._open_part_is_in_the_tail():
-            self._follows, self._unannounced = last.sequence, None
-            self.open = OpenPart(last.fact.sealed_through + 1)
-        if last.sequence:
-            await self._note(last.fact, last.sequence)
-        self._resumed_in = epoch
+        return last.fact, last.sequence
 
     async def _open_part_is_in_the_tail(self) -> bool:
         newest = None if self.open.empty else await self._tail.get(self.open.last_message)
@@ -180,8 +198,8 @@ class ShardSealer:
         last = await self._bus.lifecycle.stream.last_on(self._bus.names.fact("PartSealed", self._shard))
         return last.sequence if last else 0
 
-    async def _note(self, fact: pb.PartSealed, sequence: int) -> None:
+    async def _note(self, fact: pb.PartSealed, sequence: int, *, mend: bool = False) -> None:
         time, incarnation = instant(fact.sealed_through_time), self._bus.identity.incarnation
         await note_sealed(
-            self._hot, self._shard, SealedNote(fact.sealed_through, time, sequence, incarnation)
+            self._hot, self._shard, SealedNote(fact.sealed_through, time, sequence, incarnation), mend=mend
         )
