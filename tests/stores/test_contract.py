@@ -14,10 +14,15 @@ from ebbtide.stores.keys import InvalidKey
 from ebbtide.stores.metrics import StoreMetrics
 from ebbtide.stores.opening import open_deleter, open_reader, open_writer
 from ebbtide.stores.urls import StoreUrl, parse_store_url
+from tests.simulation.memory import MemoryBackend
 
 
-@pytest.fixture(params=["file", "s3", "s3-obstore", "gcs", "azure"])
-def url(request: pytest.FixtureRequest, tmp_path: Path) -> StoreUrl:
+@pytest.fixture(params=["file", "s3", "s3-obstore", "gcs", "azure", "memory"])
+def url(request: pytest.FixtureRequest, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> StoreUrl:
+    if request.param == "memory":
+        buckets = {"memory": MemoryBackend(), "no-such-bucket": MemoryBackend(exists=False)}
+        monkeypatch.setattr("ebbtide.stores.opening._backend_for", lambda url: buckets[url.bucket])
+        return parse_store_url("s3://memory")
     if request.param == "file":
         return parse_store_url(str(tmp_path))
     server, _, driver = request.param.partition("-")

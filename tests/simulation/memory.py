@@ -1,0 +1,152 @@
+"""A stream and a store in memory. The contract suites hold both to what the real ones do."""
+
+import hashlib
+from fnmatch import fnmatchcase
+
+from ebbtide.bus.stream import Fenced, Message, NoStream, StreamFull, StreamState
+from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
+
+# Small, so that every caller has to ask again.
+_FETCH_MESSAGES = 24
+_PAGE_ENTRIES = 7
+
+
+class MemoryStream:
+    epoch = 0
+
+    def __init__(self, name, now, max_bytes=-1, metadata=None):
+        self.name = name
+        self.exists = True
+        self.messages = {}
+        self.last = 0
+        self.max_bytes = max_bytes
+        self.on_append = []
+        self.on_purge = []
+        self._now = now
+        self._metadata = metadata or {}
+        self._size_bytes = 0
+
+    async def state(self):
+        first = next(iter(self._held()), self.last + 1)
+        count = len(self.messages)
+        return StreamState(first, self.last, count, self._size_bytes, self.max_bytes, 1, self._metadata)
+
+    async def append(self, subject, data, headers=None, follows=None):
+        if follows is not None:
+            newest = await self.last_on(subject)
+            if follows != (newest.sequence if newest else 0):
+                raise Fenced(f"{subject} has moved past {follows}")
+        if 0 < self.max_bytes < self._size_bytes + len(data):
+            raise StreamFull(f"the stream {self.name} is full")
+        self.last += 1
+        message = self._held()[self.last] = Message(self.last, self._now(), subject, data, headers or {})
+        self._size_bytes += len(data)
+        for listener in self.on_append:
+            listener(message)
+        return message.sequence
+
+    async def get(self, sequence):
+        return self._held().get(sequence)
+
+    async def last_on(self, subject):
+        return _first_on(reversed(self._held().values()), subject)
+
+    async def next_on(self, subject, after):
+        return _first_on((m for m in self._held().values() if m.sequence > after), subject)
+
+    async def subjects(self):
+        return sorted({message.subject for message in self._held().values()})
+
+    async def fetch(self, first, last):
+        return [m for m in self._held().values() if first <= m.sequence <= last][:_FETCH_MESSAGES]
+
+    async def purge(self, below, subject=None):
+        gone = [m for m in self._held().values() if m.sequence < below and subject in (None, m.subject)]
+        for message in gone:
+            del self.messages[message.sequence]
+            self._size_bytes -= len(message.data)
+        if subject is None:
+            self.last = max(self.last, below - 1)
+        for listener in self.on_purge:
+            listener(gone)
+
+    async def delete(self):
+        self.exists = False
+
+    def _held(self):
+        if not self.exists:
+            raise NoStream(f"there is no stream {self.name}")
+        return self.messages
+
+
+def _first_on(messages, subject):
+    if "*" in subject or ">" in subject:
+        pattern = subject.replace(">", "*")
+        return next((message for message in messages if fnmatchcase(message.subject, pattern)), None)
+    return next((message for message in messages if message.subject == subject), None)
+
+
+class MemoryBackend:
+    def __init__(self, exists=True):
+        self.exists = exists
+        self.objects = {}
+        self.on_write = []
+        self.on_delete = []
+
+    async def get(self, key):
+        data = self._held().get(key)
+        return None if data is None else Stored(data, _version(data))
+
+    async def get_range(self, key, start, length):
+        data = self._held().get(key)
+        if data is not None and start + length > len(data):
+            raise ShortRead(f"{key} has only {len(data)} bytes")
+        return None if data is None else data[start : start + length]
+
+    async def size(self, key):
+        data = self._held().get(key)
+        return None if data is None else len(data)
+
+    async def page(self, prefix, after):
+        keys = sorted(key for key in self._held() if key.startswith(prefix) and key > after)
+        return [Entry(key, len(self.objects[key])) for key in keys[:_PAGE_ENTRIES]]
+
+    async def pages(self, prefix, after):
+        while True:
+            yield (page := await self.page(prefix, after))
+            if len(page) < _PAGE_ENTRIES:
+                return
+            after = page[-1].key
+
+    async def space(self):
+        return None
+
+    async def create(self, key, data):
+        return key not in self._held() and self._write(key, data)
+
+    async def replace(self, key, data, version):
+        return key in self._held() and _version(self.objects[key]) == version and self._write(key, data)
+
+    async def delete(self, keys):
+        gone = {key: self._held().pop(key, None) for key in keys}
+        for listener in self.on_delete:
+            listener(gone)
+
+    async def close(self):
+        pass
+
+    def _write(self, key, data):
+        self.objects[key] = data
+        for listener in self.on_write:
+            listener(key)
+        return True
+
+    def _held(self):
+        if not self.exists:
+            raise StoreError("the bucket does not exist")
+        return self.objects
+
+
+def _version(data):
+    """As with S3's ETag, equal bytes have an equal version."""
+    return hashlib.md5(data).hexdigest()

@@ -1,0 +1,85 @@
+"""Faults that come from outside, between one step and the next."""
+
+from ebbtide.domain.times import DAY, HOUR, SECOND
+
+
+class Mishaps:
+    def __init__(self, world, model):
+        self._world = world
+        self._model = model
+        self._random = world.random
+        self._rotted_parts = set()
+
+    def kill(self):
+        self._on_some_process("crash", lambda process: process.kill())
+
+    def pause(self):
+        self._on_some_process("pause", lambda process: process.pause())
+
+    def skew(self):
+        skew = self._random.choice((-2 * HOUR, -30 * SECOND, 90 * SECOND, 2 * DAY))
+        self._on_some_process("skew", lambda process: setattr(process, "skew", skew))
+
+    def jump(self):
+        jump = self._random.choice((-HOUR, 90 * SECOND, 90 * SECOND, 2 * HOUR, 2 * DAY, 31 * DAY))
+        self._world.offset += jump
+        self._world.note("clock", "jump", jump // SECOND)
+
+    def outage(self):
+        place = self._random.choice(list(self._world.places.values()))
+        place.down = not place.down
+        self._world.note(place.name, "outage", place.down)
+
+    def reconnect(self):
+        for stream in (*self._world.tails, self._world.lifecycle):
+            stream.epoch += 1
+        self._world.note("nats", "reconnect")
+
+    def lose_views(self):
+        self._world.database.empty()
+        self._world.note("views", "lost")
+
+    def rot_a_part(self):
+        """One of two good copies, at a time when no deletion is between its proof and its act."""
+        world, model = self._world, self._model
+        places = [world.hot, *world.replicas]
+        keys = sorted(model.live_parts - model.released_parts - self._rotted_parts)
+        choices = [
+            (p, key)
+            for key in keys
+            if len(places) > 1 and all(p.is_good(key) for p in places)
+            for p in places
+        ]
+        if choices and world.is_quiet("pruner", "replicator"):
+            place, key = self._random.choice(choices)
+            self._rotted_parts.add(key)
+            self._rot(place, key)
+
+    def rot_the_archive(self):
+        """While live parts hold the whole execution, nothing may be lost. Later, nothing may be wrong."""
+        world, model = self._world, self._model
+        keys = sorted(
+            key for key in world.archive.objects if "execution_id=" in key and world.archive.is_good(key)
+        )
+        if not keys:
+            return
+        key = self._random.choice(keys)
+        execution = key.partition("execution_id=")[2][0]
+        covered = model.is_all_hot(execution) and model.removed[execution] == [0]
+        if not (covered and world.is_quiet("pruner", "expirer")):
+            if self._random.random() < 0.8:
+                return
+            model.ruined.add(execution)
+        self._rot(world.archive, key)
+
+    def _rot(self, place, key):
+        vanish = self._random.random() < 0.4
+        place.rot(key, vanish)
+        self._world.note(place.name, "rot", key, "vanishes" if vanish else "is garbled")
+
+    def _on_some_process(self, what, act):
+        alive = [process for process in self._world.processes.values() if process.alive]
+        if chosen := [process for process in alive if process.tasks] or alive:
+            process = self._random.choice(chosen)
+            self._world.note(process.name, what)
+            act(process)
