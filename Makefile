@@ -10,12 +10,18 @@ MARKS ?= not slow
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: help demo test test-all steady bench-import bench-table bench-plan mutants lint proto lock baseline
+SEED ?= 0
+MINUTES ?= 10
+KILLS ?= 200
+
+.PHONY: help soak bench demo test test-all steady bench-import bench-table bench-plan mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
 	@echo 'make test    run the tests; ARGS="tests/domain -x" goes to pytest'
 	@echo 'make test-all  the same, with the slow full-size runs'
+	@echo 'make soak    simulate faults for MINUTES or SEEDS, from SEED; then kill real processes KILLS times'
+	@echo 'make bench   measure Ebbtide beside a PostgreSQL event table'
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
@@ -37,6 +43,13 @@ test-all:
 
 steady: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.simulation --first $(SEED) $(if $(SEEDS),--seeds $(SEEDS),--seconds $$(($(MINUTES) * 60)))
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.crashes --seed $(SEED) --kills $(KILLS)
+
+bench: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.peer $(ARGS)
 
 bench-plan: .venv/.dev
 	$(BIN)/python -m tests.benchmarks.plan $(ARGS)
