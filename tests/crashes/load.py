@@ -1,4 +1,4 @@
-"""A steady, light load: producers, an operator who holds and erases, and readers."""
+"""A steady, light load: producers, operators who hold and erase, and readers."""
 
 import asyncio
 import itertools
@@ -23,7 +23,7 @@ NEVER_ENDS = "never-ends"
 _PATIENCE_SECONDS = 5
 _SEND_EVERY_SECONDS = 0.7
 _READ_EVERY_SECONDS = 0.5
-_GOVERN_EVERY_SECONDS = 3
+_GOVERN_EVERY_SECONDS = 1
 _LATE_EVERY_TURNS = 8
 _EXECUTIONS_A_KILL = 0.7
 _RETRY_SECONDS = 0.2
@@ -42,8 +42,9 @@ class Load:
         self._counting = threading.Lock()
 
     def start(self):
-        self._writers = [self._crew.start(self._produce, name) for name in "ab"]
-        self._writers.append(self._crew.start(self._govern))
+        self._writers = [
+            self._crew.start(work, name) for work in (self._produce, self._govern) for name in "ab"
+        ]
         for name in "ab":
             self._crew.start(self._keep_reading, name)
 
@@ -109,34 +110,27 @@ class Load:
             self._send(events)
             finishing = self._finishing.is_set() and self.counts["late events"]
             # By the kills and not by the clock, so that a slow machine is not left with more to do.
-            if finishing or number < 2 + _EXECUTIONS_A_KILL * self._kills.total():
+            if finishing or number < 3 + _EXECUTIONS_A_KILL * self._kills.total():
                 self._send(self._next(f"{name}{number}", 2, random.choice(["completed", "failed"])))
                 number += 1
             if finishing:
                 break
             self._crew.rest(_SEND_EVERY_SECONDS)
 
-    def _govern(self):
-        random = Random(f"{self._seed} operator")
-        for number in itertools.count():
-            self._crew.rest(0.1 if self._finishing.is_set() else _GOVERN_EVERY_SECONDS)
-            entries = self._ledger.entries()
-            free = [
-                key
-                for key, entry in entries.items()
-                if entry.acknowledged and key != NEVER_ENDS and not (entry.held or entry.may_be_erased)
-            ]
-            # However short the run, it has one of each.
-            if self._finishing.is_set() and self.counts["erasures"] and self.counts["holds"]:
-                return
-            # Most executions are left alone, to be read back in the end.
-            if 3 * len(free) <= 2 * len(entries) and not self._finishing.is_set():
-                continue
-            chosen = random.choice(free[-random.choice([3, 20, len(free)]) :])
-            if number % 2 or (self._finishing.is_set() and not self.counts["holds"]):
-                self._hold(chosen)
-            if not self._ledger[chosen].held or number % 4 == 3 or not self.counts["erasures"]:
-                self._erase(chosen)
+    def _govern(self, name):
+        """Erase, hold, or hold and then erase, one producer's executions in turn."""
+        random = Random(f"{self._seed} operator {name}")
+        steps = [(self._erase,), (self._hold,), (self._erase,), (self._hold, self._erase)]
+        turns = itertools.cycle(steps if name == "a" else steps[::-1])
+        while not self._finishing.is_set():
+            own = {k: e for k, e in self._ledger.entries().items() if k[0] == name and e.acknowledged}
+            free = [key for key, entry in own.items() if not (entry.held or entry.may_be_erased)]
+            # Most are left alone, to be read back in the end.
+            if len(own) > 1 and 3 * len(free) > 2 * len(own):
+                chosen = random.choice(free[-random.choice([2, 8, len(free)]) :])
+                for step in next(turns):
+                    step(chosen)
+            self._crew.rest(_GOVERN_EVERY_SECONDS)
 
     def _hold(self, execution_id):
         self._command("hold-place", on="execution", target=execution_id)

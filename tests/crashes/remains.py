@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+import psycopg
 import zstandard
 
 _MARKER = re.compile(rb"<body of ([\w-]+)>")
@@ -28,6 +29,14 @@ def objects(client, url):
         for key in (each["Key"] for each in page.get("Contents", ())):
             with suppress(client.exceptions.NoSuchKey):
                 yield f"{bucket}/{key}", client.get_object(Bucket=bucket, Key=key)["Body"].read()
+
+
+def rows(database_url):
+    with psycopg.connect(database_url) as database:
+        tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
+        for (table,) in tables:
+            for (row,) in database.execute(f'SELECT t::text FROM "{table}" t'):
+                yield f"the table {table}", row.encode()
 
 
 def holders(*stores):

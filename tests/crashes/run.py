@@ -15,7 +15,7 @@ from tests.crashes.crew import Crew
 from tests.crashes.faults import Faults
 from tests.crashes.ledger import Ledger, Wrong
 from tests.crashes.load import NEVER_ENDS, Load
-from tests.crashes.remains import files, holders, objects
+from tests.crashes.remains import files, holders, objects, rows
 from tests.crashes.targets import targets_of
 from tests.servers.folders import memory_will_do
 from tests.servers.postgres import local_server
@@ -65,6 +65,7 @@ class Run:
         self._shards = shards
         self._ledger = Ledger()
         self._floors = [0] * shards
+        self._erasures = 0
 
     def go(self, kills, pause_seconds, long_stops=True):
         """Raises AssertionError, or returns a Report."""
@@ -117,11 +118,18 @@ class Run:
         return targets_of(self._up.start(), minio, self._postgres)
 
     def _await_progress(self):
-        """Faults that never let anything reach the archive would prove little."""
-        before = self._wait_for(self._status, "a status")["archive"]["bytes"]
-        self._wait_for(
-            lambda: (status := self._status()) and status["archive"]["bytes"] > before, "archiving", 0.5
-        )
+        """Faults that never let anything be archived or erased would prove little."""
+        sizes = []
+
+        def grown():
+            if status := self._status():
+                sizes.append(status["archive"]["bytes"])
+            # An erasure shrinks it meanwhile.
+            return sizes and sizes[-1] > min(sizes)
+
+        self._wait_for(grown, "archiving", 0.5)
+        self._wait_for(lambda: self._load.counts["erasures"] > self._erasures, "an erasure")
+        self._erasures = self._load.counts["erasures"]
 
     def _check(self):
         self._drain()
@@ -142,7 +150,7 @@ class Run:
         if lost := {key for key in entries if entries[key].held} - held:
             raise Wrong(f"the holds on {lost} are lost")
         self._journal("the stores are searched")
-        verified = self._up.cli("verify", "--json", check=False)
+        verified = self._up.cli("verify", "--json", check=False, timeout=900)
         if verified.returncode or not json.loads(verified.stdout)["objects"]:
             raise Wrong(f"`ebbtide verify` says: {verified.stdout}{verified.stderr}")
 
@@ -179,7 +187,11 @@ class Run:
         archived = holders(objects(self._s3.client, self._archive))
         if lost := {key for key in entries if not entries[key].erased} - set(archived):
             raise Wrong(f"the bucket has no events of {lost}")
-        others = holders(objects(self._s3.client, self._replica), files(self._up.data_dir))
+        others = holders(
+            objects(self._s3.client, self._replica),
+            files(self._up.data_dir),
+            rows(self._up.settings["database_url"]),
+        )
         return [
             (key, names)
             for found in (archived, others)
