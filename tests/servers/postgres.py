@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -61,8 +61,10 @@ class PostgresServer(ABC):
 
 
 class LocalPostgres(PostgresServer):
-    def __init__(self, programs: Path, folder: Path) -> None:
+    def __init__(self, programs: Path, folder: Path, settings: Mapping[str, str] | None = None) -> None:
         super().__init__()
+        # Tests kill the server, never the machine, so the page cache is as good as the disk.
+        self._settings = {"fsync": "off", **(settings or {})}
         self._programs = programs
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
@@ -81,8 +83,8 @@ class LocalPostgres(PostgresServer):
     def start(self) -> None:
         if self._process is not None:
             return
-        # Tests kill the server, never the machine, so the page cache is as good as the disk.
-        arguments = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", "-c", "fsync=off"]
+        arguments = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", ""]
+        arguments += [f"--{name}={value}" for name, value in self._settings.items()]
         log = self._folder / "server.log"
         with log.open("ab") as output:
             command = [self._programs / "postgres", *arguments]
@@ -168,7 +170,7 @@ def best_server() -> Iterator[PostgresServer]:
 
 @contextmanager
 def local_server() -> Iterator[LocalPostgres]:
-    programs = _find_programs()
+    programs = find_programs()
     if programs is None:
         lack = "PostgreSQL's server programs are not available"
         fail_if_real_servers_are_required(lack)
@@ -186,7 +188,7 @@ def _words(*command: str) -> list[str]:
     return subprocess.run(command, capture_output=True, text=True).stdout.split()
 
 
-def _find_programs() -> Path | None:
+def find_programs() -> Path | None:
     packaged = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     initdb = max(packaged, key=lambda path: float(path.parts[-3]), default=None) or find_program("initdb")
     if initdb is None:
