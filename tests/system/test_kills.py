@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import httpx
 import nats
 
 from tests.servers.rig import as_sent, execution
@@ -49,5 +48,7 @@ async def test_a_plain_subscriber_sees_the_life_of_a_part_and_deleted_views_come
         path.unlink()
     up.wait_for(lambda: up.api.get("/api/executions").json() == listing)
     assert as_sent(up.api.get("/api/executions/a/events").json()["records"]) == events
+    # One that looked while the views were gone is ready again only after its next pass.
     for service, address in up.endpoints["metrics"].items():
-        assert httpx.get(address.replace("/metrics", "/readyz"), trust_env=False).status_code == 200, service
+        url = address.replace("/metrics", "/readyz")
+        up.wait_for(lambda url=url: up.api.get(url).status_code == 200, what=f"{service} to be ready")
