@@ -3,7 +3,6 @@
 import re
 import zlib
 from difflib import get_close_matches
-from itertools import accumulate
 from typing import Literal
 
 import msgspec
@@ -68,15 +67,13 @@ class _Sent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 _decode = msgspec.json.Decoder(_Sent).decode
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def parse_event(text: bytes) -> Event:
     """Validate and normalise one JSON object. Raises InvalidEvent."""
-    if len(text) > MAX_EVENT_BYTES:
-        raise EventTooLarge(None, f"the event takes {len(text):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+    check_size(text)
     sent = _decode_sent(text)
     try:
         time = None if sent.time is None else normalise_time(sent.time)
@@ -109,6 +106,11 @@ def encode_event(event: Event) -> bytes:
 
 def shard_of(execution_id: str, shard_count: int) -> int:
     return zlib.crc32(execution_id.encode()) % shard_count
+
+
+def check_size(text: bytes) -> None:
+    if len(text) > MAX_EVENT_BYTES:
+        raise EventTooLarge(None, f"the event takes {len(text):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
 
 
 def check_id(field: str, value: str | int) -> str:
@@ -147,7 +149,7 @@ def _check_labels(labels: dict[str, str]) -> dict[str, str]:
 
 def _decode_sent(text: bytes) -> _Sent:
     # A fixed depth, since the interpreter's own limit would let ingest accept what a reader refuses.
-    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
+    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(text):
         raise InvalidEvent("body", f"is nested more than {MAX_DEPTH} levels deep")
     try:
         if not text.isascii():
@@ -162,9 +164,18 @@ def _decode_sent(text: bytes) -> _Sent:
         raise InvalidEvent(None, f"the event is not valid JSON ({error}){hint}") from None
 
 
-def _depth(text: bytes) -> int:
-    brackets = _STRINGS.sub(b"", text).translate(None, _NOT_BRACKETS)
-    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0)
+def _too_deep(text: bytes) -> bool:
+    # No regular expression: on a string that never ends, one takes quadratic time.
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS).replace(b'""', b"")
+    depth, quoted = 0, False
+    for mark in marks.decode():
+        if mark == '"':
+            quoted = not quoted
+        elif not quoted:
+            depth += 1 if mark in "[{" else -1
+            if depth > MAX_DEPTH:
+                return True
+    return False
 
 
 def _explain(message: str) -> InvalidEvent:

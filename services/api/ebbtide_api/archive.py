@@ -22,6 +22,7 @@ from ebbtide.stores.base import Reader, StoreError
 from ebbtide_api import models
 from ebbtide_api.executions import NDJSON
 from ebbtide_api.params import check_date, decode_cursor, encode_cursor, execution_id_of
+from ebbtide_api.room import room_of, weight_of
 
 MAX_IDS = 5000
 _BYTES = "application/octet-stream"
@@ -51,23 +52,26 @@ class ArchiveRoutes:
         execution_id = execution_id_of(execution_id)
         with self._reading() as archive:
             manifest, _ = await _live_manifest(archive, execution_id)
+            await room_of(request).fit(*weight_of(manifest.segments))
             pieces = (_answer_in_lines if as_lines else _answer)(archive, manifest)
             # All but a huge history is verified before the status is sent.
             ready, size = [], 0
             while size < _WHOLE_BYTES and (piece := await anext(pieces, None)):
                 ready.append(piece)
                 size += len(piece)
+                await room_of(request).fit(size)
         self._reads.labels("archive").inc()
         if size < _WHOLE_BYTES:
             return Response(b"".join(ready), media_type=kind)
         return StreamingResponse(_chain(ready, pieces), media_type=kind)
 
-    async def raw_object(self, execution_id: str, name: str = MANIFEST_NAME) -> Response:
+    async def raw_object(self, request: Request, execution_id: str, name: str = MANIFEST_NAME) -> Response:
         """An execution's manifest, or a segment that it lists, verified and byte for byte."""
         execution_id = execution_id_of(execution_id)
         with self._reading() as archive:
             manifest, data = await _live_manifest(archive, execution_id)
             if name != MANIFEST_NAME:
+                await room_of(request).fit(*weight_of(manifest.segments))
                 data = await _listed_segment(archive, manifest, name)
         return Response(data, media_type=_BYTES)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -20,17 +21,18 @@ from ebbtide.history.reader import HistoryReader, Reading
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
-from ebbtide.views.executions import Listing, list_executions
+from ebbtide.views.executions import Listing, find_executions, list_executions
 from ebbtide.views.governance import read_holds
 from ebbtide.views.log import read_progress
 from ebbtide_api import models
 from ebbtide_api.governance import describe_hold
 from ebbtide_api.params import check_text, decode_cursor, encode_cursor, execution_id_of, instant_of
+from ebbtide_api.room import PAGE_BYTES, Room, room_of, weight_of
 
 NDJSON = "application/x-ndjson"
 MAX_RECORDS = 10_000
 MAX_SUMMARIES = 1000
-_PAGE_BYTES = 64 * 1024 * 1024
+_SUMMARIES_AT_ONCE = 50
 
 Status = Literal["", "running", "completed", "failed", "cancelled", "abandoned"]
 Instant = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
@@ -62,16 +64,19 @@ class ExecutionRoutes:
     ) -> Response:
         """A page of at most 10,000 records; with `Accept: application/x-ndjson`, the whole history."""
         reading = Reading(execution_id_of(execution_id), after, accept_incomplete)
+        room = room_of(request)
+        await room.fit(*await self._views.look_up(_size, reading.execution_id) if room.crowded else ())
         batches = self._reader.read(reading)
         if NDJSON in request.headers.get("accept", ""):
             # Whatever can be known before the first record still gets its own status.
             first: list[Record] = await anext(batches, [])
+            await room.fit(sum(len(record.line) for record in first), len(first))
             self._reads.labels(reading.source).inc()
             headers = {"Ebbtide-Source": reading.source} | (
                 {"Ebbtide-Incomplete": "true"} if reading.incomplete else {}
             )
             return StreamingResponse(self._lines(first, batches), headers=headers, media_type=NDJSON)
-        page, more = await _take_page(batches, min(limit, MAX_RECORDS))
+        page, more = await _take_page(batches, min(limit, MAX_RECORDS), room)
         self._reads.labels(reading.source).inc()
         self._context.metrics.records_read.inc(len(page))
         answer = {
@@ -91,6 +96,7 @@ class ExecutionRoutes:
 
     async def list_executions(
         self,
+        request: Request,
         workflow: str | None = None,
         status: Status = "",
         label: Annotated[list[str] | None, Query(description="`key:value`; several must all match")] = None,
@@ -119,19 +125,38 @@ class ExecutionRoutes:
             started_from=instant_of("from", started_from, end_of_day=False),
             started_to=instant_of("to", started_to, end_of_day=True),
             before=before,
-            limit=limit + 1,
+            limit=limit,
         )
-        found = [(info, info.summary) for info in await self._views.run(self._list, listing) if info.summary]
+        found, more = await self._page_of_summaries(listing, room_of(request))
         holds = await self._views.look_up(read_holds)
-        last, summary = found[limit - 1] if len(found) > limit else (None, None)
+        last, summary = found[-1] if more else (None, None)
         return json_response(
             {
-                "executions": [
-                    _summary(info.execution_id, summary, info, holds) for info, summary in found[:limit]
-                ],
+                "executions": [_summary(info.execution_id, summary, info, holds) for info, summary in found],
                 "next": encode_cursor((summary.started_at, last.execution_id)) if last and summary else None,
             }
         )
+
+    async def _page_of_summaries(
+        self, listing: Listing, room: Room
+    ) -> tuple[list[tuple[ExecutionInfo, Summary]], bool]:
+        """A few at a time, since with its refs one summary can take 2 MiB."""
+        page: list[tuple[ExecutionInfo, Summary]] = []
+        size, before = 0, listing.before
+        while True:
+            await room.fit(size)
+            wanted = min(_SUMMARIES_AT_ONCE, listing.limit + 1 - len(page))
+            infos = await self._views.run(self._list, replace(listing, before=before, limit=wanted))
+            found = [(info, info.summary) for info in infos if info.summary]
+            for info, summary in found:
+                if len(page) == listing.limit or size > PAGE_BYTES:
+                    return page, True
+                page.append((info, summary))
+                size += sum(map(len, (*summary.refs, *summary.labels, *summary.labels.values())))
+                before = (summary.started_at, info.execution_id)
+            if len(infos) < wanted or not found:
+                await room.fit(size)
+                return page, False
 
     def _list(self, connection: Connection, listing: Listing) -> list[ExecutionInfo]:
         read_progress(connection, self._context.bus.identity)
@@ -148,13 +173,28 @@ class ExecutionRoutes:
                 records = await anext(rest, [])
 
 
-async def _take_page(batches: AsyncGenerator[list[Record], None], limit: int) -> tuple[list[Record], bool]:
+def _size(connection: Connection, execution_id: str) -> tuple[int, int]:
+    """The bytes and records that the views know of. What the tail adds shows as it is read."""
+    info = find_executions(connection, [execution_id]).get(execution_id)
+    if info is None:
+        return 0, 0
+    size, records = weight_of(info.segments)
+    return (
+        size + sum(extent.raw_bytes for extent in info.extents),
+        records + sum(extent.record_count for extent in info.extents),
+    )
+
+
+async def _take_page(
+    batches: AsyncGenerator[list[Record], None], limit: int, room: Room
+) -> tuple[list[Record], bool]:
     page: list[Record] = []
     size = 0
     async with aclosing(batches):
         async for records in batches:
+            await room.fit(size + sum(len(record.line) for record in records))
             for record in records:
-                if len(page) == limit or size > _PAGE_BYTES:
+                if len(page) == limit or size > PAGE_BYTES:
                     return page, True
                 page.append(record)
                 size += len(record.line)

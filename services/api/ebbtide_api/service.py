@@ -20,6 +20,7 @@ from ebbtide_api.executions import ExecutionRoutes
 from ebbtide_api.explanations import ExplanationRoutes
 from ebbtide_api.governance import GovernanceRoutes
 from ebbtide_api.lifecycle import LifecycleRoutes
+from ebbtide_api.room import Bounded
 from ebbtide_api.status import StatusRoutes
 
 
@@ -44,7 +45,7 @@ class Api(Worker):
             reads.labels("not_found").inc()
             return problem(404, error.code, str(error), source="not_found")
 
-        self._app = Measured(Guard(app, context.settings), context.metrics)
+        self._app = Measured(Bounded(Guard(app, context.settings)), context.metrics)
 
     def not_ready(self) -> str | None:
         return self._not_ready

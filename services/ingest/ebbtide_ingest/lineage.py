@@ -1,13 +1,19 @@
 """OpenLineage events from a request, exactly as an import of the same text would make them."""
 
 from collections import Counter
+from contextlib import nullcontext
+from threading import Lock
 
-from ebbtide.domain.events import Event, InvalidEvent
+from ebbtide.domain.events import Event, InvalidEvent, check_size
 from ebbtide.sources.identity import identify
 from ebbtide.sources.openlineage import lineage_event
 from ebbtide.sources.options import ImportOptions
 from ebbtide.sources.paths import fields_of
 from ebbtide.sources.timestamps import TimeReader
+
+# Decoded, an event can take thirty times its size, so large ones take turns.
+_LARGE_BYTES = 256 * 1024
+_DECODING = Lock()
 
 
 class LineageParser:
@@ -18,6 +24,11 @@ class LineageParser:
         self._seen: Counter[bytes] = Counter()
 
     def __call__(self, text: bytes) -> Event:
+        check_size(text)
+        with _DECODING if len(text) > _LARGE_BYTES else nullcontext():
+            return self._event(text)
+
+    def _event(self, text: bytes) -> Event:
         try:
             event = lineage_event(fields_of(text), text, self._times)
         except (UnicodeError, RecursionError) as error:
