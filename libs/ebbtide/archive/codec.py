@@ -16,6 +16,8 @@ from ebbtide.domain.records import Record, join_records, read_records
 
 FOREIGN_SCHEMA = 0
 """Stands as `schema_version` in a manifest that NoETL's server wrote."""
+MAX_SEGMENT_BYTES = 256 * 1024 * 1024
+_BLOCK_BYTES = 128 * 1024
 _CHECKSUM = "manifest_sha256"
 
 
@@ -57,12 +59,16 @@ def decode_manifest(data: bytes, key: str) -> Manifest:
         raise ArchiveCorrupt(key, "lists segments that do not add up to its record count")
     if not all(keys.belongs_to(segment.data_key, manifest.execution_id) for segment in manifest.segments):
         raise ArchiveCorrupt(key, "lists a segment outside its own folder")
+    # NoETL's manifests are only read, so no key is ever made of their start.
+    reference = None if manifest.schema_version == FOREIGN_SCHEMA else _reference_key(manifest)
+    if reference and not keys.encoded_id_of_date_reference(reference):
+        raise ArchiveCorrupt(key, "has a start that is not a time")
     return manifest
 
 
 def date_reference(manifest: Manifest) -> tuple[str, bytes] | None:
     """Return the key and bytes of the execution's current date reference; none without records."""
-    if manifest.started_at is None or not manifest.segments:
+    if (key := _reference_key(manifest)) is None:
         return None
     names = (
         "execution_id",
@@ -74,7 +80,13 @@ def date_reference(manifest: Manifest) -> tuple[str, bytes] | None:
         "archived_at",
     )
     data = msgspec.json.encode({name: getattr(manifest, name) for name in names}) + b"\n"
-    return keys.date_reference_key(manifest.started_at[:10], manifest.execution_id), data
+    return key, data
+
+
+def _reference_key(manifest: Manifest) -> str | None:
+    if manifest.started_at is None or not manifest.segments:
+        return None
+    return keys.date_reference_key(manifest.started_at[:10], manifest.execution_id)
 
 
 def encode_segment(execution_id: str, records: list[Record], compression: str) -> tuple[Segment, bytes]:
@@ -96,10 +108,11 @@ def decode_segment(data: bytes | None, segment: Segment) -> list[Record]:
     if hashlib.sha256(data).hexdigest() != segment.data_sha256:
         raise ArchiveCorrupt(key, "does not match its digest")
     try:
-        records = read_records(_decompress(data, keys.compression_of(key)), archived=True)
+        records = read_records(_decompress(data, key), archived=True)
     except (
         msgspec.DecodeError,
         UnicodeDecodeError,
+        RecursionError,
         zstandard.ZstdError,
         zlib.error,
         OSError,
@@ -124,13 +137,21 @@ def equal_segment(data: bytes, segment: Segment, records: list[Record]) -> Segme
         return None
 
 
-def _decompress(data: bytes, compression: str) -> bytes:
-    if compression == "gzip":
-        return gzip.decompress(data)
-    if compression == "zstd":
-        # The one-shot `decompress` would silently stop after the first frame.
-        return zstandard.ZstdDecompressor().stream_reader(io.BytesIO(data), read_across_frames=True).read()
-    return data
+def _decompress(data: bytes, key: str) -> bytes:
+    compression, packed, plain = keys.compression_of(key), io.BytesIO(data), io.BytesIO()
+    if compression == "none":
+        return data
+    # zstd's one-shot `decompress` would silently stop after the first frame.
+    with (
+        gzip.GzipFile(fileobj=packed)
+        if compression == "gzip"
+        else zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+    ) as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            plain.write(block)
+            if plain.tell() > MAX_SEGMENT_BYTES:
+                raise ArchiveCorrupt(key, f"unpacks to more than {MAX_SEGMENT_BYTES:,} bytes")
+    return plain.getvalue()
 
 
 def _checksum(fields: dict[str, Any]) -> str:

@@ -39,6 +39,11 @@ def parse_time(text: str) -> int:
     return from_datetime(datetime.fromisoformat(text))
 
 
+def is_instant(value: int) -> bool:
+    """Whether it falls in the years 1 to 9999."""
+    return -62_135_596_800 * SECOND <= value < 253_402_300_800 * SECOND
+
+
 def format_time(instant: int) -> str:
     return to_datetime(instant).isoformat().removesuffix("+00:00") + "Z"
 

@@ -7,14 +7,16 @@ Small executions share a frame, which compresses far better than a frame each.
 
 import struct
 import zlib
+from itertools import pairwise
 
 import msgspec
 import zstandard
 
 from ebbtide.domain.errors import EbbtideError, NewerFormat
 from ebbtide.domain.ranges import Range
-from ebbtide.domain.records import Record, read_records
+from ebbtide.domain.records import END_OF_LOG, Record, read_records
 from ebbtide.domain.summary import Summary
+from ebbtide.domain.times import is_instant
 
 FORMAT_VERSION = 1
 MAX_DECOMPRESSED_BYTES = 256 * 1024 * 1024
@@ -24,6 +26,7 @@ _SKIPPABLE_MAGIC = 0x184D2A5E
 _TRAILER = struct.Struct("<III4s")
 _MAGIC = b"EBBT"
 TRAILER_BYTES = _TRAILER.size
+_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class PartDamaged(EbbtideError):
@@ -53,7 +56,17 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def summary(self) -> Summary:
-        return msgspec.json.decode(self.packed_summary, type=Summary)
+        try:
+            summary = msgspec.json.decode(self.packed_summary, type=Summary)
+        except _MALFORMED as error:
+            raise PartDamaged(f"a summary in its index is malformed ({error})") from None
+        possible = is_instant(summary.started_at) and is_instant(summary.last_received_at)
+        for ending in summary.endings:
+            possible &= is_instant(ending.time) and is_instant(ending.received_at)
+            possible &= 0 <= ending.sequence <= END_OF_LOG
+        if not possible:
+            raise PartDamaged("a summary in its index has an impossible time or sequence")
+        return summary
 
     @property
     def record_count(self) -> int:
@@ -113,11 +126,36 @@ def decode_index(ending: bytes, name: str) -> Index:
         raise NewerFormat(f"part {name} has format {version}; this release reads {FORMAT_VERSION}. Upgrade.")
     try:
         index = msgspec.json.decode(_decompress(packed), type=Index)
-    except msgspec.DecodeError as error:
+    except _MALFORMED as error:
         raise PartDamaged(f"its index is malformed ({error})") from None
     if index.name != name:
         raise PartDamaged(f"the file holds another part, {index.name}")
+    if not _is_possible(index):
+        raise PartDamaged("its index lists what no part can hold")
     return index
+
+
+def _is_possible(index: Index) -> bool:
+    """A checksum shows that these are the bytes that were written, not that their writer was sound."""
+    end = 0
+    for frame in index.frames:
+        if frame.offset != end or not 0 < frame.length <= MAX_DECOMPRESSED_BYTES:
+            return False
+        end += frame.length
+    for entry in index.executions.values():
+        if not entry.spans:
+            return False
+        for span in entry.spans:
+            if not (
+                0 <= span.frame < len(index.frames)
+                and 0 <= span.offset <= MAX_DECOMPRESSED_BYTES - span.length
+                and 0 < span.record_count <= span.length
+                and 0 <= span.min_sequence <= span.max_sequence <= END_OF_LOG
+            ):
+                return False
+    return is_instant(index.oldest_received_at) and all(
+        0 <= bound <= END_OF_LOG for bounds in index.tail_ranges for bound in bounds
+    )
 
 
 def check_whole(data: bytes, name: str) -> Index:
@@ -142,11 +180,13 @@ def decode_frame(data: bytes, frame: Frame) -> bytes:
 def decode_span(frame: bytes, span: Span) -> list[Record]:
     try:
         records = read_records(frame[span.offset : span.offset + span.length])
-    except msgspec.DecodeError as error:
+    except _MALFORMED as error:
         raise PartDamaged(f"a record is malformed ({error})") from None
     found = (len(records), records[0].sequence, records[-1].sequence) if records else None
     if found != (span.record_count, span.min_sequence, span.max_sequence):
         raise PartDamaged("a frame does not hold the records that the index lists")
+    if any(one.sequence >= other.sequence for one, other in pairwise(records)):
+        raise PartDamaged("a frame holds records out of order")
     return records
 
 

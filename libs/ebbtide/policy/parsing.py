@@ -10,14 +10,16 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scalarbool import ScalarBoolean
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.policy import Match, Policy, Rule, matches_pattern
 
 MAX_POLICY_BYTES = 256 * 1024
-_MOST_VALUES = 50_000
+_MOST_VALUES = 100_000
+_MOST_BITS = 4096
 Path = Sequence[str | int]
 
 
@@ -42,7 +44,7 @@ def parse_policy(data: bytes, name: str) -> Policy:
     except ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise InvalidPolicy(f"{name}, line {line}: {error.reason}; save the file as UTF-8 text") from None
-    except (YAMLError, RecursionError, ValueError, TypeError, AssertionError) as error:
+    except Exception as error:  # On an odd tag or escape, the library raises whatever Python does.
         raise InvalidPolicy(f"{name} is not a YAML policy: {error}") from None
     for found in Draft202012Validator(json.loads(schema_text())).iter_errors(document):
         mistakes += _explain(found)
@@ -108,7 +110,10 @@ def _odd_values(value: Any, path: list[str | int], budget: list[int]) -> Iterato
     budget[0] -= 1
     if budget[0] < 0:
         raise ValueError("it expands to too many values")
-    if isinstance(value, float) and math.isnan(value):
+    if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+        raise ValueError("a number has too many digits")
+    # With an anchor, `true` is loaded as an integer, which the schema would take for 1.
+    if isinstance(value, ScalarBoolean) or (isinstance(value, float) and math.isnan(value)):
         yield path, "is not a number"
     if isinstance(value, str) and any("\ud800" <= character <= "\udfff" for character in value):
         yield path, "has half of a surrogate pair; write the character itself"
@@ -116,6 +121,7 @@ def _odd_values(value: Any, path: list[str | int], budget: list[int]) -> Iterato
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     )
     for key, child in children:
+        yield from _odd_values(key, path, budget)
         yield from _odd_values(child, [*path, key], budget)
 
 

@@ -15,6 +15,9 @@ _MAGIC = {"gzip": re.compile(rb"\x1f\x8b"), "zstd": re.compile(rb"\x28\xb5\x2f\x
 _BLOCK_BYTES = 256 * 1024
 # Four bytes of zstd can stand for 128 KiB, so this is what bounds one step's output.
 _ZSTD_STEP_BYTES = 512
+# gzip reaches about 1,000 at most, so only zstd is checked.
+MAX_RATIO = 10_000
+_ANY_RATIO_BYTES = 64 * 1024 * 1024
 
 
 def compression_of(head: bytes) -> str | None:
@@ -24,7 +27,7 @@ def compression_of(head: bytes) -> str | None:
 class Unpacked(io.RawIOBase):
     def __init__(self, name: str, compression: str, packed: io.BufferedIOBase) -> None:
         self._problem = f"{name} is not whole {compression}"
-        self._blocks = _gzip_blocks(packed) if compression == "gzip" else _zstd_blocks(packed)
+        self._blocks = _gzip_blocks(packed) if compression == "gzip" else _zstd_blocks(name, packed)
         self._left = memoryview(b"")
 
     def readable(self) -> bool:
@@ -46,15 +49,23 @@ def _gzip_blocks(packed: io.BufferedIOBase) -> Iterator[bytes]:
             yield block
 
 
-def _zstd_blocks(packed: io.BufferedIOBase) -> Iterator[bytes]:
+def _zstd_blocks(name: str, packed: io.BufferedIOBase) -> Iterator[bytes]:
     # The library's own stream reader takes a file that was cut short for a whole one.
     decompressor = zstandard.ZstdDecompressor()
     frame = decompressor.decompressobj()
+    taken = given = 0
     while step := packed.read(_ZSTD_STEP_BYTES):
+        taken += len(step)
         while step:
             if frame.eof:
                 frame = decompressor.decompressobj()
             if block := frame.decompress(step):
+                given += len(block)
+                if given > max(_ANY_RATIO_BYTES, taken * MAX_RATIO):
+                    raise EbbtideError(
+                        f"{name} unpacks to more than {MAX_RATIO:,} times its size; "
+                        "if that is right, unpack it and import the result"
+                    )
                 yield block
             step = frame.unused_data
     if not frame.eof:

@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -19,6 +18,7 @@ from ebbtide.sources.text import Text
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _HEADER_WITHIN_ROWS = 50
 _OPENING_ROWS = 8
+_LONGEST_ROW = 2 * MAX_EVENT_BYTES
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,32 @@ class _Header:
     cells: list[str]
     padded: bool
     """A space follows each delimiter, and so belongs to no cell."""
+
+
+class _RowText:
+    """Hands lines to a CSV reader, and keeps those of its current row, which quotes can make endless."""
+
+    def __init__(self, text: Text, skipped: int = 0) -> None:
+        self._text, self._skipped = text, skipped
+        self._lines: list[str] = []
+        self._size = 0
+
+    def __iter__(self) -> Iterator[str]:
+        for number, line in islice(enumerate(self._text.lines(), 1), self._skipped, None):
+            self._size += len(line)
+            if self._size > _LONGEST_ROW:
+                cause = f"an event may take {MAX_EVENT_BYTES:,} bytes at most"
+                raise _EndlessRow(self._text.name, number - len(self._lines), cause)
+            self._lines.append(line)
+            yield line
+
+    def take(self) -> str:
+        row, self._lines, self._size = "".join(self._lines), [], 0
+        return row
+
+
+class _EndlessRow(BadRow):
+    pass
 
 
 def read_delimited(text: Text, options: ImportOptions) -> Reading:
@@ -54,18 +80,26 @@ def read_delimited(text: Text, options: ImportOptions) -> Reading:
 
 def _find_header(text: Text, sought: set[str]) -> _Header | None:
     """The header is the early row that holds most of the names sought, whatever stands above it."""
-    best, best_score = None, (0, 0)
+    best, best_score, endless = None, (0, 0), None
     for delimiter in _DELIMITERS:
-        reader = csv.reader(text.lines(), delimiter=delimiter)
+        taken = _RowText(text)
+        reader = csv.reader(taken, delimiter=delimiter)
         first_line = 1
-        with suppress(csv.Error):
+        try:
             for cells in islice(reader, _HEADER_WITHIN_ROWS):
+                taken.take()
                 names = [cell.strip().strip('"').strip() for cell in cells]
                 found = len(sought.intersection(folded(name[:200]) for name in names))
                 if (score := (found, sum(map(bool, names)))) > best_score:
                     padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
                     best, best_score = _Header(delimiter, first_line, reader.line_num, names, padded), score
                 first_line = reader.line_num + 1
+        except csv.Error:
+            pass
+        except _EndlessRow as error:
+            endless = error
+    if best is None and endless:
+        raise endless
     return best
 
 
@@ -81,28 +115,21 @@ def _keys(cells: list[str]) -> list[str]:
 
 
 def _rows(text: Text, header: _Header) -> Iterator[tuple[int, dict[str, str], str] | BadRow]:
-    taken: list[str] = []
-
-    def lines() -> Iterator[str]:
-        for line in islice(text.lines(), header.last_line, None):
-            taken.append(line)
-            yield line
-
-    reader = csv.reader(lines(), delimiter=header.delimiter, skipinitialspace=header.padded, strict=True)
+    taken = _RowText(text, header.last_line)
+    reader = csv.reader(taken, delimiter=header.delimiter, skipinitialspace=header.padded, strict=True)
     keys = _keys(header.cells)
     unnamed = [key for key, cell in zip(keys, header.cells, strict=True) if not cell]
     width = max(position for position, cell in enumerate(header.cells, 1) if cell)
     while True:
         line = header.last_line + reader.line_num + 1
-        taken.clear()
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            yield BadRow(text.name, line, f"a quoted cell is not closed properly ({error})", "".join(taken))
+            yield BadRow(text.name, line, f"a quoted cell is not closed properly ({error})", taken.take())
             continue
-        source = "".join(taken)
+        source = taken.take()
         # The header comes again where exports were joined.
         if not any(map(str.strip, cells)) or cells == header.cells:
             continue
