@@ -15,6 +15,7 @@ MINUTES ?= 10
 KILLS ?= 200
 
 .PHONY: help soak bench demo test test-all steady bench-import bench-table bench-plan mutants lint proto lock baseline
+.PHONY: help demo test test-all fuzz steady bench-import bench-table bench-plan lint proto lock
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -22,6 +23,7 @@ help:
 	@echo 'make test-all  the same, with the slow full-size runs'
 	@echo 'make soak    simulate faults for MINUTES or SEEDS, from SEED; then kill real processes KILLS times'
 	@echo 'make bench   measure Ebbtide beside a PostgreSQL event table'
+	@echo 'make fuzz    fuzz every decoder and both HTTP APIs, at length and from a fresh seed'
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
@@ -40,6 +42,9 @@ test: .venv/.dev
 
 test-all:
 	$(MAKE) test MARKS=
+
+fuzz: .venv/.dev
+	FUZZ_EFFORT=$(or $(EFFORT),20) $(MAKE) test ARGS="tests/fuzz --timeout 0 $(ARGS)"
 
 steady: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)
