@@ -14,8 +14,7 @@ SEED ?= 0
 MINUTES ?= 10
 KILLS ?= 200
 
-.PHONY: help soak bench demo test test-all steady bench-import bench-table bench-plan mutants lint proto lock baseline
-.PHONY: help demo test test-all fuzz steady bench-import bench-table bench-plan lint proto lock
+.PHONY: help soak bench demo test test-all fuzz steady bench-import bench-table bench-plan mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'

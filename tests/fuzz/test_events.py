@@ -43,7 +43,7 @@ def test_what_ingest_accepts_is_never_quarantined(case):
         assert str(refusal).encode()
         return
     for shard, lines in shards.items():
-        assert not decode_message(lines.getvalue(), 1, 0, shard, 2).bad
+        assert not decode_message(b"\n".join(lines), 1, 0, shard, 2).bad
 
 
 @examples(40)
@@ -51,7 +51,7 @@ def test_what_ingest_accepts_is_never_quarantined(case):
 def test_a_large_array_is_read_as_a_small_one_is(body):
     def outcome(text):
         try:
-            return [lines.getvalue() for lines in lines_by_shard(text, 1, MAX_EVENT_BYTES).values()]
+            return [list(lines) for lines in lines_by_shard(text, 1, MAX_EVENT_BYTES).values()]
         except Refused as refusal:
             return refusal.fields["line"]
 

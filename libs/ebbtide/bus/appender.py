@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from ebbtide.domain.records import LINES_PER_MESSAGE
@@ -28,7 +28,7 @@ class Appender:
         self._senders: set[asyncio.Task[None]] = set()
         self._sending = 0
 
-    async def append(self, lines: list[bytes]) -> None:
+    async def append(self, lines: Iterable[bytes]) -> None:
         """Return once all are durable. They go in order, stop at the first failure, and are never retried."""
         for batch in cut_messages(lines, self._target_bytes):
             piece = _Piece(

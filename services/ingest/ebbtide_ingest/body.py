@@ -24,11 +24,28 @@ _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+[\[\]{}]', re
 _TO_VALUE = re.compile(rb"\s*+,?\s*+")
 
 
+class Lines:
+    """Lines in one buffer: as separate objects, short ones would take thrice the memory."""
+
+    def __init__(self) -> None:
+        self._buffer = io.BytesIO()
+        self._count = 0
+
+    def append(self, line: bytes) -> None:
+        self._buffer.write(line + b"\n")
+        self._count += 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (line[:-1] for line in io.BytesIO(self._buffer.getvalue()))
+
+
 def lines_by_shard(
     body: bytes, shard_count: int, max_line_bytes: int, parse: Callable[[bytes], Event] = parse_event
-) -> dict[int, io.BytesIO]:
-    """Each shard's lines in one buffer: as separate objects, short ones would take thrice the memory."""
-    found: defaultdict[int, io.BytesIO] = defaultdict(io.BytesIO)
+) -> dict[int, Lines]:
+    found: defaultdict[int, Lines] = defaultdict(Lines)
     stored = 0
     limit = min(max_line_bytes, MAX_EVENT_BYTES)
     for number, text in numbered_values(body):
@@ -45,7 +62,7 @@ def lines_by_shard(
         if (stored := stored + len(line)) > MAX_STORED_BYTES:
             detail = f"mapped to events, a request may take {MAX_STORED_BYTES:,} bytes; nothing was stored"
             raise Refused(413, "request_too_large", detail)
-        found[shard_of(event.execution_id, shard_count) if shard_count > 1 else 0].write(line + b"\n")
+        found[shard_of(event.execution_id, shard_count) if shard_count > 1 else 0].append(line)
     return found
 
 

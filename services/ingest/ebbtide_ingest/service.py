@@ -1,7 +1,6 @@
 """Ingest validates events from HTTP and appends them to the tail."""
 
 import asyncio
-import io
 from collections.abc import Callable
 from functools import partial
 
@@ -12,14 +11,13 @@ from starlette.types import ASGIApp
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.events import Event, parse_event
-from ebbtide.domain.tail import cut_messages
 from ebbtide.runtime import tracing
 from ebbtide.runtime.access import Guard
 from ebbtide.runtime.admission import Ticket
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
-from ebbtide_ingest.body import lines_by_shard
+from ebbtide_ingest.body import Lines, lines_by_shard
 from ebbtide_ingest.lineage import LineageParser
 from ebbtide_ingest.receiving import Receiver
 from ebbtide_ingest.schema import EVENTS_BODY, LINEAGE_BODY
@@ -40,9 +38,9 @@ class Ingest(Worker):
         self._headers = {"Ebbtide-Log": f"{bus.identity.log_id}/{bus.identity.incarnation}"}
         self._max_line_bytes = min(bus.limits.message_bytes, tail_max_bytes)
         self._receiver = Receiver()
-        self._target_bytes = min(_MESSAGE_BYTES, bus.limits.message_bytes, tail_max_bytes // 8)
+        target = min(_MESSAGE_BYTES, bus.limits.message_bytes, tail_max_bytes // 8)
         self._appenders = [
-            Appender(partial(tail.append, bus.names.events(shard)), self._target_bytes)
+            Appender(partial(tail.append, bus.names.events(shard)), target)
             for shard, tail in enumerate(bus.tails)
         ]
         reads_counter(context.metrics)
@@ -71,17 +69,14 @@ class Ingest(Worker):
             with tracing.span("append", parent=request.headers.get(tracing.HEADER)):
                 return json_response({"accepted": await self._append(lines)}, headers=self._headers)
 
-    async def _append(self, lines: dict[int, io.BytesIO]) -> int:
-        count = 0
+    async def _append(self, lines: dict[int, Lines]) -> int:
         try:
             for shard, some in lines.items():
-                some.seek(0)
-                for batch in cut_messages((line[:-1] for line in some), self._target_bytes):
-                    await self._appenders[shard].append(batch)
-                    count += len(batch)
+                await self._appenders[shard].append(some)
         except BusError as error:
             advice = "Some of the events may be stored; sending again is safe for those with an event_id."
             raise Refused(503, error.code, f"{error}. {advice}") from None
+        count = sum(map(len, lines.values()))
         self._metrics.records_written.inc(count)
         return count
 
