@@ -780,6 +780,7 @@ components:
       type: object
       required:
       - execution_ids
+      - by
       properties:
         execution_ids:
           type: array
@@ -788,6 +789,9 @@ components:
         started_at:
           type: string
           format: date-time
+        by:
+          type: string
+          description: The archiver. Others leave these executions to it while its lease lasts.
     ArchiveRequested:
       description: These finished executions are due now, whatever their retention window.
       type: object

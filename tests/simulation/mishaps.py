@@ -79,7 +79,7 @@ class Mishaps:
 
     def _on_some_process(self, what, act):
         alive = [process for process in self._world.processes.values() if process.alive]
-        if chosen := [process for process in alive if process.tasks] or alive:
+        if chosen := [process for process in alive if process.busy] or alive:
             process = self._random.choice(chosen)
             self._world.note(process.name, what)
             act(process)

@@ -9,6 +9,7 @@ from random import Random
 
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.bus import Bus, Limits
+from ebbtide.bus.leases import Leases
 from ebbtide.bus.lifecycle import Lifecycle
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.history.reader import HistoryReader
@@ -84,7 +85,7 @@ class Process:
         self._awake = asyncio.Event()
         self._awake.set()
         self._building = asyncio.Lock()
-        self._worker = None
+        self._worker = self._keeping = None
         link = Link(world, self)
         facts = LinkedStream(link, world.lifecycle, redelivers=True)
         bus = Bus(
@@ -97,7 +98,7 @@ class Process:
         )
         random = Random(world.random.getrandbits(32))
         self.context = SimulatedContext(world.settings, bus, UNMEASURED, self, random, AsyncExitStack())
-        self.context.world, self.context.link = world, link
+        self.context.world, self.context.link, self.context.leases = world, link, Leases(name)
 
     def now(self):
         return self._world.now() + self.skew
@@ -105,6 +106,10 @@ class Process:
     @property
     def paused(self):
         return not self._awake.is_set()
+
+    @property
+    def busy(self):
+        return any(task is not self._keeping for task in self.tasks)
 
     def pause(self):
         self._awake.clear()
@@ -160,7 +165,14 @@ class Process:
             if self._worker is None:
                 build = _WITHOUT_HTTP.get(self.service) or find_service(self.service).build
                 self._worker = await build(self.context)
+                if self._world.leasing and getattr(self._worker, "lease_count", None) is not None:
+                    await self._join_leases()
         return self._worker
+
+    async def _join_leases(self):
+        leases, bus = self.context.leases, self.context.bus
+        await leases.join(bus.workers, bus.names.leases(self.service, "all"), self._worker.lease_count)
+        self._keeping = asyncio.create_task(leases.keep(self._world.news.set))
 
 
 def own_task(loop, coroutine, **options):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextvars import Context
 
+from ebbtide.bus.leases import LAPSE_SECONDS, RENEW_SECONDS
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.times import DAY, HOUR
 from ebbtide.views.governance import summarise_pending
@@ -28,11 +29,10 @@ class Scenario:
         self._model = Model(world)
         self._callers = callers = Callers(world, self._model, self._pick)
         mishaps = Mishaps(world, self._model)
-        self._copies = random.choice((1, 2))
         self._turn = 0
         self._checked = None
         self._stale = False
-        self._news = asyncio.Event()
+        self._news = world.news
         world.lifecycle.on_append.append(lambda message: self._news.set())
         always = {
             callers.append: random.choice((3, 7)),
@@ -71,19 +71,29 @@ class Scenario:
         self._callers.append([self._callers.event(key, key != "d") for key in "abcdab"])
         for step in self._random.choices(list(self._steps), list(self._steps.values()), k=_STEPS):
             step()
-            await asyncio.sleep(self._random.choice((0.003, 0.015, 0.2, 0.2, 0.2, 1.5)))
+            await asyncio.sleep(
+                self._random.choice((0.003, 0.015, 0.2, 0.2, 0.2, 4 if self._world.leasing else 1.5))
+            )
             await self._check()
         await self._drain()
 
     def _pick(self, service):
-        return self._world.process(service, self._random.randrange(self._copies))
+        return self._world.process(service, self._random.randrange(self._world.copies))
 
     def _next_pass(self):
         service = WORKERS[self._turn % len(WORKERS)]
         self._turn += 1
         if (step := self._best_before.get(service)) in self._steps and self._random.random() < 0.5:
             step()
-        self._pick(service).start_pass()
+        self._passes(service)
+
+    def _passes(self, service):
+        copies = (
+            [self._world.process(service, n) for n in (0, 1)]
+            if self._world.leasing
+            else [self._pick(service)]
+        )
+        return [task for process in copies if (task := process.start_pass())]
 
     def _any_pass(self):
         self._pick(self._random.choice(WORKERS)).start_pass()
@@ -109,10 +119,11 @@ class Scenario:
             await asyncio.sleep(0.015)
             self._news.clear()
             if not self._stale:
-                task = self._pick("projector").start_pass()
-                if task:
-                    await asyncio.wait([task], timeout=1)
-                if not task or not task.done() or task.cancelled() or task.result() is None:
+                if tasks := self._passes("projector"):
+                    await asyncio.wait(tasks, timeout=1)
+                if not tasks or not all(
+                    task.done() and not task.cancelled() and task.result() for task in tasks
+                ):
                     asyncio.get_running_loop().call_later(0.3, self._news.set)
 
     async def _check(self, calm=False):
@@ -151,6 +162,10 @@ class Scenario:
         while not world.is_quiet(*WORKERS, "ingest", "api", "projector"):
             await asyncio.sleep(1)
         world.jitter = False
+        if world.leasing:
+            for service in (*WORKERS, "projector"):
+                self._passes(service)
+            await asyncio.sleep(LAPSE_SECONDS + 3 * RENEW_SECONDS)
         await self._check()
         unended = [key for key in WORKFLOWS if model.stored[key]]
         for round_ in range(_CALM_ROUNDS):
@@ -161,7 +176,7 @@ class Scenario:
             if round_ % 4 == 3 and (world.counts["rot"] or world.counts["lie"]):
                 await self._callers.repair()
             for service in WORKERS:
-                await self._pick(service).start_pass()
+                await asyncio.gather(*self._passes(service))
             await asyncio.sleep(0.1)
             await self._check()
             left = "some executions have not ended" if unended else self._left()

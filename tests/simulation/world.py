@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 from collections import Counter
 from contextvars import Context
 from random import Random
@@ -59,6 +60,11 @@ class World:
         self.random = Random(seed)
         self.given = draw_settings(self.random)
         self.settings = load_settings(self.given)
+        # Two copies without leases are the worst that lapsed leases can do: both work on everything.
+        self.copies, self.leasing = self.random.choice(
+            ((1, False), (1, False), (2, False), (2, False), (2, True))
+        )
+        self.news = asyncio.Event()
         self.rates = Rates()
         self.jitter = True
         self.offset = 0
@@ -72,6 +78,8 @@ class World:
         ]
         self.lifecycle = MemoryStream("lifecycle", self.now, metadata=describe_identity(self.identity))
         self.workers = MemoryStream("workers", self.now)
+        self.workers.on_append.append(self._count_holders)
+        self._holders = {}
         self.places = {url.bucket: Place(url.bucket) for _, url in stores_of(self.settings)}
         self.hot, self.archive = self.places["hot"], self.places["archive"]
         self.replicas = [self.places[url.bucket] for url in self.settings.replica_urls]
@@ -95,7 +103,9 @@ class World:
         line = f"{self._loop.time():9.3f} {who:12} {what} {' '.join(map(str, more))}"
         self._trace.update(line.encode())
         self.counts[what] += 1
-        self.changes += what in ("append", "purge", "create", "replace", "delete", "rot")
+        self.changes += (
+            what in ("append", "purge", "create", "replace", "delete", "rot") and ".leases." not in line
+        )
         if self._show:
             self._show(f"{line} {detail}")
 
@@ -123,7 +133,7 @@ class World:
     def is_quiet(self, *services):
         """None of these is in the middle of anything, and no request is on its way."""
         return not self.travelling and not any(
-            p.tasks for p in self.processes.values() if p.service in services
+            p.busy for p in self.processes.values() if p.service in services
         )
 
     def observer(self):
@@ -133,6 +143,12 @@ class World:
         shelf = Shelf(self._direct(settings.hot_url), [self._direct(url) for url in settings.replica_urls])
         views = LinkedViews(None, self.database)
         return HistoryReader(bus, views, shelf, self._direct(settings.archive_url))
+
+    def _count_holders(self, message):
+        holders = set(json.loads(message.data))
+        lapsed = self._holders.get(message.subject, holders) - holders
+        self.counts["slept through its lease"] += sum(self.processes[name].alive for name in lapsed)
+        self._holders[message.subject] = holders
 
     def _direct(self, url):
         return WriteHandle(url, self.places[url.bucket].backend, UNMEASURED, Retry())

@@ -23,6 +23,8 @@ class Heartbeat(msgspec.Struct):
     settings: dict[str, str] = {}
     activity: dict[str, Any] = {}
     seen_at: int = 0
+    leases: tuple[int, ...] | None = None
+    standby: bool = False
 
     def stale(self, now: int) -> bool:
         return self.stopped or now - self.seen_at > _STALE_AFTER

@@ -43,3 +43,6 @@ class Names:
 
     def worker(self, service: str, instance: str) -> str:
         return f"{self.log}.workers.{service}.{instance}"
+
+    def leases(self, service: str, group: str) -> str:
+        return f"{self.log}.leases.{service}.{group}"

@@ -25,7 +25,7 @@ async def provision(connection: Connection, settings: Settings, identity: Identi
         connection,
         settings,
         name=names.workers_stream,
-        subjects=[names.worker("*", "*")],
+        subjects=[names.worker("*", "*"), names.leases("*", "*")],
         discard="old",
         max_msgs_per_subject=1,
         max_age=_HEARTBEAT_NANOSECONDS,

@@ -96,6 +96,9 @@ def subjects_of(role: str, log: str, shard_count: int, inbox: str | None = None)
     if role in SERVICES:
         publish += [names.worker(role, "*"), *_api("STREAM.MSG.GET", lifecycle)]
         subscribe += [names.commits("pauses", role)]
+    if role in _COMMANDS:
+        publish += [names.leases(role, "*"), *_api("STREAM.MSG.GET", names.workers_stream)]
+        publish += _api("STREAM.INFO", names.workers_stream)
     if role not in ("ingest", "producer"):
         publish += _reading(lifecycle)
         subscribe += [f"{log}.lifecycle.>", f"{log}.commits.>"]

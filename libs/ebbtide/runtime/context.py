@@ -9,6 +9,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from ebbtide.bus.bus import Bus
+from ebbtide.bus.leases import Leases
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR
@@ -37,6 +38,7 @@ class Context:
     resources: AsyncExitStack
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     once: bool = False
+    leases: Leases = field(default_factory=Leases)
 
     @cached_property
     def policy(self) -> PolicyFile:

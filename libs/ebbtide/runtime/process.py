@@ -5,6 +5,7 @@ import contextlib
 import logging
 import re
 import socket
+from collections.abc import AsyncIterator
 from functools import partial
 from random import SystemRandom
 
@@ -15,6 +16,7 @@ from ebbtide.bus.bus import Bus, open_bus, read_identity
 from ebbtide.bus.commands import Handler, answer
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
+from ebbtide.bus.leases import RENEW_SECONDS, Leases
 from ebbtide.bus.pausing import PAUSES, refuse_if_paused
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.errors import EbbtideError, UsageError
@@ -76,6 +78,7 @@ class Process:
         self._stopping = stopping
         self._port = service.port if settings.port is None else settings.port
         self._instance = re.sub(r"[^\w-]", "_", f"{socket.gethostname()}-{self._port}")
+        self._leases = Leases(self._instance)
         self._metrics = Metrics(service.name)
         self._front = Front(self._metrics.registry)
         self._connection = Connection(settings, service.name)
@@ -92,6 +95,7 @@ class Process:
             context = Context(
                 self._settings, bus, self._metrics, SystemClock(), SystemRandom(), resources, self._stopping
             )
+            context.leases = self._leases
             worker = await self._service.build(context)
             loops = [
                 Passes(
@@ -103,6 +107,7 @@ class Process:
                 for number, each in enumerate((worker, *worker.chores))
             ]
             await self._subscribe(bus, worker, loops)
+            await resources.enter_async_context(self._leasing(bus, worker, loops))
             working = asyncio.create_task(_all_until_stopped(loops))
             beating = asyncio.create_task(self._beat(bus, worker))
             self._front.app = worker.http_app()
@@ -123,6 +128,28 @@ class Process:
                 with contextlib.suppress(asyncio.CancelledError):
                     await task
         log.info("stopped")
+
+    @contextlib.asynccontextmanager
+    async def _leasing(self, bus: Bus, worker: Worker, loops: list[Passes]) -> AsyncIterator[None]:
+        if worker.lease_count is None:
+            yield
+            return
+
+        def wake() -> None:
+            for passes in loops:
+                passes.woken.set()
+
+        subject = bus.names.leases(self._service.name, worker.lease_group)
+        await self._leases.join(bus.workers, subject, worker.lease_count)
+        keeping = asyncio.create_task(self._leases.keep(wake))
+        try:
+            yield
+        finally:
+            keeping.cancel()
+            await asyncio.wait([keeping])
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RENEW_SECONDS):
+                    await self._leases.leave()
 
     async def _check_paused(self, bus: Bus) -> None:
         """A change is heard of at once, so NATS is asked only now and then, in case one was missed."""
@@ -201,6 +228,7 @@ class Process:
             stopped = self._stopping.is_set()
             beat = Heartbeat(self._service.name, self._instance, __version__, stopped, self._front.halted)
             beat.report, beat.settings = worker.report(), shared_settings(self._settings, self._service.name)
+            beat.leases, beat.standby = self._leases.held, self._leases.standby
             with contextlib.suppress(BusError):
                 if (
                     epoch != self._connection.epoch

@@ -39,6 +39,11 @@ class Worker:
     pause_seconds: float = 0.0
     """The least time between passes that facts may ask for."""
 
+    lease_count: int | None = None
+    """How many leases its copies share: one a shard, or one in all. With 0 they only know of each other."""
+    lease_group: str = "all"
+    """Only copies of one group share leases."""
+
     chores: "Sequence[Worker]" = ()
     """Further work of the service, each on its own timer."""
 

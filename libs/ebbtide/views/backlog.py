@@ -12,9 +12,10 @@ from ebbtide.views.windows import Shifted, shifted
 _e = executions.c
 _DUE_BEFORE, _NOW = bindparam("due_before", type_=BigInteger), bindparam("now", type_=BigInteger)
 _FAILING = _e.retry_at.is_not(None)
+_UNCLAIMED = or_(_e.claimed_by.is_(None), _e.claimed_by.not_in(bindparam("others", expanding=True)))
 _RETRY_IDS = (
     select(_e.execution_id)
-    .where(_FAILING, or_(_e.retry_at <= _NOW, _e.failed_at < bindparam("failed_before")))
+    .where(_FAILING, _UNCLAIMED, or_(_e.retry_at <= _NOW, _e.failed_at < bindparam("failed_before")))
     .order_by(_e.retry_at)
     .limit(bindparam("limit"))
 )
@@ -32,7 +33,9 @@ class _Statements:
         since = windows.waits_since
         due = and_(FRESH, _e.waits_since <= _DUE_BEFORE - windows.least_shift, since <= _DUE_BEFORE)
         waiting = and_(FRESH, since > _DUE_BEFORE)
-        self.due_ids = select(_e.execution_id).where(due).order_by(_e.waits_since).limit(bindparam("limit"))
+        self.due_ids = (
+            select(_e.execution_id).where(due, _UNCLAIMED).order_by(_e.waits_since).limit(bindparam("limit"))
+        )
         self.next_times = select(
             select(func.min(since)).where(waiting).scalar_subquery(),
             select(func.min(_e.retry_at)).where(_FAILING, _e.retry_at > _NOW).scalar_subquery(),
@@ -43,15 +46,18 @@ class _Statements:
 _statements_for = lru_cache(maxsize=4)(_Statements)
 
 
-def due_ids(connection: Connection, due_before: int, limit: int) -> list[str]:
-    """Return due executions that have not failed, the longest waiting first."""
+def due_ids(connection: Connection, due_before: int, limit: int, others: list[str]) -> list[str]:
+    """Return due executions that have not failed and are not the others', the longest waiting first."""
     query = _statements_for(shifted(connection)).due_ids
-    return list(connection.scalars(query, {"due_before": due_before, "limit": limit}))
+    return list(connection.scalars(query, {"due_before": due_before, "limit": limit, "others": others}))
 
 
-def retry_ids(connection: Connection, now: int, failed_before: int, limit: int) -> list[str]:
+def retry_ids(
+    connection: Connection, now: int, failed_before: int, limit: int, others: list[str]
+) -> list[str]:
     """Return failed executions whose wait is over, or which failed before this archiver started."""
-    return list(connection.scalars(_RETRY_IDS, {"now": now, "failed_before": failed_before, "limit": limit}))
+    values = {"now": now, "failed_before": failed_before, "limit": limit, "others": others}
+    return list(connection.scalars(_RETRY_IDS, values))
 
 
 def next_due(connection: Connection, due_before: int, now: int) -> int | None:

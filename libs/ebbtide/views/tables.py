@@ -46,6 +46,7 @@ class Progress(View, table=True):
     last_decision: int = number()
     last_decided_at: int = number()
     dropped_records: int = number()
+    last_claim: int = number()
 
 
 class Shard(View, table=True):
@@ -177,6 +178,7 @@ class Execution(View, table=True):
     requested: bool = False
     started: bool = False
     claimed_at: int | None = number(None)
+    claimed_by: str | None = words()
     damage: str | None = words()
     failures: int = number()
     failure: str | None = words()

@@ -35,7 +35,8 @@ class Workers:
         return cls(context, await read_heartbeats(context.bus, context.clock.now()))
 
     def report(self, service: str) -> Json:
-        return next((beat.report for beat in reversed(self._live) if beat.service == service), {})
+        beats = sorted((beat for beat in self._live if beat.service == service), key=lambda b: not b.standby)
+        return beats[-1].report if beats else {}
 
     def working(self, service: str) -> list[Heartbeat]:
         return [beat for beat in self._live if beat.service == service and not beat.halted]
@@ -74,6 +75,8 @@ class Workers:
             "version": beat.version,
             "state": state,
             "halted": beat.halted,
+            "leases": beat.leases,
+            "standby": beat.standby,
             "seen_seconds_ago": round(max(self.now - beat.seen_at, 0) / SECOND, 1),
             **({"stage": "idle", "done": 0, "total": 0, "timings": {}} | beat.activity),
         }

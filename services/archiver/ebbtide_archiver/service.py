@@ -1,42 +1,36 @@
 """The archiver copies each due execution to the archive, and verifies it."""
 
-import asyncio
 import logging
 from collections import Counter
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection
 
 from ebbtide.bus.commands import Handler, Json, arguments, paged
 from ebbtide.bus.pausing import refuse_if_paused
-from ebbtide.domain.eligibility import choose_batch, is_parked, retry_delay
-from ebbtide.domain.errors import EbbtideError
+from ebbtide.bus.stream import Fenced
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.times import SECOND
 from ebbtide.history.reader import HistoryReader
-from ebbtide.lifecycle.convert import execution_archived, stamp
-from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.evicted import refuse_lost_replica
-from ebbtide.log.markers import check_store, claim_store, probe_store, refuse_unsafe_store, refuse_wrong_store
-from ebbtide.parts.shelf import PartUnavailable, Shelf
-from ebbtide.runtime import tracing
+from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
+from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.activity import Stage
-from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Reader, Writer
-from ebbtide.views import backlog as queries
+from ebbtide.views.backlog import Backlog, count_backlog
 from ebbtide.views.database import Views
-from ebbtide.views.executions import find_executions
-from ebbtide.views.log import CatchUp, read_progress
+from ebbtide.views.log import CatchUp
 from ebbtide_archiver.abandoning import Abandoner
 from ebbtide_archiver.auditing import TrailVerifier
-from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy, NotArchivable
+from ebbtide_archiver.claims import Claims, Due
+from ebbtide_archiver.copying import NotArchivable
+from ebbtide_archiver.crew import Crew
 from ebbtide_archiver.drain import Drain
+from ebbtide_archiver.executing import Copier
 from ebbtide_archiver.retrying import retry_failed
 from ebbtide_archiver.verifying import ArchiveVerifier
 
@@ -47,15 +41,7 @@ OUTCOMES = (
     *("verified_durable", "verify_failed", "indexed", "index_failed"),
 )
 _FREE = ("already_archived", "out_of_coverage")
-_IDS_IN_A_FACT = 500
-
-
-@dataclass(frozen=True, slots=True)
-class _Due:
-    batch: list[ExecutionInfo]
-    examined: int
-    more: bool
-    next_in: int | None
+_COUNT_EVERY = 5 * SECOND
 
 
 class _Request(msgspec.Struct):
@@ -71,6 +57,7 @@ class Archiver(Worker):
         "lifecycle.ArchiveRequested.*",
     )
     pause_seconds = 0.25
+    lease_count = 0
 
     def __init__(
         self,
@@ -81,24 +68,22 @@ class Archiver(Worker):
         readable: Reader | None,
         replicas: list[Reader],
     ) -> None:
-        self._trail = TrailVerifier(context, views, readable, archive, replicas)
-        self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, self._heal if archive else None)
         self.interval_seconds = context.settings.archive_interval_secs
         self._context = context
-        self._probed = False
-        self._drain = Drain(context.clock)
         self._settings = context.settings
-        self._lifecycle = context.bus.lifecycle
         self._views = views
+        self._claims = Claims(context, views)
+        self._crew = Crew(context.settings.archive_concurrency)
+        context.resources.push_async_callback(self._crew.abandon)
+        self._copier = Copier(context, views, shelf, archive, self._claims, self._count) if archive else None
+        self._trail = TrailVerifier(context, views, readable, archive, replicas)
+        heal = self._copier.copy_now if self._copier else None
+        self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, heal)
+        self._drain = Drain(context.clock)
         self._reader = HistoryReader(context.bus, views, shelf, archive)
         self._abandoner = Abandoner(context, views, self._reader)
         self._catch_up = CatchUp(self._views, context.bus)
-        self._shelf = shelf
-        self._archive = archive
-        self._started_at = context.clock.now()
-        self._memory = Budget(3 * SEGMENT_BYTES)
-        self._reported: dict[str, int] = {}
-        """The fact that reported on each execution, until the views have it."""
+        self._backlog, self._counted_at = Backlog(0, 0, 0), 0
         metrics = context.metrics
         self._outcomes = metrics.counter(
             "archive_total", "Executions and objects, by outcome.", outcome=OUTCOMES
@@ -127,7 +112,7 @@ class Archiver(Worker):
 
     async def _archive_now(self, request: Json) -> Json:
         asked = arguments(request, _Request)
-        if self._archive is None:
+        if self._copier is None:
             raise NotArchivable(f"archiving is off: {self._context.why_not_archiving}")
         await refuse_if_paused(self._context.bus, "archiver", force=asked.force)
         await self._catch_up.wait()
@@ -138,192 +123,96 @@ class Archiver(Worker):
             )
         if known.info is None or known.unsealed_records:
             raise NotArchivable("some of its events are not sealed yet; run `ebbtide seal`")
-        await self._open(self._archive)
+        await self._copier.open()
         # As if damaged, every segment is read and compared with whatever the parts still hold.
         info = replace(known.info, started=True, damage="asked for" if known.info.segments else None)
-        with _span(info):
-            copied = await Copy(
-                info, self._shelf, self._archive, self._settings.archive_compression, self._count
-            ).run(self._now())
-            await self._report(info, copied)
+        copied = await self._copier.copy_now(info)
         self._count(copied.outcome)
         return {"outcome": copied.outcome, "records": copied.manifest.record_count if copied.manifest else 0}
 
-    async def _heal(self, info: ExecutionInfo) -> None:
-        if self._archive is not None:
-            copy = Copy(info, self._shelf, self._archive, self._settings.archive_compression, self._count)
-            await self._report(info, await copy.run(self._now()))
-
     async def run_pass(self) -> Pass:
-        current = await self._catch_up.wait()
+        # In the middle of a backlog there is work enough, whatever the views have yet to hear.
+        current = bool(self._crew.in_hand) or await self._catch_up.wait()
         return await each_in_turn([self._abandoner.abandon_silent, partial(self._archive_due, current)])
 
     async def _archive_due(self, current: bool) -> Pass:
-        backlog = await self._views.run(queries.count_backlog, self._context.rules().due_before)
-        self._archivable.set(backlog.due)
-        self._failing.set(backlog.failing)
-        if self._archive is None:
+        await self._count_backlog()
+        if self._copier is None:
             return Pass(wake_in_seconds=None if current else 1)
         tally: Counter[str] = Counter()
         room, examined = self._settings.archive_max_per_pass, 0
         while True:
-            due = await self._views.run(self._find_due, room)
-            examined += due.examined
+            due = await self._claim(self._copier, room)
+            examined += len(due.batch)
             self._drain.note_backlog(bool(due.batch))
             with self._context.stage("archive" if due.batch else "look", len(due.batch)) as stage:
-                done = await self._archive_all(self._archive, due.batch, stage)
+                done = await self._archive_all(self._copier, due, stage)
             tally += done
-            room -= done.total() - sum(done[outcome] for outcome in _FREE)
-            if room <= 0 or not due.more or self._context.stopping.is_set():
+            room -= len(due.batch) - sum(done[outcome] for outcome in _FREE)
+            if room <= 0 or not (due.more and due.batch) or self._context.stopping.is_set():
                 break
         self._examined.set(examined)
         log.info(
             "archive pass: examined=%d archived=%d re_archived=%d already_archived=%d out_of_coverage=%d "
             "failed=%d within_window=%d",
-            *(examined, *(tally[outcome] for outcome in OUTCOMES[:5]), backlog.waiting),
+            *(examined, *(tally[outcome] for outcome in OUTCOMES[:5]), self._backlog.waiting),
         )
         progressed = tally.total() > tally["archive_failed"]
         # After any work, one more look brings the gauges up to date, and sees when retries fall due.
-        soon = 0.5 if tally or not current else None
+        soon = 0.5 if tally or due.more or not current else None
         return Pass(tally["archive_failed"], due.more and (progressed or self._context.once), soon) | Pass(
             wake_in_seconds=None if due.next_in is None else max(due.next_in / SECOND, 0.5)
         )
 
-    def _find_due(self, connection: Connection, bound: int) -> _Due:
-        position = read_progress(connection, self._context.bus.identity).position
-        self._reported = {key: sequence for key, sequence in self._reported.items() if sequence > position}
-        now, due_before = self._context.clock.now(), self._context.rules().due_before
-        limit = bound + len(self._reported) + 1
-        retry_by = self._started_at if self._context.once else now
-        fresh, retries = (
-            [execution_id for execution_id in ids if execution_id not in self._reported]
-            for ids in (
-                queries.due_ids(connection, due_before, limit),
-                queries.retry_ids(connection, retry_by, self._started_at, limit),
-            )
-        )
-        chosen = choose_batch(fresh, retries, bound)
-        found = find_executions(connection, chosen)
-        more = len(fresh) + len(retries) > len(chosen)
-        return _Due(
-            [found[key] for key in chosen], len(chosen), more, queries.next_due(connection, due_before, now)
-        )
+    async def _count_backlog(self) -> None:
+        """Counting takes as long as the backlog is, so it is not done for every pass of a drain."""
+        now = self._context.clock.now()
+        if not self._crew.in_hand or abs(now - self._counted_at) > _COUNT_EVERY:
+            self._backlog = await self._views.run(count_backlog, self._context.rules().due_before)
+            self._counted_at = now
+            self._archivable.set(self._backlog.due)
+            self._failing.set(self._backlog.failing)
 
-    async def _archive_all(self, archive: Writer, batch: list[ExecutionInfo], stage: Stage) -> Counter[str]:
-        tally: Counter[str] = Counter()
-        if not batch:
-            return tally
-        await self._open(archive)
-        for start in range(0, len(batch), _IDS_IN_A_FACT):
-            ids = [info.execution_id for info in batch[start : start + _IDS_IN_A_FACT]]
-            await self._lifecycle.publish(
-                pb.ArchiveStarted(execution_ids=ids, started_at=stamp(self._now())), 0
-            )
-        # In the order of the log, neighbours share frames.
-        waiting = iter(sorted(batch, key=lambda info: info.extents[0].min_sequence if info.extents else 0))
+    async def _claim(self, copier: Copier, bound: int) -> Due:
+        opened = False
+        while (due := await self._claims.find(bound, self._crew.in_hand)).batch:
+            if not opened:
+                await copier.open()
+                opened = True
+            try:
+                await self._claims.take(due)
+                break
+            except Fenced:
+                if not await self._catch_up.wait():
+                    return replace(due, batch=[], more=True)
+        return due
 
-        async def work() -> None:
-            for info in waiting:
-                if self._context.stopping.is_set():
-                    return
-                with _span(info):
-                    outcome = await self._archive_one(archive, info)
-                tally[outcome] += 1
-                stage.done += 1
-                if outcome != "archive_failed":
-                    self._drain.add(
-                        sum(e.raw_bytes for e in info.extents if e.max_sequence > info.archived_through)
-                    )
-                self._count(outcome)
-
-        workers = min(self._settings.archive_concurrency, len(batch))
-        for failure in await asyncio.gather(*(work() for _ in range(workers)), return_exceptions=True):
-            if failure is not None:
-                raise failure
-        return tally
-
-    async def _open(self, archive: Writer) -> None:
-        """An archive that is out of reach halts the pass, and is not held against any execution."""
-        identity = self._context.bus.identity
-        try:
-            if await self._views.look_up(self._anything_archived):
-                # Without its marker this is not the archive, but perhaps the empty folder below a mount.
-                await check_store(archive, "archive", identity)
-            elif self._settings.archive_url:
-                await self._context.make_root(self._settings.archive_url)
-                await claim_store(archive, "archive", identity, self._context.random)
-            # It may have been out of reach at the start.
-            self._probed = self._probed or await probe_store(archive, "archive")
-        except EbbtideError:
-            self._count("archive_failed")
-            raise
-
-    def _anything_archived(self, connection: Connection) -> bool:
-        return read_progress(connection, self._context.bus.identity).archived > 0
-
-    async def _archive_one(self, archive: Writer, info: ExecutionInfo, *, fresh: bool = False) -> str:
-        copy = Copy(info, self._shelf, archive, self._settings.archive_compression, self._count)
-        held = SEGMENT_BYTES if info.segments and info.segments[0].size_bytes > 65536 else 0
-        try:
-            async with self._memory.taking(min(held + sum(e.raw_bytes for e in info.extents), SEGMENT_BYTES)):
-                copied = await copy.run(self._now())
-        except EbbtideError as error:
-            if isinstance(error, PartUnavailable) and not fresh:
-                now_known = (await self._views.run(find_executions, [info.execution_id])).get(
-                    info.execution_id
+    async def _archive_all(self, copier: Copier, due: Due, stage: Stage) -> Counter[str]:
+        async def archive(info: ExecutionInfo) -> str | None:
+            if self._context.stopping.is_set():
+                return None
+            outcome = await copier.attempt(info)
+            stage.done += 1
+            if outcome != "archive_failed":
+                self._drain.add(
+                    sum(e.raw_bytes for e in info.extents if e.max_sequence > info.archived_through)
                 )
-                if now_known and now_known.extents != info.extents:
-                    return await self._archive_one(archive, now_known, fresh=True)
-            await self._report_failure(info, copy, error)
-            return "archive_failed"
-        except Exception as error:
-            # Unreported, it would stay first in line and end every pass.
-            log.exception("execution %r met an unforeseen error", info.execution_id)
-            await self._report_failure(info, copy, EbbtideError(repr(error)))
-            return "archive_failed"
-        await self._report(info, copied)
-        return copied.outcome
+            return outcome
 
-    async def _report(self, info: ExecutionInfo, copied: Copied) -> None:
-        self._context.metrics.records_read.inc(copied.manifest.record_count if copied.manifest else 0)
-        self._context.metrics.records_written.inc(copied.records_written)
-        fact = (
-            execution_archived(copied.manifest, copied.summary)
-            if copied.manifest and copied.summary
-            else pb.ArchiveSkipped(execution_id=info.execution_id, through=info.last_sequence)
-        )
-        self._reported[info.execution_id] = await self._lifecycle.publish(fact, info.shard)
-
-    async def _report_failure(self, info: ExecutionInfo, copy: Copy, error: EbbtideError) -> None:
-        if copy.stage in ("verify", "index"):
-            self._count(f"{copy.stage}_failed")
-        tracing.mark_failed(error.code)
-        now, attempt = self._now(), info.failures + 1
-        log.warning(
-            "execution %r failed at %s, attempt %d: %s", info.execution_id, copy.stage, attempt, error
-        )
-        fact = pb.ArchiveFailed(
-            execution_id=info.execution_id,
-            stage=copy.stage,
-            error=f"{error.code}: {error}"[:2000],
-            key=copy.key,
-            attempt=attempt,
-            parked=is_parked(attempt, self._settings.archive_interval_secs),
-            failed_at=stamp(now),
-            retry_at=stamp(now + retry_delay(attempt, self._settings.archive_interval_secs)),
-        )
-        self._reported[info.execution_id] = await self._lifecycle.publish(fact, info.shard)
+        # In the order of the log, neighbours share frames.
+        for info in sorted(due.batch, key=lambda info: info.extents[0].min_sequence if info.extents else 0):
+            await self._crew.start(info.execution_id, partial(archive, info))
+        done = self._crew.take_outcomes()
+        # When the next batch follows at once, it is chosen while the last of this one are still on their way.
+        if (
+            not (due.more and due.batch and done.total() > done["archive_failed"])
+            or self._context.stopping.is_set()
+        ):
+            await self._crew.finish()
+        return done + self._crew.take_outcomes()
 
     def _count(self, outcome: str) -> None:
         self._outcomes.labels(outcome).inc()
-
-    def _now(self) -> int:
-        return self._context.clock.now()
-
-
-def _span(info: ExecutionInfo) -> AbstractContextManager[None]:
-    parts = (tracing.of_part(extent.part.name) for extent in info.extents)
-    return tracing.span("archive", links=parts, execution_id=info.execution_id)
 
 
 async def build(context: Context) -> Archiver:

@@ -28,7 +28,7 @@ _PAGE_KEYS = 2000
 _MEMORY_BYTES = 32 * 1024 * 1024
 _LEAST_SHARE_BYTES = 1024 * 1024
 
-Heal = Callable[[ExecutionInfo], Awaitable[None]]
+Heal = Callable[[ExecutionInfo], Awaitable[object]]
 
 
 class ArchiveVerifier:

@@ -66,7 +66,7 @@ class PolicyPasses(Worker):
         return format_time(self._next_at) if self._expiring and self._context.settings.policy_file else None
 
     async def run_pass(self) -> Pass:
-        if self.next_pass_at is None:
+        if self.next_pass_at is None or self._context.leases.standby:
             return Pass()
         failed = 0
         if self._context.clock.now() >= self._next_at:
@@ -139,6 +139,7 @@ class Expirer(Worker):
     )
     interval_seconds = 15.0
     pause_seconds = 0.3
+    lease_count = 1
 
     def __init__(
         self,
@@ -194,7 +195,7 @@ class Expirer(Worker):
 
     async def run_pass(self) -> Pass:
         outcome = await self._policy.run_pass() if self._context.once else Pass()
-        if not await self._show() or self._decisions is None:
+        if not await self._show() or self._decisions is None or self._context.leases.standby:
             return outcome
         await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
         await self._decisions.store()

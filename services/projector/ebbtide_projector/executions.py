@@ -17,7 +17,14 @@ from ebbtide.views.batch import Row, Rows
 
 _DECIDES_WHAT_IS_NEEDED = ("waits_since", "archived_through", "removed_through", "damage", "failures")
 Entries = set[tuple[Any, ...]]
-_NO_FAILURE = {"failures": 0, "failure": None, "failed_at": None, "retry_at": None, "claimed_at": None}
+_NO_FAILURE = {
+    "failures": 0,
+    "failure": None,
+    "failed_at": None,
+    "retry_at": None,
+    "claimed_at": None,
+    "claimed_by": None,
+}
 
 
 def as_json(value: Any) -> str:
@@ -65,7 +72,7 @@ class ExecutionRows:
     def started(self, fact: pb.ArchiveStarted) -> None:
         for execution_id in fact.execution_ids:
             if (row := self.rows.get(execution_id)) and row["waits_since"] is not None:
-                row["started"], row["claimed_at"] = True, instant(fact.started_at)
+                row.update(started=True, claimed_at=instant(fact.started_at), claimed_by=storable(fact.by))
 
     def archived(self, fact: pb.ExecutionArchived, shard: int) -> None:
         row = self.rows.ensure(fact.execution_id)
@@ -102,7 +109,7 @@ class ExecutionRows:
         if (row := self.rows.get(fact.execution_id)) and row["waits_since"] is not None:
             row["failures"] = max(row["failures"], fact.attempt)
             row["failure"] = as_json(Failure(fact.stage, fact.error, fact.key))
-            row["failed_at"], row["claimed_at"] = instant(fact.failed_at), None
+            row.update(failed_at=instant(fact.failed_at), claimed_at=None, claimed_by=None)
             row["retry_at"] = PARKED if fact.parked else instant(fact.retry_at)
 
     def damaged(self, fact: pb.ArchiveDamaged) -> None:

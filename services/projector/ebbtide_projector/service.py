@@ -1,6 +1,7 @@
 """The projector folds facts into the views, in stream order."""
 
 import asyncio
+import hashlib
 import logging
 
 from ebbtide.bus.commands import Handler, Json, paged
@@ -29,9 +30,12 @@ class SnapshotKeeper(Worker):
 
     def __init__(self, context: Context, snapshots: Snapshots) -> None:
         self.interval_seconds = context.settings.snapshot_interval_secs
+        self._leases = context.leases
         self._snapshots = snapshots
 
     async def run_pass(self) -> Pass:
+        if self._leases.standby:
+            return Pass()
         try:
             await self._snapshots.maintain()
         except ViewsUnavailable:
@@ -43,8 +47,11 @@ class Projector(Worker):
     wakes_on = ("lifecycle.>", "commits.>")
     interval_seconds = 2.0
     pause_seconds = 0.02
+    lease_count = 1
 
     def __init__(self, context: Context, views: Views, snapshots: Snapshots | None) -> None:
+        # A projector with views of its own waits for nobody.
+        self.lease_group = hashlib.sha256(views.name.encode()).hexdigest()[:12]
         self._context = context
         self._bus = context.bus
         self._stream = context.bus.lifecycle.stream
@@ -63,6 +70,12 @@ class Projector(Worker):
         }
 
     async def run_pass(self) -> Pass:
+        if self._context.leases.standby:
+            self._lag.set(0)
+            return Pass()
+        return await self._step()
+
+    async def _step(self) -> Pass:
         async with self._lock:
             try:
                 return await self._apply_next()
@@ -83,7 +96,7 @@ class Projector(Worker):
         return await self.advance(request)
 
     async def advance(self, request: Json) -> Json:
-        await self.run_pass()
+        await self._step()
         progress = await self._views.run(stored_progress)
         return {"position": progress.position, "target": max(progress.catch_up_to, progress.position)}
 

@@ -119,8 +119,11 @@ class Reliever:
     ) -> None:
         self._unproved.clear()
         holders: dict[str, str | None] = {}
+        ours = {part.name for ledger in ledgers for part in ledger.live}
         # Each copy that fails its proof changes the plan.
-        while unchecked := [p for p in self._plan(survey, excess_bytes).evict if p.name not in holders]:
+        while unchecked := [
+            p for p in self._plan(survey, excess_bytes).evict if p.name in ours and p.name not in holders
+        ]:
             for part in unchecked:
                 holders[part.name] = await self._copies.holder_of(part)
             self._unproved = {name for name, holder in holders.items() if holder is None}
@@ -136,7 +139,7 @@ class Reliever:
                 await ledger.commit(list(facts[start : start + _EVICTIONS_IN_A_COMMIT]), [])
             tally["evicted"] += len(facts)
             self._evicted.inc(len(facts))
-        tally["hurried"] += await self._hurry(plan.hurry)
+        tally["hurried"] += await self._hurry([part for part in plan.hurry if part.name in ours])
 
     def _plan(self, survey: Survey, excess_bytes: int) -> Relief:
         off_node = {replica.name for replica in self._copies.replicas}

@@ -59,6 +59,7 @@ class Pruner(Worker):
     ) -> None:
         settings = context.settings
         self.interval_seconds = settings.prune_interval_secs
+        self.lease_count = settings.shard_count
         self._context = context
         self._bus = context.bus
         self._views = views
@@ -145,11 +146,14 @@ class Pruner(Worker):
         return outcome | Pass(self._verdicts.refusals - refusals, again, self._next_look(survey, tally))
 
     def _steps(self, survey: Survey, tally: Counter[str]) -> list[Callable[[], Awaitable[Pass]]]:
+        held = [shard.shard for shard in survey.shards if self._context.leases.holds(shard.shard)]
+        if not held:
+            return []
         steps: list[Callable[[], Awaitable[Pass]]] = [partial(self._sweep, survey, tally)]
         if self._enabled:
             self._copies.begin_pass()
             self._compactor.forget_all_but(survey.parts)
-            ledgers = [Ledger(self._bus, survey, shard.shard) for shard in survey.shards]
+            ledgers = [Ledger(self._bus, survey, shard) for shard in held]
             # Files first: on a full volume, nothing else can be written until they are gone.
             steps += [partial(self._delete, survey, ledger.shard, tally) for ledger in ledgers]
             steps += [
@@ -159,7 +163,7 @@ class Pruner(Worker):
             steps += [
                 partial(self._fenced, partial(self._compact, survey, ledger, tally)) for ledger in ledgers
             ]
-            steps += [partial(self._cleanse, survey)]
+            steps += [partial(self._cleanse, survey)] if 0 in held else []
         return steps
 
     async def _survey(self) -> Survey:
@@ -257,7 +261,7 @@ class Pruner(Worker):
     def _next_look(self, survey: Survey, tally: Counter[str]) -> float | None:
         if not self._current:
             return 1
-        if not self._enabled:
+        if not self._enabled or self._context.leases.standby:
             return None
         now = self._context.clock.now()
         times = [(part.released_at or 0) + self._grace for part in released(survey.parts)]

@@ -49,6 +49,7 @@ class Replicator(Worker):
     def __init__(
         self, context: Context, views: Views, hot: Writer, replicas: list[Replica], verifier: PartVerifier
     ) -> None:
+        self.lease_count = context.settings.shard_count
         self._verifier = verifier
         self._context = context
         self._bus = context.bus
@@ -74,7 +75,7 @@ class Replicator(Worker):
     async def run_pass(self) -> Pass:
         await asyncio.gather(*(replica.open() for replica in self._replicas))
         survey = await self._survey()
-        if await self._announce_replicas(survey):
+        if self._context.leases.holds(0) and await self._announce_replicas(survey):
             survey = await self._survey()
         tally: Counter[str] = Counter()
         await asyncio.gather(*(self._fill(replica, survey, tally) for replica in self._replicas))
@@ -88,7 +89,7 @@ class Replicator(Worker):
 
         try:
             await each_in_turn(
-                [partial(trim, shard) for shard in survey.shards]
+                [partial(trim, shard) for shard in self._held(survey)]
                 + [partial(self._retire_copies, replica, survey, tally) for replica in self._replicas]
             )
         finally:
@@ -102,6 +103,10 @@ class Replicator(Worker):
     async def _survey(self) -> Survey:
         self._current = await self._catch_up.wait()
         return await self._views.run(take_survey, self._bus.identity, blocker=False)
+
+    def _held(self, survey: Survey) -> list[ShardInfo]:
+        """The holder of shard 0 also does what concerns a replica as a whole."""
+        return [shard for shard in survey.shards if self._context.leases.holds(shard.shard)]
 
     async def _announce_replicas(self, survey: Survey) -> bool:
         known = {replica.name: replica for replica in survey.replicas}
@@ -128,9 +133,10 @@ class Replicator(Worker):
             return
         copied = 0
         try:
-            for shard in survey.shards:
+            for shard in self._held(survey):
                 await replica.note(shard)
-            for part in parts_to_copy(survey.parts, self._as_known(replica, survey), self._archive_off_node):
+            parts = [part for part in survey.parts if self._context.leases.holds(part.shard)]
+            for part in parts_to_copy(parts, self._as_known(replica, survey), self._archive_off_node):
                 if (copied == _COPIES_PER_PASS and not self._context.once) or self._context.stopping.is_set():
                     tally["more"] += 1
                     break
@@ -149,7 +155,11 @@ class Replicator(Worker):
 
     async def _audit(self, replica: Replica, survey: Survey, tally: Counter[str]) -> None:
         now = self._context.clock.now()
-        if abs(now - replica.audited_at) < _AUDIT_EVERY or not self._current:
+        if (
+            abs(now - replica.audited_at) < _AUDIT_EVERY
+            or not self._current
+            or not self._context.leases.holds(0)
+        ):
             return
         sizes = await audit(replica, survey)
         keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
@@ -168,7 +178,7 @@ class Replicator(Worker):
             return Pass()
         keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
         try:
-            if keeps and self._current:
+            if keeps and self._current and self._context.leases.holds(0):
                 tally["rewritten"] += await self._scrubber.scrub(replica, survey)
         except (StoreError, VerifyFailed) as error:
             replica.fail(error)
@@ -176,7 +186,7 @@ class Replicator(Worker):
         retired = await self._views.run(retired_parts_on, replica.name, lossless_only=keeps)
         by_name = {part.name: part for part in survey.parts}
         cutoff = self._context.clock.now() - int(self._context.settings.prune_grace_secs * SECOND)
-        for shard in survey.shards:
+        for shard in self._held(survey):
             # Only what this survey knew, so that the replica's note covers it.
             due = [
                 part

@@ -21,6 +21,7 @@ class Sealer(Worker):
 
     def __init__(self, context: Context, hot: Writer) -> None:
         self.interval_seconds = context.settings.seal_tick_secs
+        self.lease_count = len(context.bus.tails)
         self._context = context
         self._hot = hot
         self._shards = [ShardSealer(context, hot, n, self._count) for n in range(len(context.bus.tails))]
@@ -48,25 +49,30 @@ class Sealer(Worker):
         asked = request.sequence if request else 0
         # One from before this start is passed over: the expirer asks again while it waits.
         requested = self._asked is not None and asked != self._asked
-        outcome = await self._seal(everything=self._context.once or requested)
+        held = [shard for n, shard in enumerate(self._shards) if self._context.leases.holds(n)]
+        for shard in self._shards:
+            if shard not in held:
+                await shard.let_go()
+        outcome = await self._seal(held, everything=self._context.once or requested)
         self._asked = self._asked if outcome.again else asked
         await self._count_parts()
         # Under load more has come in meanwhile, and waiting for the tick would only let it pile up.
         return outcome | Pass(again=self._sealed_parts > before and not self._context.once)
 
     async def seal_now(self, request: Json) -> Json:
+        """Every shard, whoever holds its lease: a command reaches only one copy."""
         parts, records = self._sealed_parts, self._sealed_records
         for shard in self._shards if request.get("force") is True else ():
             await shard.mend_note()
-        while (await self._seal(everything=True)).again:
+        while (await self._seal(self._shards, everything=True)).again:
             pass
         return {"sealed_parts": self._sealed_parts - parts, "sealed_records": self._sealed_records - records}
 
-    async def _seal(self, everything: bool) -> Pass:
+    async def _seal(self, shards: list[ShardSealer], everything: bool) -> Pass:
         async def step(shard: ShardSealer) -> Pass:
             return Pass(again=await shard.seal_due(everything=everything))
 
-        return await each_in_turn(partial(step, shard) for shard in self._shards)
+        return await each_in_turn(partial(step, shard) for shard in shards)
 
     def _count(self, fact: pb.PartSealed | pb.EventsQuarantined) -> None:
         if isinstance(fact, pb.EventsQuarantined):

@@ -82,6 +82,11 @@ class ShardSealer:
                 self._resumed_in = None
                 raise
 
+    async def let_go(self) -> None:
+        """Forget what was read: the shard is another sealer's now."""
+        async with self._lock:
+            self._resumed_in, self._follows, self._unannounced, self.open = None, -1, None, OpenPart(1)
+
     async def _seal_due(self, everything: bool) -> bool:
         if self._resumed_in != self._tail.epoch:
             await self._resume()

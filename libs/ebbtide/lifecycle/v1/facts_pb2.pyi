@@ -177,12 +177,14 @@ class TailTrimmed(_message.Message):
     def __init__(self, through: _Optional[int] = ..., copies_waived: _Optional[bool] = ...) -> None: ...
 
 class ArchiveStarted(_message.Message):
-    __slots__ = ("execution_ids", "started_at")
+    __slots__ = ("execution_ids", "started_at", "by")
     EXECUTION_IDS_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
     execution_ids: _containers.RepeatedScalarFieldContainer[str]
     started_at: _timestamp_pb2.Timestamp
-    def __init__(self, execution_ids: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    by: str
+    def __init__(self, execution_ids: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ...) -> None: ...
 
 class ArchiveRequested(_message.Message):
     __slots__ = ("execution_ids", "cause", "requested_at")

@@ -1,0 +1,106 @@
+"""A service's leases: one table in NATS, which each of its copies renews by compare-and-swap."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from ebbtide.bus.stream import BusError, Fenced, Stream
+from ebbtide.domain.leases import Holder, renewed
+
+log = logging.getLogger(__name__)
+
+RENEW_SECONDS = 2.0
+LAPSE_SECONDS = 7.0
+_ATTEMPTS = 5
+
+
+class Leases:
+    """Until it joins a table, a process holds every shard and knows of no other copy."""
+
+    def __init__(self, instance: str = "") -> None:
+        self.instance = instance
+        self.held: tuple[int, ...] | None = None
+        self._table: tuple[Stream, str] | None = None
+        self._shard_count = 0
+        self._heard: dict[str, tuple[Holder, float]] = {}
+        """Each other copy's entry, and since when by our own timer: no two clocks are ever compared."""
+
+    def holds(self, shard: int = 0) -> bool:
+        return self.held is None or shard in self.held
+
+    @property
+    def standby(self) -> bool:
+        return self._shard_count > 0 and not self.held
+
+    async def join(self, stream: Stream, subject: str, shard_count: int) -> None:
+        self._table, self._shard_count, self.held = (stream, subject), shard_count, ()
+        await self._renew()
+
+    async def keep(self, on_change: Callable[[], None]) -> None:
+        """Run until cancelled. While NATS is away nothing changes, and no work can be done anyway."""
+        while True:
+            await asyncio.sleep(RENEW_SECONDS)
+            before = self.held, set(self._heard)
+            await self._renew()
+            if before != (self.held, set(self._heard)):
+                on_change()
+
+    async def leave(self) -> None:
+        """So that another copy need not wait for the leases to lapse."""
+        await self._change(
+            lambda table: {name: each for name, each in table.items() if name != self.instance}
+        )
+
+    async def others(self) -> list[str]:
+        """Return the other copies that hold a lease as of now."""
+        return sorted((await self._read())[0].keys() - {self.instance})
+
+    async def _renew(self) -> None:
+        await self._change(
+            lambda table: renewed(table, self.instance, self._lapsed(table), self._shard_count)
+        )
+
+    def _lapsed(self, table: dict[str, Holder]) -> set[str]:
+        now = asyncio.get_running_loop().time()
+        self._heard = {
+            name: self._heard[name]
+            if name in self._heard and self._heard[name][0] == holder
+            else (holder, now)
+            for name, holder in table.items()
+            if name != self.instance
+        }
+        return {name for name, (_, since) in self._heard.items() if now - since > LAPSE_SECONDS}
+
+    async def _change(self, change: Callable[[dict[str, Holder]], dict[str, Holder]]) -> None:
+        if self._table is None:
+            return
+        stream, subject = self._table
+        with suppress(BusError):
+            for _ in range(_ATTEMPTS):
+                old, sequence = await self._read()
+                table = change(old)
+                with suppress(Fenced):
+                    await stream.append(subject, msgspec.json.encode(table), follows=sequence)
+                    self._adopt(table)
+                    break
+
+    def _adopt(self, table: dict[str, Holder]) -> None:
+        for name in self._heard.keys() - table.keys():
+            log.warning("the leases of %s have lapsed", name)
+            del self._heard[name]
+        held = table.get(self.instance, Holder()).shards
+        if held != self.held:
+            log.info("holding the leases %s", list(held))
+        self.held = held
+
+    async def _read(self) -> tuple[dict[str, Holder], int]:
+        message = await self._table[0].last_on(self._table[1]) if self._table else None
+        if message is None:
+            return {}, 0
+        try:
+            return msgspec.json.decode(message.data, type=dict[str, Holder]), message.sequence
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return {}, message.sequence

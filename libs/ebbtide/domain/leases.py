@@ -1,0 +1,22 @@
+"""How the copies of a service share out its shards. A lease only spares double work; it proves nothing."""
+
+from collections.abc import Mapping, Set
+
+import msgspec
+
+
+class Holder(msgspec.Struct, frozen=True):
+    renewals: int = 0
+    shards: tuple[int, ...] = ()
+
+
+def renewed(table: Mapping[str, Holder], me: str, lapsed: Set[str], shard_count: int) -> dict[str, Holder]:
+    """Drop the lapsed, and give `me` a fair share: what it has, less any excess, and then what is free."""
+    others = {name: holder for name, holder in table.items() if name != me and name not in lapsed}
+    mine = table.get(me, Holder())
+    taken = {shard for holder in others.values() for shard in holder.shards}
+    share, spare = divmod(shard_count, len(others) + 1)
+    if sum(len(holder.shards) > share for holder in others.values()) < spare:
+        share += 1
+    free = [shard for shard in dict.fromkeys([*mine.shards, *range(shard_count)]) if shard not in taken]
+    return others | {me: Holder(mine.renewals + 1, tuple(sorted(free[:share])))}

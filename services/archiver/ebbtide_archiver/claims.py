@@ -1,0 +1,95 @@
+"""Taking due executions, so that no other archiver does the same ones."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from ebbtide.domain.eligibility import choose_batch
+from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.runtime.context import Context
+from ebbtide.views import backlog
+from ebbtide.views.database import Views
+from ebbtide.views.executions import find_executions
+from ebbtide.views.log import read_progress
+
+_IDS_IN_A_FACT = 500
+_SHARED_WAVES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Due:
+    batch: list[ExecutionInfo]
+    more: bool
+    next_in: int | None
+    follows: int | None
+    """The last claim that the choice allowed for; None for an archiver that is alone."""
+
+
+class Claims:
+    """A claim is an ArchiveStarted. It lasts until the outcome is announced, or its archiver's lease ends."""
+
+    def __init__(self, context: Context, views: Views) -> None:
+        self._context = context
+        self._views = views
+        self._started_at = context.clock.now()
+        self._last_claim = 0
+        self._reported: dict[str, int] = {}
+        """The fact that reported on each execution, until the views have it."""
+
+    def reported(self, execution_id: str, sequence: int) -> None:
+        self._reported[execution_id] = sequence
+
+    async def find(self, bound: int, in_hand: Collection[str]) -> Due:
+        others = await self._context.leases.others()
+        if others:  # A little at a time, so that they run out of work together.
+            bound = min(bound, _SHARED_WAVES * self._context.settings.archive_concurrency)
+        # Copied here: the query runs in a thread, while executions in hand go on being reported.
+        position, due = await self._views.run(self._find, bound, others, set(in_hand), dict(self._reported))
+        self._reported = {key: sequence for key, sequence in self._reported.items() if sequence > position}
+        return due
+
+    async def take(self, due: Due) -> None:
+        """Raises Fenced if another archiver has claimed something that the views did not show."""
+        context, follows = self._context, due.follows
+        for start in range(0, len(due.batch), _IDS_IN_A_FACT):
+            fact = pb.ArchiveStarted(
+                execution_ids=[info.execution_id for info in due.batch[start : start + _IDS_IN_A_FACT]],
+                started_at=stamp(context.clock.now()),
+                by=context.leases.instance,
+            )
+            sequence = await context.bus.lifecycle.publish(fact, 0, follows)
+            if follows is not None:
+                follows = self._last_claim = sequence
+
+    def _find(
+        self,
+        connection: Connection,
+        bound: int,
+        others: list[str],
+        in_hand: set[str],
+        reported: dict[str, int],
+    ) -> tuple[int, Due]:
+        context = self._context
+        progress = read_progress(connection, context.bus.identity)
+        skipped = in_hand | {key for key, sequence in reported.items() if sequence > progress.position}
+        now, due_before = context.clock.now(), context.rules().due_before
+        limit = bound + len(skipped) + 1
+        retry_by = self._started_at if context.once else now
+        fresh, retries = (
+            [execution_id for execution_id in ids if execution_id not in skipped]
+            for ids in (
+                backlog.due_ids(connection, due_before, limit, others),
+                backlog.retry_ids(connection, retry_by, self._started_at, limit, others),
+            )
+        )
+        chosen = choose_batch(fresh, retries, bound)
+        found = find_executions(connection, chosen)
+        return progress.position, Due(
+            [found[key] for key in chosen],
+            len(fresh) + len(retries) > len(chosen),
+            backlog.next_due(connection, due_before, now),
+            max(progress.last_claim, self._last_claim) if others else None,
+        )
