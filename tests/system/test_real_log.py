@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -48,8 +49,11 @@ def import_and_drain(up, path, rows):
     assert status["executions"] == {"total": len(cases(rows)), "running": 0, "archived": len(cases(rows))}
     assert {path.name for path in (up.data_dir / "hot").rglob("*") if path.is_file()} == {
         "ebbtide.json",
-        "sealed-0.json",
-        "pruned-0.json",
+        *(
+            f"{note}-{n}.json"
+            for note in ("sealed", "pruned")
+            for n in range(up.settings.get("shard_count", 1))
+        ),
     }
     return status
 
@@ -66,7 +70,11 @@ def check_every_event(up, rows, read_object):
 
     with ThreadPoolExecutor(4) as pool:
         records = [r for found in pool.map(records_of, cases(rows)) for r in found]
-    assert [record["body"] for record in sorted(records, key=lambda r: r["global_sequence"])] == rows
+    shard_count = up.settings.get("shard_count", 1)
+    for shard in range(shard_count):
+        own = {case for case in cases(rows) if zlib.crc32(case.encode()) % shard_count == shard}
+        found = sorted((r for r in records if r["execution_id"] in own), key=lambda r: r["global_sequence"])
+        assert [record["body"] for record in found] == [row for row in rows if row["CaseID"] in own] != []
 
 
 def test_the_helpdesk_log_ends_in_a_directory_and_a_second_import_adds_nothing(system, source):
@@ -83,10 +91,17 @@ def test_the_helpdesk_log_ends_in_a_directory_and_a_second_import_adds_nothing(s
     check_every_event(up, source[1], lambda key: (archive / key).read_bytes())
 
 
-def test_the_helpdesk_log_ends_on_s3_with_the_views_on_postgresql(
+def test_the_helpdesk_log_ends_on_s3_with_four_shards_and_the_views_on_postgresql(
     system, s3_server, s3_url, postgres_url, source
 ):
-    up = system("--archive", "--prune", prune_grace_secs=0.2, archive_url=s3_url, database_url=postgres_url)
+    up = system(
+        "--archive",
+        "--prune",
+        prune_grace_secs=0.2,
+        archive_url=s3_url,
+        database_url=postgres_url,
+        shard_count=4,
+    )
     import_and_drain(up, *source)
     url = parse_store_url(s3_url)
 

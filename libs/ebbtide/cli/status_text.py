@@ -145,6 +145,8 @@ def _services(services: list[Json]) -> Iterator[tuple[str, str]]:
             doing = "never heard from"
         elif service["state"] in ("stale", "stopped"):
             doing = f"last heard from {_duration(service['seen_seconds_ago'])} ago"
+        elif service.get("standby"):
+            doing = "standby"
         timings = ", ".join(
             f"{name} {timing['mean_seconds']:g} s" for name, timing in service["timings"].items()
         )

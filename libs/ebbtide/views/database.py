@@ -19,6 +19,8 @@ from ebbtide.views.windows import OPTION, Windows
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_SILENT_SECONDS = 12
+
 
 class ViewsUnavailable(EbbtideError):
     code = "views_unavailable"
@@ -52,6 +54,8 @@ class Views:
                 hide_parameters=True,
                 connect_args={"connect_timeout": 5},
             )
+            if writable:
+                event.listen(self._engine, "begin", _give_up_locks_when_silent)
         self._engine.update_execution_options(**{OPTION: windows})
 
     async def run(
@@ -119,3 +123,10 @@ class Views:
         if inode != self._inode:
             self._engine.dispose()
             self._inode = inode
+
+
+def _give_up_locks_when_silent(connection: Connection) -> None:
+    """A projector that hangs, or whose machine is gone, would otherwise keep its standby waiting."""
+    driver = connection.connection.driver_connection
+    if driver is not None:
+        driver.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_SILENT_SECONDS}s'")

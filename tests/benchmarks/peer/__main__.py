@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.benchmarks.peer.report import as_json, as_table
 
 # Each is a module with `measure(folder, scale)`, which yields rows.
-PARTS = ("ingesting", "sizes", "archiving", "reading", "million")
+PARTS = ("ingesting", "sizes", "archiving", "scaling", "reading", "million")
 
 
 def main():
