@@ -7,7 +7,7 @@ from ebbtide.views.database import Views
 from ebbtide.views.log import stored_progress
 from ebbtide.views.resetting import empty_tables, reset
 from tests.pipeline.damage import flip, found, keep_snapshots
-from tests.pipeline.governed import archive, ended, governed, hold
+from tests.pipeline.governed import SERVICES, archive, ended, governed, hold
 from tests.servers.rig import Crash, execution
 
 
@@ -133,3 +133,16 @@ async def test_repair_gives_up_the_copy_of_a_pruned_part_only_once_it_is_gone(ri
     assert await found(log, repair=True) == [("replica copy", True)]
     assert await found(log) == []
     assert not (await log.status())["durability"]["survives_node_loss"]
+
+
+@pytest.mark.parametrize("damage", [flip, lambda path: path.write_text("short")])
+async def test_a_rotten_decision_on_a_replica_does_not_stop_its_erasure(rig, tmp_path, damage):
+    log = await governed(rig, tmp_path, replica_urls=f"file://{tmp_path}/replica?domain=far")
+    await archive(log, ended(log, "a"), ended(log, "b"))
+    await log.command("expirer", "erase", execution_id="a", reason="asked", by="ann")
+    (entry,) = (tmp_path / "replica/audit").glob("*/*")
+    sound = entry.read_bytes()
+    damage(entry)
+    await log.settle(*SERVICES)
+    assert entry.read_bytes() == sound
+    assert len(await log.facts("ErasureCompleted")) == 1

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from google.protobuf.message import Message as Fact
 
-from ebbtide.archive.audit import entry_key, entry_keys, read_entry
+from ebbtide.archive.audit import AUDIT_PREFIX, entry_key, is_sound, read_entry, time_of
 from ebbtide.bus.lifecycle import GOVERNANCE
 from ebbtide.bus.stream import Fenced
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.removals import Removal
 from ebbtide.domain.times import HOUR
 from ebbtide.history.tail import Outdated
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -99,6 +101,19 @@ class Decisions:
             for sequence, _, _ in unstored:
                 await self._bus.lifecycle.publish(pb.DecisionStored(commit=sequence), 0)
 
+    async def mend(self, removals: list[Removal]) -> None:
+        """A replica gives up no record unless its own copy of the decision is sound."""
+        for replica in self._replicas:
+            waiting = (
+                r.audit_key for r in removals if r.audit_key and f"replica {replica.name}" in r.remaining
+            )
+            with suppress(EbbtideError):  # The removal stays pending, and names this replica.
+                for key in sorted(set(waiting)):
+                    stored = await replica.get(key)
+                    if stored is None or not is_sound(key, stored.data):
+                        await check_store(replica, "replica", self._bus.identity)
+                        await put_proven(replica, key, await read_entry([self._archive], key))
+
     async def _open_archive(self) -> None:
         context, url = self._context, self._context.settings.archive_url
         if url is None or (await self._views.run(read_progress, self._bus.identity)).archived:
@@ -128,7 +143,7 @@ class Decisions:
 
 
 async def _fill(store: Writer, source: Reader) -> None:
-    held = {key async for key in entry_keys(store)}
-    async for key in entry_keys(source):
-        if key not in held:
-            await put_proven(store, key, await read_entry([source], key))
+    held = {entry.key: entry.size async for entry in store.list(AUDIT_PREFIX)}
+    async for entry in source.list(AUDIT_PREFIX):
+        if time_of(entry.key) and held.get(entry.key) != entry.size:
+            await put_proven(store, entry.key, await read_entry([source, store], entry.key))

@@ -98,6 +98,7 @@ class Remover:
             await check_one_history(self._bus, self._hot, shard, progress)
         found: Remaining = defaultdict(dict)
         await self._clear_archive([r for r in batch if "archive" in r.remaining or r.completed_at], found)
+        await self._decisions.mend(batch)
         await self._look_in_tail(batch, found)
         erased = {removal.execution_id for removal in batch if removal.cause == ERASED}
         for key, ids in (await self.quarantine.ids_by_key() if erased else {}).items():
