@@ -25,6 +25,10 @@ def get(root: int, key: str) -> Stored | None:
         if file is None:
             return None
         data = _read(file, 0, os.fstat(file).st_size)
+    return stored(data)
+
+
+def stored(data: bytes) -> Stored:
     return Stored(data, _version(data))
 
 
