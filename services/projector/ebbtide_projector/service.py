@@ -37,10 +37,9 @@ class SnapshotKeeper(Worker):
         if self._leases.standby:
             return Pass()
         try:
-            await self._snapshots.maintain()
+            return Pass(wake_in_seconds=await self._snapshots.maintain())
         except ViewsUnavailable:
             return Pass(wake_in_seconds=5)  # They are being built, or the projector itself says why not.
-        return Pass()
 
 
 class Projector(Worker):

@@ -11,7 +11,7 @@ import msgspec
 
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.findings import Check, Finding, Page
-from ebbtide.domain.times import HOUR
+from ebbtide.domain.times import HOUR, SECOND
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.log.markers import Unmarked, check_store, claim_store
 from ebbtide.log.notes import NoteDamaged, read_note, update_note
@@ -39,6 +39,7 @@ class Snapshots:
         self._reading = context.views()
         self._store = store
         self._note = f"trimmed-{self._identity.incarnation}"
+        self._starting = not context.once
         self._lock = asyncio.Lock()
         """Else a verification would take a snapshot that is being replaced for a damaged one."""
 
@@ -49,20 +50,27 @@ class Snapshots:
                 return note.through
         return 0
 
-    async def maintain(self) -> None:
+    async def maintain(self) -> float | None:
+        """Return the seconds until the next turn, if it is sooner than a whole interval."""
         async with self._lock:
-            await self._maintain()
+            return await self._maintain()
 
-    async def _maintain(self) -> None:
+    async def _maintain(self) -> float | None:
         if (await self._stream.state()).metadata.get("incarnation") != self._identity.incarnation:
             raise Halted("rewind", "the log is being restored; this service must start again")
         progress = await self._reading.run(read_progress, self._identity)
         if progress.position == 0:
-            return
+            return None
         await check_message(self._stream, progress.position, progress.position_time)
         await self._claim()
         keys = await files.snapshot_keys(self._store, self._identity)
         newest = await self._stream.last_on(self._context.bus.names.fact("ViewsSnapshotted", 0))
+        # A snapshot's cost follows the size of history, so a start keeps to the last process's schedule.
+        starting, self._starting = self._starting, False
+        if starting and keys and newest is not None:
+            interval = self._context.settings.snapshot_interval_secs
+            if 0 <= (age := (self._context.clock.now() - newest.time) / SECOND) < interval:
+                return interval - age
         covered = (files.position_of(keys[0], self._identity) or 0) if keys else -1
         # The fact about a snapshot is no reason for another.
         idle = newest is not None and covered + 1 >= newest.sequence >= progress.position
@@ -74,6 +82,7 @@ class Snapshots:
         snapshot = snapshot or await self.take()
         await self._trim(await self._old_enough(snapshot.position))
         await self._delete_older_than(snapshot)
+        return None
 
     async def take(self) -> Snapshot:
         with tempfile.TemporaryDirectory(dir=self._context.settings.scratch_dir) as scratch:
