@@ -1,6 +1,7 @@
 """What the settings say about who may reach ingest and the api."""
 
 import ipaddress
+from functools import lru_cache
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.runtime.access_tokens import Token, parse_tokens
@@ -38,6 +39,7 @@ def check_exposure(settings: Settings, service: str) -> None:
         )
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     """No other name counts, whatever it resolves to now: its owner can point it anywhere."""
     try:

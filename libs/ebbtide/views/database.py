@@ -19,6 +19,7 @@ from ebbtide.views.windows import OPTION, Windows
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_FAILURES = (DBAPIError, sqlite3.Error, PoolTimeout, OSError)
 _SILENT_SECONDS = 12
 
 
@@ -44,6 +45,8 @@ class Views:
         self._path = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
         self._writable = writable
         self._inode = 0
+        self._standing: Connection | None = None
+        self._standing_inode = 0
         if self._path:
             self._engine = self._sqlite(self._path)
         else:
@@ -67,9 +70,25 @@ class Views:
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """For a lookup by key, which in a local file takes less time than a hop to a thread."""
-        if self._path:
+        if not self._path:
+            return await self.run(query, *args, **kwargs)
+        if self._writable:
             return self.run_now(query, *args, **kwargs)
-        return await self.run(query, *args, **kwargs)
+        try:
+            connection = self._standing_connection(self._path)
+            driver: Any = connection.connection.dbapi_connection
+            driver.execute("BEGIN")
+            if self._guard:
+                self._guard(connection)
+            answer = query(connection, *args, **kwargs)
+            driver.execute("COMMIT")
+        except BaseException as error:
+            # A transaction or a cursor left open would show the next lookup the past.
+            self._close_standing()
+            if isinstance(error, _FAILURES):
+                raise self._unavailable(error) from error
+            raise
+        return answer
 
     def run_now(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
@@ -79,12 +98,32 @@ class Views:
                 if self._guard:
                     self._guard(connection)
                 return query(connection, *args, **kwargs)
-        except (DBAPIError, sqlite3.Error, PoolTimeout, OSError) as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise ViewsUnavailable(f"the views in {self.name} can't be used: {cause}") from error
+        except _FAILURES as error:
+            raise self._unavailable(error) from error
 
     def close(self) -> None:
+        self._close_standing()
         self._engine.dispose()
+
+    def _unavailable(self, error: Exception) -> ViewsUnavailable:
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        return ViewsUnavailable(f"the views in {self.name} can't be used: {cause}")
+
+    def _standing_connection(self, path: Path) -> Connection:
+        """Only the event loop's thread uses it. Taking one from the pool costs more than a lookup."""
+        inode = self._follow_file(path)
+        if self._standing is None or inode != self._standing_inode:
+            self._close_standing()
+            self._standing, self._standing_inode = self._engine.connect(), inode
+            # To SQLAlchemy, all lookups are one long transaction. The real ones begin and end beneath it.
+            self._standing.exec_driver_sql("COMMIT")
+        return self._standing
+
+    def _close_standing(self) -> None:
+        if self._standing is not None:
+            standing, self._standing = self._standing, None
+            standing.invalidate()  # Its pool may have been disposed of, and would then never close it.
+            standing.close()
 
     def _sqlite(self, path: Path) -> Engine:
         def connect() -> sqlite3.Connection:
@@ -111,7 +150,7 @@ class Views:
         event.listen(engine, "begin", begin)
         return engine
 
-    def _follow_file(self, path: Path) -> None:
+    def _follow_file(self, path: Path) -> int:
         """Views are disposable, but an open connection would go on reading a deleted file for ever."""
         try:
             inode = path.stat().st_ino
@@ -123,6 +162,7 @@ class Views:
         if inode != self._inode:
             self._engine.dispose()
             self._inode = inode
+        return inode
 
 
 def _give_up_locks_when_silent(connection: Connection) -> None:

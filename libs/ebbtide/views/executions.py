@@ -1,15 +1,18 @@
 """Queries about executions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from sqlalchemy import (
+    ColumnElement,
     Connection,
     Row,
+    Select,
     and_,
     bindparam,
+    exists,
     literal_column,
     select,
     tuple_,
@@ -18,9 +21,10 @@ from sqlalchemy import (
 from ebbtide.domain.executions import ExecutionInfo, ExtentInfo, Failure
 from ebbtide.domain.manifest import Segment
 from ebbtide.domain.parts import PartRef
-from ebbtide.domain.summary import Summary
+from ebbtide.domain.summary import RUNNING, Summary
 from ebbtide.views.batch import in_lists
 from ebbtide.views.governance import find_removals
+from ebbtide.views.lookups import Lookup
 from ebbtide.views.tables import executions, extents, labels, parts
 from ebbtide.views.windows import shifted
 
@@ -29,12 +33,25 @@ _e = executions.c
 FRESH = and_(_e.waits_since.is_not(None), _e.failures == literal_column("0"))
 _decode_summary = msgspec.json.Decoder(Summary).decode
 _decode_segments = msgspec.json.Decoder(list[Segment]).decode
-_BY_ID = select(executions).where(_e.execution_id.in_(bindparam("ids", expanding=True)))
-_EXTENTS = (
+
+
+class _ByIds:
+    def __init__(self, statement: Select[*tuple[Any, ...]], key: ColumnElement[str]) -> None:
+        self._one = Lookup(statement.where(key == bindparam("id")))
+        self._many = statement.where(key.in_(bindparam("ids", expanding=True)))
+
+    def __call__(self, connection: Connection, ids: Sequence[str]) -> Iterable[Row[Any]]:
+        if len(ids) == 1:
+            return self._one(connection, id=ids[0])
+        return connection.execute(self._many, {"ids": ids})
+
+
+_executions_of = _ByIds(select(executions), _e.execution_id)
+_extents_of = _ByIds(
     select(extents, parts.c.size_bytes, parts.c.sha256, parts.c.evicted_to, parts.c.state)
     .join(parts, parts.c.name == extents.c.part)
-    .where(extents.c.execution_id.in_(bindparam("ids", expanding=True)))
-    .order_by(extents.c.min_sequence)
+    .order_by(extents.c.min_sequence),
+    extents.c.execution_id,
 )
 
 
@@ -55,7 +72,7 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
     """Return the executions that the views know, each with its extents."""
     found: dict[str, ExecutionInfo] = {}
     for some in in_lists(ids):
-        found |= {row.execution_id: _info(row) for row in connection.execute(_BY_ID, {"ids": some})}
+        found |= {row.execution_id: _info(row) for row in _executions_of(connection, some)}
         if buried := [key for key in some if key in found and found[key].removed_through]:
             for key, removal in find_removals(connection, buried).items():
                 found[key].tombstone = removal.tombstone
@@ -67,7 +84,7 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
                 select(_e.execution_id, windows.waits_since).where(_e.execution_id.in_(some))
             ):
                 found[key].waits_since = since
-        for row in connection.execute(_EXTENTS, {"ids": some}):
+        for row in _extents_of(connection, some):
             part = PartRef(row.part, row.size_bytes, row.sha256, row.evicted_to is not None)
             found[row.execution_id].extents.append(
                 ExtentInfo(
@@ -85,17 +102,19 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
 def list_executions(connection: Connection, listing: Listing) -> list[ExecutionInfo]:
     """Return a page, newest first."""
     query = select(executions).where(_e.source != "removed")
-    order = executions
+    order, leading = executions, _leading_filters(listing)
     for position, pair in enumerate(listing.labels):
         label = labels.alias()
         same = and_(label.c.execution_id == _e.execution_id, label.c.started_at == _e.started_at)
-        query = query.join(label, same).where(label.c.pair == pair)
-        if position == 0:
+        if position == 0 and "label" in leading:
+            query = query.join(label, same).where(label.c.pair == pair)
             order = label  # type: ignore[assignment]
+        else:
+            query = query.where(exists().where(same, label.c.pair == pair))
     started_at, execution_id = order.c.started_at, order.c.execution_id
     for name in ("workflow", "status", "parent_id", "source"):
         if (value := getattr(listing, name)) is not None:
-            query = query.where(_e[name] == value)
+            query = query.where((_e[name] if name in leading else unindexed(connection, _e[name])) == value)
     if listing.started_from is not None:
         query = query.where(started_at >= listing.started_from)
     if listing.started_to is not None:
@@ -104,6 +123,24 @@ def list_executions(connection: Connection, listing: Listing) -> list[ExecutionI
         query = query.where(tuple_(started_at, execution_id) < listing.before)
     query = query.order_by(started_at.desc(), execution_id.desc()).limit(listing.limit)
     return [_info(row) for row in connection.execute(query)]
+
+
+def unindexed(connection: Connection, column: ColumnElement[str]) -> ColumnElement[str]:
+    """SQLite has no statistics here, and would as soon start from an index that spans all of history."""
+    return column.concat(literal_column("''")) if connection.dialect.name == "sqlite" else column
+
+
+def _leading_filters(listing: Listing) -> tuple[str, ...]:
+    """Return the filters whose index a listing starts from: those that grow least with the archive."""
+    if listing.parent_id is not None:
+        return ("parent_id",)
+    if listing.status == RUNNING:
+        return ("workflow", "status")
+    if listing.labels:
+        return ("label",)
+    if listing.source == "hot" or (listing.workflow is None and listing.status is None):
+        return ("source",)
+    return ("workflow", "status")
 
 
 def failed_ids(connection: Connection) -> list[str]:
@@ -118,7 +155,7 @@ def failing_executions(
     connection: Connection, limit: int, workflow: str | None = None
 ) -> list[ExecutionInfo]:
     query = select(executions).where(_e.retry_at.is_not(None)).order_by(_e.retry_at).limit(limit)
-    query = query if workflow is None else query.where(_e.workflow == workflow)
+    query = query if workflow is None else query.where(unindexed(connection, _e.workflow) == workflow)
     return [_info(row) for row in connection.execute(query)]
 
 

@@ -11,11 +11,12 @@ from ebbtide.domain.durability import ReplicaInfo
 from ebbtide.domain.identity import Identity
 from ebbtide.domain.ranges import Range
 from ebbtide.views.database import Views, ViewsUnavailable
+from ebbtide.views.lookups import Lookup
 from ebbtide.views.tables import progress, replicas, shards
 
 decode_ranges = msgspec.json.Decoder(list[Range]).decode
-_PROGRESS = select(progress)
-_SHARD = select(shards).where(shards.c.shard == bindparam("shard"))
+_progress = Lookup(select(progress))
+_shard = Lookup(select(shards).where(shards.c.shard == bindparam("shard")))
 _REPLICAS = select(replicas).where(replicas.c.configured).order_by(replicas.c.name)
 _POLL_SECONDS = 0.02
 _STALLED_POLLS = 100
@@ -59,8 +60,8 @@ class ShardInfo:
 
 
 def stored_progress(connection: Connection) -> ProgressInfo:
-    row = connection.execute(_PROGRESS).first()
-    return ProgressInfo(**row._asdict()) if row else ProgressInfo()
+    rows = _progress(connection)
+    return ProgressInfo(**rows[0]._asdict()) if rows else ProgressInfo()
 
 
 def read_progress(connection: Connection, identity: Identity) -> ProgressInfo:
@@ -82,10 +83,10 @@ def read_progress(connection: Connection, identity: Identity) -> ProgressInfo:
 
 
 def read_shard(connection: Connection, shard: int) -> ShardInfo:
-    row = connection.execute(_SHARD, {"shard": shard}).first()
-    if row is None:
+    rows = _shard(connection, shard=shard)
+    if not rows:
         return ShardInfo(shard)
-    fields = row._asdict()
+    fields = rows[0]._asdict()
     fields["pruned_ranges"] = decode_ranges(fields["pruned_ranges"])
     return ShardInfo(**fields)
 

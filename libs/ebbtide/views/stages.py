@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, and_, case, func, literal_column, select, true
 
 from ebbtide.domain.eligibility import AT_ONCE, PARKED
-from ebbtide.views.executions import FRESH
+from ebbtide.views.executions import FRESH, unindexed
 from ebbtide.views.parts import NEEDED
 from ebbtide.views.tables import executions, extents, workflows
 from ebbtide.views.windows import shifted
@@ -27,7 +27,7 @@ def count_stages(
     """Each query starts from an index of just that stage, so the cost never follows the archive's size."""
     waits_since, chosen = (
         shifted(connection).waits_since,
-        true() if workflow is None else _e.workflow == workflow,
+        true() if workflow is None else unindexed(connection, _e.workflow) == workflow,
     )
     running = and_(_e.ended_at.is_(None), _e.source != literal_column("'removed'"))
 

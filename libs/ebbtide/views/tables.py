@@ -141,6 +141,15 @@ class Execution(View, table=True):
     __table_args__ = (
         Index("executions_newest", "started_at", "execution_id"),
         Index("executions_by_workflow", "workflow", "started_at", "execution_id"),
+        # With the bytes, so that a workflow's total is summed without reading its rows.
+        Index(
+            "executions_by_workflow_and_status",
+            "workflow",
+            "status",
+            "started_at",
+            "execution_id",
+            "archived_bytes",
+        ),
         Index("executions_by_status", "status", "started_at", "execution_id"),
         Index("executions_by_source", "source", "started_at", "execution_id"),
         partial_index("executions_by_parent", "parent_id", where="parent_id IS NOT NULL"),

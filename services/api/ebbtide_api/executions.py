@@ -192,7 +192,12 @@ async def _take_page(
     size = 0
     async with aclosing(batches):
         async for records in batches:
-            await room.fit(size + sum(len(record.line) for record in records))
+            with_all = size + sum([len(record.line) for record in records])
+            await room.fit(with_all)
+            if len(page) + len(records) <= limit and with_all <= PAGE_BYTES:
+                page += records
+                size = with_all
+                continue
             for record in records:
                 if len(page) == limit or size > PAGE_BYTES:
                     return page, True
