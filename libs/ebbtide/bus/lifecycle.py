@@ -12,6 +12,7 @@ from ebbtide.bus.stream import Message, Stream
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
+from ebbtide.lifecycle.codec import from_fields, to_fields
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.runtime.clock import Clock
 
@@ -79,10 +80,7 @@ class Lifecycle:
         return shard_of(execution_id, self._shard_count) if execution_id else shard
 
     async def _append(self, subject: str, fact: Fact, follows: int | None) -> int:
-        fields = json_format.MessageToDict(
-            fact, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-        )
-        data = msgspec.json.encode(fields)
+        data = msgspec.json.encode(to_fields(fact))
         identity = subject.encode() + fact.SerializeToString(deterministic=True)
         headers = {
             "content-type": "application/json",
@@ -100,9 +98,8 @@ def decode_fact(message: Message) -> Fact | None:
     name = message.headers.get("ce-type", "").removeprefix(TYPE_PREFIX)
     if name not in pb.DESCRIPTOR.message_types_by_name:
         return None
-    fact: Fact = getattr(pb, name)()
     try:
-        return json_format.ParseDict(msgspec.json.decode(message.data), fact, ignore_unknown_fields=True)
+        return from_fields(msgspec.json.decode(message.data), getattr(pb, name))
     except (msgspec.DecodeError, json_format.ParseError, TypeError, UnicodeDecodeError) as error:
         raise Halted("bad_fact", f"lifecycle message {message.sequence} is not a {name}: {error}") from None
 
