@@ -20,7 +20,11 @@ from ebbtide.domain.times import is_instant
 
 FORMAT_VERSION = 1
 MAX_DECOMPRESSED_BYTES = 256 * 1024 * 1024
+# On frames of JSON lines, level 3 takes half as long again and saves about 1%.
+FRAME_LEVEL = 1
+EARLIER_FRAME_LEVEL = 3
 
+_INDEX_LEVEL = 3
 _SKIPPABLE = struct.Struct("<II")
 _SKIPPABLE_MAGIC = 0x184D2A5E
 _TRAILER = struct.Struct("<III4s")
@@ -99,12 +103,16 @@ class Index(msgspec.Struct, kw_only=True):
         return sum(entry.record_count for entry in self.executions.values())
 
 
-def compress(data: bytes) -> bytes:
-    return zstandard.ZstdCompressor(level=3, write_checksum=True).compress(data)
+def compressor(level: int = FRAME_LEVEL) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=level, write_checksum=True)
+
+
+def compress(data: bytes, level: int = FRAME_LEVEL) -> bytes:
+    return compressor(level).compress(data)
 
 
 def encode_index(index: Index) -> bytes:
-    packed = compress(msgspec.json.encode(index))
+    packed = compress(msgspec.json.encode(index), _INDEX_LEVEL)
     trailer = _TRAILER.pack(len(packed), _checksum(packed, FORMAT_VERSION), FORMAT_VERSION, _MAGIC)
     return _SKIPPABLE.pack(_SKIPPABLE_MAGIC, len(packed) + len(trailer)) + packed + trailer
 

@@ -12,7 +12,7 @@ from ebbtide.domain.records import Record
 from ebbtide.domain.summary import Summary
 from ebbtide.lifecycle.convert import pack_summary, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.parts.format import Entry, Frame, Index, Span, compress, encode_index
+from ebbtide.parts.format import FRAME_LEVEL, Entry, Frame, Index, Span, compressor, encode_index
 
 _SHARED_FRAME_BYTES = 128 * 1024
 _FRAME_BYTES = 1024 * 1024
@@ -28,7 +28,8 @@ class BuiltPart:
 class PartWriter:
     """Call `add` with an execution's records in order, then `close_execution`, and so on; then `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int = FRAME_LEVEL) -> None:
+        self._compress = compressor(level).compress
         self._compressed: list[bytes] = []
         self._frames: list[Frame] = []
         self._entries: dict[str, Entry] = {}
@@ -79,7 +80,7 @@ class PartWriter:
         self._spans.append(Span(len(self._frames), start, len(self._open) - start, len(records), first, last))
 
     def _close_frame(self) -> None:
-        data = compress(bytes(self._open))
+        data = self._compress(self._open)
         self._frames.append(Frame(self._offset, len(data), zlib.crc32(data)))
         self._compressed.append(data)
         self._offset += len(data)
