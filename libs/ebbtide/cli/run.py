@@ -44,7 +44,7 @@ def _run(name: str, once: bool) -> None:
         service = find_service(name)
     check_needs(service, given)
     start_logging(given, name)
-    keep_heap_compact()
+    keep_heap_compact(reuses_buffers=service.carries_events)
 
     async def until_signalled() -> None:
         stopping = asyncio.Event()

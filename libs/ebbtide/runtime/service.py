@@ -74,6 +74,8 @@ class Service:
     build: "Callable[[Context], Awaitable[Worker]]"
     has_api: bool = False
     """It serves more than health and metrics, so beyond loopback it needs tokens."""
+    carries_events: bool = False
+    """Every event passes through it, so it trades a little memory for speed."""
 
 
 @cache

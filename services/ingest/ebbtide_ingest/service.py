@@ -1,7 +1,7 @@
 """Ingest validates events from HTTP and appends them to the tail."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from fastapi import Request, Response
@@ -69,7 +69,7 @@ class Ingest(Worker):
             with tracing.span("append", parent=request.headers.get(tracing.HEADER)):
                 return json_response({"accepted": await self._append(lines)}, headers=self._headers)
 
-    async def _append(self, lines: dict[int, Lines]) -> int:
+    async def _append(self, lines: Mapping[int, Lines | list[bytes]]) -> int:
         try:
             for shard, some in lines.items():
                 await self._appenders[shard].append(some)
@@ -86,4 +86,4 @@ async def build(context: Context) -> Ingest:
     return Ingest(context, limit if limit > 0 else context.settings.tail_max_bytes)
 
 
-SERVICE = Service("ingest", port=8421, needs=(), build=build, has_api=True)
+SERVICE = Service("ingest", port=8421, needs=(), build=build, has_api=True, carries_events=True)

@@ -111,4 +111,4 @@ async def build(context: Context) -> Sealer:
     return Sealer(context, hot)
 
 
-SERVICE = Service("sealer", port=8423, needs=("hot_url",), build=build)
+SERVICE = Service("sealer", port=8423, needs=("hot_url",), build=build, carries_events=True)
