@@ -120,7 +120,7 @@ async def test_a_bad_traceparent_is_ignored_and_a_failed_copy_is_marked(rig, spa
 
 
 async def test_no_append_is_lost_from_a_large_batch(spans):
-    async def send(data):
+    async def send(data, headers):
         pass
 
     async def append(number):

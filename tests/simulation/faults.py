@@ -114,8 +114,8 @@ class LinkedStream:
         await self._link.call(("purge", subject or self.name, below), effect, BusError)
 
     def __getattr__(self, read):
-        def call(*args):
-            return self._link.call((read,), partial(getattr(self._stream, read), *args), BusError)
+        def call(*args, **options):
+            return self._link.call((read,), partial(getattr(self._stream, read), *args, **options), BusError)
 
         return call
 

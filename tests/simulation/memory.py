@@ -1,9 +1,10 @@
 """A stream and a store in memory. The contract suites hold both to what the real ones do."""
 
 import hashlib
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from ebbtide.bus.stream import Fenced, Message, NoStream, StreamFull, StreamState
+from ebbtide.bus.stream import SIZE_HEADER, Fenced, Message, NoStream, StreamFull, StreamState
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
 
 # Small, so that every caller has to ask again.
@@ -57,8 +58,11 @@ class MemoryStream:
     async def subjects(self):
         return sorted({message.subject for message in self._held().values()})
 
-    async def fetch(self, first, last):
-        return [m for m in self._held().values() if first <= m.sequence <= last][:_FETCH_MESSAGES]
+    async def fetch(self, first, last, headers_only=False):
+        batch = [m for m in self._held().values() if first <= m.sequence <= last][:_FETCH_MESSAGES]
+        if headers_only:
+            return [replace(m, data=b"", headers={**m.headers, SIZE_HEADER: str(len(m.data))}) for m in batch]
+        return batch
 
     async def purge(self, below, subject=None):
         gone = [m for m in self._held().values() if m.sequence < below and subject in (None, m.subject)]

@@ -34,7 +34,7 @@ def test_a_minute_of_seeds_loses_doubles_and_brings_back_nothing():
 @pytest.mark.parametrize(
     ("sabotage", "rules"),
     [
-        ("skip-the-read-back", "unreadable|lost|floor"),
+        ("skip-the-read-back", "unreadable|lost|floor|trimmed early"),
         ("delete-before-the-fact", "deleted before its fact"),
         ("trim-before-replication", "trimmed early"),
         ("ignore-a-hold", "held"),

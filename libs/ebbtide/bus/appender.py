@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from ebbtide.domain.records import LINES_PER_MESSAGE
-from ebbtide.domain.tail import cut_messages
+from ebbtide.domain.tail import LINES_HEADER, cut_messages
 from ebbtide.runtime import tracing
 
 _IN_FLIGHT = 2
@@ -21,7 +21,7 @@ class _Piece:
 
 
 class Appender:
-    def __init__(self, send: Callable[[bytes], Awaitable[object]], target_bytes: int) -> None:
+    def __init__(self, send: Callable[[bytes, dict[str, str]], Awaitable[object]], target_bytes: int) -> None:
         self._send = send
         self._target_bytes = target_bytes
         self._queue: deque[_Piece] = deque()
@@ -50,7 +50,8 @@ class Appender:
                 try:
                     others = (piece.traceparent for piece in pieces[1:])
                     with tracing.span("publish", parent=pieces[0].traceparent, links=others):
-                        await self._send(b"\n".join([line for piece in pieces for line in piece.lines]))
+                        lines = [line for piece in pieces for line in piece.lines]
+                        await self._send(b"\n".join(lines), {LINES_HEADER: str(len(lines))})
                 except Exception as error:
                     failure = error
                 for piece in pieces:

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 
 from ebbtide.bus.cluster import NO_STREAM, copies_in_touch, holders, is_from_leader
 from ebbtide.bus.connection import REQUEST_TIMEOUT_SECONDS, ApiError, Connection
-from ebbtide.bus.stream import BusError, Fenced, Message, NoStream, StreamFull, StreamState
+from ebbtide.bus.stream import LARGE_BYTES, BusError, Fenced, Message, NoStream, StreamFull, StreamState
 from ebbtide.domain.times import parse_time
 from ebbtide.runtime import tracing
 
@@ -28,6 +28,7 @@ _FETCH_BYTES = 10 * 1024 * 1024
 class JetStream:
     def __init__(self, connection: Connection, name: str) -> None:
         self._connection = connection
+        self._runs_large = False
         self.name = name
 
     @property
@@ -85,10 +86,18 @@ class JetStream:
     async def subjects(self) -> list[str]:
         return list((await self._api("STREAM.INFO", {"subjects_filter": ">"}))["state"].get("subjects") or {})
 
-    async def fetch(self, first: int, last: int) -> list[Message]:
-        if last - first >= _FETCH_ONE_BY_ONE:
+    async def fetch(self, first: int, last: int, headers_only: bool = False) -> list[Message]:
+        batch = await self._fetch(first, last, headers_only)
+        if not headers_only:
+            self._runs_large = any(len(message.data) > LARGE_BYTES for message in batch[-2:])
+        return batch
+
+    async def _fetch(self, first: int, last: int, headers_only: bool) -> list[Message]:
+        # A get sends its message as base64 inside JSON, which for a large one costs more than a consumer.
+        large = (headers_only or self._runs_large) and first <= last and not self._connection.clustered
+        if large or last - first >= _FETCH_ONE_BY_ONE:
             try:
-                batch = await self._consume(first, last)
+                batch = await self._consume(first, last, headers_only)
             except BusError:
                 if not self._connection.clustered:
                     raise
@@ -148,11 +157,12 @@ class JetStream:
         data = base64.b64decode(found.get("data", ""))
         return Message(found["seq"], parse_time(found["time"]), found["subject"], data, headers)
 
-    async def _consume(self, first: int, last: int) -> list[Message]:
+    async def _consume(self, first: int, last: int, headers_only: bool) -> list[Message]:
         config = {
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": first,
             "ack_policy": "none",
+            "headers_only": headers_only,
             "mem_storage": True,
             "num_replicas": 1,
             "inactive_threshold": 10 * 10**9,

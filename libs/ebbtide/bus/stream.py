@@ -6,6 +6,10 @@ from typing import Protocol
 
 from ebbtide.domain.errors import EbbtideError
 
+SIZE_HEADER = "Nats-Msg-Size"
+LARGE_BYTES = 64 * 1024
+"""Above this size, a message costs less to fetch than to get."""
+
 
 class BusError(EbbtideError):
     """NATS gave no usable answer. After an append, the message may or may not be stored."""
@@ -84,8 +88,11 @@ class Stream(Protocol):
 
     async def subjects(self) -> list[str]: ...
 
-    async def fetch(self, first: int, last: int) -> list[Message]:
-        """Return a bounded batch of the earliest messages in the range; none only if it holds none."""
+    async def fetch(self, first: int, last: int, headers_only: bool = False) -> list[Message]:
+        """Return a bounded batch of the earliest messages in the range; none only if it holds none.
+
+        With `headers_only`, a message's data may be left out, and SIZE_HEADER then gives its length.
+        """
 
     async def purge(self, below: int, subject: str | None = None) -> None:
         """Remove the messages whose sequence is lower than `below`."""

@@ -9,7 +9,7 @@ from ebbtide.bus.stream import BusError
 from ebbtide.client.encoding import Line
 from ebbtide.client.link import Link
 from ebbtide.domain.events import EventTooLarge, shard_of
-from ebbtide.domain.tail import cut_messages
+from ebbtide.domain.tail import LINES_HEADER, cut_messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,8 @@ class Direct:
                 for shard, texts in shards.items():
                     tail = JetStream(connection, names.tail_stream(shard))
                     for message in cut_messages(texts, layout.message_bytes):
-                        await tail.append(names.events(shard), b"\n".join(message), trace)
+                        headers = trace | {LINES_HEADER: str(len(message))}
+                        await tail.append(names.events(shard), b"\n".join(message), headers)
             except BusError:
                 self._layout = None
                 raise

@@ -12,6 +12,8 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import InvalidEvent, parse_event
 
 Events = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+# A dict first, since the check for an abstract class is slow.
+_MAPPINGS = (dict, Mapping)
 
 
 class Line(NamedTuple):
@@ -33,7 +35,7 @@ def lines_of(events: Events | None, fields: Mapping[str, Any]) -> list[Line]:
         return [_line(fields)]
     if fields:
         raise UsageError("give either events or the fields of one event, not both")
-    if isinstance(events, dict | Mapping):
+    if isinstance(events, _MAPPINGS):
         return [_line(events)]
     if isinstance(events, str | bytes) or not isinstance(events, Iterable):
         raise InvalidEvent(None, f"an event is a dict, not {type(events).__name__}")
@@ -48,7 +50,7 @@ def lines_of(events: Events | None, fields: Mapping[str, Any]) -> list[Line]:
 
 
 def _line(event: Mapping[str, Any]) -> Line:
-    if not isinstance(event, dict | Mapping):
+    if not isinstance(event, _MAPPINGS):
         raise InvalidEvent(None, f"an event is a dict, not {type(event).__name__}")
     if event.get("event_id") is None:
         event = {**event, "event_id": os.urandom(16).hex()}

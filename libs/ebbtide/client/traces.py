@@ -7,10 +7,10 @@ from ebbtide.runtime.tracing import HEADER
 
 def trace_headers() -> dict[str, str]:
     """Whoever has a span has imported OpenTelemetry, so nobody else pays for that import."""
-    if "opentelemetry.trace" not in sys.modules:
+    # None too while another thread is still importing it.
+    get_current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if get_current_span is None:
         return {}
-    from opentelemetry.trace import get_current_span
-
     span = get_current_span().get_span_context()
     if not span.is_valid:
         return {}

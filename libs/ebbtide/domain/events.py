@@ -2,13 +2,14 @@
 
 import re
 import zlib
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.times import normalise_time
+from ebbtide.domain.times import are_normal, normalise_time
 
 MAX_EVENT_BYTES = 4 * 1024 * 1024
 MAX_NAME_BYTES = 512
@@ -66,6 +67,8 @@ class _Sent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Sent).decode
+# As numbers: asked for bytes, `in` first fails to read them as a number, which takes longer than the search.
+_LF, _CR = b"\n\r"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -75,28 +78,65 @@ def parse_event(text: bytes) -> Event:
     """Validate and normalise one JSON object. Raises InvalidEvent."""
     check_size(text)
     sent = _decode_sent(text)
-    try:
-        time = None if sent.time is None else normalise_time(sent.time)
-    except ValueError as error:
-        raise InvalidEvent("time", f"{sent.time!r:.60} {error}") from None
-    if not sent.event_type:
-        raise InvalidEvent("event_type", "is empty")
+    time = None if sent.time is None else _check_time(sent.time)
+    event_type = _check_type(sent.event_type)
     body = sent.body
-    if body and (b"\n" in text or b"\r" in text):
+    if body and (_LF in text or _CR in text):
         body = msgspec.Raw(msgspec.json.format(body, indent=-1))
     return Event(
-        check_id("execution_id", sent.execution_id),
-        sent.event_type,
+        _check_execution(sent.execution_id),
+        event_type,
         None if sent.event_id is None else str(sent.event_id),
         time,
         sent.outcome,
-        None if sent.workflow is None else _check_text("workflow", sent.workflow, MAX_NAME_BYTES),
-        None if sent.kind is None else _check_text("kind", sent.kind, MAX_NAME_BYTES),
-        None if sent.parent_id is None else check_id("parent_id", sent.parent_id),
+        None if sent.workflow is None else _check_workflow(sent.workflow),
+        None if sent.kind is None else _check_kind(sent.kind),
+        None if sent.parent_id is None else _check_parent(sent.parent_id),
         None if sent.refs is None else _check_refs(sent.refs),
         None if sent.labels is None else _check_labels(sent.labels),
         body,
     )
+
+
+def parse_events(lines: list[bytes]) -> list[Event] | None:
+    """Return what `parse_event` would for each line, or None, and then only it can say what is wrong.
+
+    The rules are the same, but go down each field in turn, and see a name that recurs only once.
+    """
+    if not lines:
+        return []
+    for line in lines:
+        if len(line) > MAX_EVENT_BYTES or _CR in line or _LF in line:
+            return None
+    try:
+        sent = zip(*map(msgspec.structs.astuple, map(_decode_sent, lines)), strict=True)
+        ids, types, event_ids, times, outcomes, workflows, kinds, parents, refs, labels, bodies = sent
+        return list(
+            map(
+                Event,
+                _each_distinct(_check_execution, ids),
+                _each_distinct(_check_type, types),
+                _each(str, event_ids),
+                times if are_normal([t for t in times if t is not None]) else _each(_check_time, times),
+                outcomes,
+                _each_distinct(_check_workflow, workflows),
+                _each_distinct(_check_kind, kinds),
+                _each_distinct(_check_parent, parents),
+                _each(_check_refs, refs),
+                _each(_check_labels, labels),
+                bodies,
+            )
+        )
+    except InvalidEvent:
+        return None
+
+
+def _each(rule: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+    return [None if value is None else rule(value) for value in values]
+
+
+def _each_distinct(rule: Callable[[Any], Any], values: tuple[Any, ...]) -> Iterable[Any]:
+    return map({value: rule(value) for value in set(values) if value is not None}.get, values)
 
 
 def encode_event(event: Event) -> bytes:
@@ -130,6 +170,35 @@ def _check_text(field: str, text: str, max_bytes: int) -> str:
     return text
 
 
+def _check_execution(value: str | int) -> str:
+    return check_id("execution_id", value)
+
+
+def _check_parent(value: str | int) -> str:
+    return check_id("parent_id", value)
+
+
+def _check_workflow(text: str) -> str:
+    return _check_text("workflow", text, MAX_NAME_BYTES)
+
+
+def _check_kind(text: str) -> str:
+    return _check_text("kind", text, MAX_NAME_BYTES)
+
+
+def _check_type(text: str) -> str:
+    if not text:
+        raise InvalidEvent("event_type", "is empty")
+    return text
+
+
+def _check_time(text: str) -> str:
+    try:
+        return normalise_time(text)
+    except ValueError as error:
+        raise InvalidEvent("time", f"{text!r:.60} {error}") from None
+
+
 def _check_refs(refs: list[str | int]) -> list[str]:
     if len(refs) > MAX_REFS:
         raise InvalidEvent("refs", f"has {len(refs):,} entries; the limit is {MAX_REFS:,}")
@@ -149,7 +218,8 @@ def _check_labels(labels: dict[str, str]) -> dict[str, str]:
 
 def _decode_sent(text: bytes) -> _Sent:
     # A fixed depth, since the interpreter's own limit would let ingest accept what a reader refuses.
-    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(text):
+    # Deleting brackets counts them thrice as fast as `count`, which looks at one byte at a time.
+    if len(text) - len(text.replace(b"{", b"").replace(b"[", b"")) > MAX_DEPTH and _too_deep(text):
         raise InvalidEvent("body", f"is nested more than {MAX_DEPTH} levels deep")
     try:
         if not text.isascii():

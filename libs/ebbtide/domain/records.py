@@ -1,7 +1,9 @@
 """A record is an event with its place in the log. Every tier holds the same bytes for it."""
 
 import hashlib
+import io
 from decimal import Decimal
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -39,6 +41,7 @@ _decode_head = msgspec.json.Decoder(_Head).decode
 _decode_stamp = msgspec.json.Decoder(_Stamp).decode
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
 _encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
@@ -50,6 +53,15 @@ def first_sequence(message: int) -> int:
 def make_record(event: Event, sequence: int, received_at: bytes) -> Record:
     line = b'{"global_sequence":%d,"received_at":"%b",%b' % (sequence, received_at, encode_event(event)[1:])
     return Record(sequence, event.event_id, line)
+
+
+def make_records(events: list[Event], first: int, received_at: bytes) -> list[Record]:
+    """Return what `make_record` would for consecutive events."""
+    form = b'{"global_sequence":%%d,"received_at":"%b",%%b' % received_at
+    return [
+        Record(sequence, event.event_id, form % (sequence, line[1:-1]))
+        for sequence, event, line in zip(count(first), events, io.BytesIO(_encode_lines(events)))
+    ]
 
 
 def read_records(data: bytes, *, archived: bool = False) -> list[Record]:

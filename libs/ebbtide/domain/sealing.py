@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ebbtide.domain.events import Event
 from ebbtide.domain.records import Record
 from ebbtide.domain.summary import Summary, observe
 from ebbtide.domain.tail import Decoded
@@ -9,8 +10,9 @@ from ebbtide.domain.tail import Decoded
 # More than the JSON of an extent's, and of an ending's, fixed fields can take.
 EXTENT_FACT_BYTES = 420
 _ENDING_FACT_BYTES = 200
-# More than NATS counts against a stream's limit for each message, beside its data: a traceparent too.
-_MESSAGE_OVERHEAD_BYTES = 240
+# More than NATS counts against a stream's limit for each message, beside its data: its headers too.
+_MESSAGE_OVERHEAD_BYTES = 264
+_NO_TIME = "~"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class OpenPart:
     fact_bytes: int = 0
     records: dict[str, list[Record]] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
+    _earliest: dict[str, str] = field(default_factory=dict)
+    """Most events are later than this and tell nothing new, so their times are never parsed."""
 
     @property
     def empty(self) -> bool:
@@ -54,13 +58,7 @@ class OpenPart:
                 growth += EXTENT_FACT_BYTES + 2 * len(event.execution_id.encode())
             if event.outcome:
                 growth += _ENDING_FACT_BYTES
-            if (
-                event.refs
-                or (event.labels and not (known and event.labels.keys() <= known.labels.keys()))
-                or (event.workflow is not None and (known is None or known.workflow is None))
-                or (event.kind is not None and (known is None or known.kind is None))
-                or (event.parent_id is not None and (known is None or known.parent_id is None))
-            ):
+            if _may_describe(event, known):
                 growth += len(record.line) - len(event.body)
         return growth
 
@@ -71,13 +69,33 @@ class OpenPart:
         self.record_count += len(decoded.good)
         self.size_bytes += size_bytes
         self.fact_bytes += fact_growth
+        received_at = decoded.received_at
         for event, record in decoded.good:
-            known = self.summaries.get(event.execution_id)
-            summary = observe(known, event, record.sequence, decoded.received_at)
+            name = event.execution_id
+            known = self.summaries.get(name)
+            # Less its "Z", a normalised time sorts as text in the order of its instant.
+            time = event.time[:-1] if event.time else ""
             if known is None:
-                self.summaries[event.execution_id], self.records[event.execution_id] = summary, [record]
-            else:
-                self.records[event.execution_id].append(record)
+                self.summaries[name] = observe(None, event, record.sequence, received_at)
+                self.records[name], self._earliest[name] = [record], time or _NO_TIME
+                continue
+            self.records[name].append(record)
+            if time < self._earliest[name] or event.outcome or _may_describe(event, known):
+                observe(known, event, record.sequence, received_at)
+                self._earliest[name] = min(time or _NO_TIME, self._earliest[name])
+            elif received_at > known.last_received_at:
+                known.last_received_at = received_at
+
+
+def _may_describe(event: Event, known: Summary | None) -> bool:
+    """Whether the event could add a workflow, a kind, a parent, a label or a ref to its summary."""
+    return bool(
+        event.refs
+        or (event.labels and not (known and event.labels.keys() <= known.labels.keys()))
+        or (event.workflow is not None and (known is None or known.workflow is None))
+        or (event.kind is not None and (known is None or known.kind is None))
+        or (event.parent_id is not None and (known is None or known.parent_id is None))
+    )
 
 
 def full(part: OpenPart, thresholds: Thresholds) -> str | None:

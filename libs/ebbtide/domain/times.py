@@ -8,14 +8,35 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _RFC_3339 = re.compile(
     r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):([0-5]\d|60)(\.\d{1,18})?([Zz]|[+-]\d\d:[0-5]\d)", re.ASCII
 )
+_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
+_NORMAL_SHAPES = frozenset(
+    b"0000-00-00T00:00:00%bZ" % (b"." + b"0" * digits if digits else b"") for digits in range(19)
+)
+
+
+def are_normal(texts: list[str]) -> bool:
+    """True only if `normalise_time` would return each as it is. For many, this is far quicker."""
+    shapes = "\n".join(texts).encode().translate(_SHAPE).split(b"\n")
+    try:
+        return (
+            len(shapes) == len(texts)
+            and _NORMAL_SHAPES.issuperset(shapes)
+            and all(map(datetime.fromisoformat, texts))
+        )
+    except ValueError:
+        return False
 
 
 def normalise_time(text: str) -> str:
     """Return an RFC 3339 time in UTC, with every digit of its fraction. Raises ValueError."""
+    try:
+        if text.encode().translate(_SHAPE) in _NORMAL_SHAPES and datetime.fromisoformat(text):
+            return text
+    except ValueError:
+        pass  # The long way says why.
     match = _RFC_3339.fullmatch(text)
     if match is None:
         raise ValueError("is not an RFC 3339 time with a zone, such as 2024-03-04T12:00:00Z")
@@ -53,7 +74,8 @@ def format_date(instant: int) -> str:
 
 
 def from_datetime(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
+    since = moment - _EPOCH
+    return (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
 
 
 def to_datetime(instant: int) -> datetime:

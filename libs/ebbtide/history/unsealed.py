@@ -4,8 +4,9 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass
 
-from ebbtide.bus.stream import Stream, StreamState, read_present
-from ebbtide.domain.tail import count_lines
+from ebbtide.bus.stream import SIZE_HEADER, Message, Stream, StreamState
+from ebbtide.domain.records import LINES_PER_MESSAGE
+from ebbtide.domain.tail import LINES_HEADER, count_lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +39,7 @@ class UnsealedCounter:
             while self._counted and self._counted[0][0] <= sealed_through:
                 self._records -= self._counted.popleft()[2]
             first = self._counted[-1][0] + 1 if self._counted else sealed_through + 1
-            async for message in read_present(self._stream, max(first, state.first), state.last):
-                self._counted.append(
-                    (message.sequence, message.time, count_lines(message.data), len(message.data))
-                )
-                self._records += self._counted[-1][2]
+            await self._count_range(max(first, state.first), state.last)
             return Unsealed(
                 state,
                 len(self._counted),
@@ -50,3 +47,28 @@ class UnsealedCounter:
                 self._counted[0][1] if self._counted else None,
                 sum(each[3] for each in self._counted),
             )
+
+    async def _count_range(self, first: int, last: int) -> None:
+        """Go by the headers, and from the first message that does not state its lines, by the data."""
+        headers_only = True
+        while first <= last and (batch := await self._stream.fetch(first, last, headers_only)):
+            for message in batch:
+                measure = _stated(message) if headers_only and not message.data else _measured(message)
+                if measure is None:
+                    headers_only = False
+                    break
+                self._counted.append((message.sequence, message.time, *measure))
+                self._records += measure[0]
+                first = message.sequence + 1
+
+
+def _measured(message: Message) -> tuple[int, int]:
+    return count_lines(message.data), len(message.data)
+
+
+def _stated(message: Message) -> tuple[int, int] | None:
+    try:
+        lines, size = int(message.headers[LINES_HEADER]), int(message.headers[SIZE_HEADER])
+    except (KeyError, ValueError):
+        return None
+    return (lines, size) if 0 < lines <= min(size, LINES_PER_MESSAGE) else None

@@ -3,7 +3,7 @@
 import msgspec
 
 from ebbtide.bus.bus import Bus
-from ebbtide.bus.stream import Stream
+from ebbtide.bus.stream import LARGE_BYTES, Stream
 from ebbtide.domain.errors import Halted
 from ebbtide.log.notes import NoteDamaged, read_note, update_note
 from ebbtide.stores.base import Reader, Writer
@@ -57,6 +57,11 @@ async def check_message(stream: Stream, sequence: int, time: int) -> None:
         raise Halted(
             "rewind", f"{stream.name} ends at message {state.last}, but once had {sequence}. {REMEDY}"
         )
-    message = await stream.get(sequence) if state.first <= sequence else None
+    if sequence < state.first:
+        return
+    if state.size_bytes > state.messages * LARGE_BYTES:
+        message = next(iter(await stream.fetch(sequence, sequence, headers_only=True)), None)
+    else:
+        message = await stream.get(sequence)
     if message is not None and message.time != time:
         raise Halted("rewind", f"message {sequence} of {stream.name} is not the one it once had. {REMEDY}")

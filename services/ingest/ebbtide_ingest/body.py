@@ -3,7 +3,7 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
@@ -14,12 +14,15 @@ from ebbtide.domain.events import (
     InvalidEvent,
     encode_event,
     parse_event,
+    parse_events,
     shard_of,
 )
+from ebbtide.domain.tail import take_lines
 from ebbtide.runtime.web import Refused
 
 MAX_STORED_BYTES = 80 * 1024 * 1024
 _LISTED_ARRAY_BYTES = 512 * 1024
+_LISTED_LINES_BYTES = 4 * 1024 * 1024
 _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+[\[\]{}]', re.DOTALL)
 _TO_VALUE = re.compile(rb"\s*+,?\s*+")
 
@@ -44,10 +47,33 @@ class Lines:
 
 def lines_by_shard(
     body: bytes, shard_count: int, max_line_bytes: int, parse: Callable[[bytes], Event] = parse_event
+) -> Mapping[int, Lines | list[bytes]]:
+    limit = min(max_line_bytes, MAX_EVENT_BYTES)
+    as_sent = parse is parse_event and len(body) <= _LISTED_LINES_BYTES
+    return (as_sent and _as_sent(body, shard_count, limit)) or _rewritten(body, shard_count, limit, parse)
+
+
+def _as_sent(body: bytes, shard_count: int, limit: int) -> dict[int, list[bytes]] | None:
+    """Lines that are all valid go on untouched, since every reader of the tail normalises them."""
+    found: defaultdict[int, list[bytes]] = defaultdict(list)
+    unread = io.BytesIO(body)
+    while lines := take_lines(unread):
+        events = parse_events(lines)
+        if events is None or max(map(len, lines)) > limit:
+            return None
+        if shard_count == 1:
+            found[0] += lines
+        else:
+            for event, line in zip(events, lines, strict=True):
+                found[shard_of(event.execution_id, shard_count)].append(line)
+    return found
+
+
+def _rewritten(
+    body: bytes, shard_count: int, limit: int, parse: Callable[[bytes], Event]
 ) -> dict[int, Lines]:
     found: defaultdict[int, Lines] = defaultdict(Lines)
     stored = 0
-    limit = min(max_line_bytes, MAX_EVENT_BYTES)
     for number, text in numbered_values(body):
         try:
             event = parse(text)
