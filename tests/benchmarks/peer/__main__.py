@@ -19,13 +19,15 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiplies the amount of work")
     parser.add_argument("--dir", help="where both sides keep their data; it should be a real disk")
     parser.add_argument("--json", type=Path, default=Path("bench.json"))
+    parser.add_argument("--data", type=Path, help="the folder of real event logs, for `sizes`")
     options = parser.parse_args()
     rows = []
     for part in options.only or PARTS:
         print(f"measuring: {part}", file=sys.stderr)
+        given = {"data": options.data} if part == "sizes" and options.data else {}
         with tempfile.TemporaryDirectory(prefix="ebbtide-bench-", dir=options.dir) as folder:
             rows += importlib.import_module(f"tests.benchmarks.peer.{part}").measure(
-                Path(folder), options.scale
+                Path(folder), options.scale, **given
             )
         options.json.write_text(json.dumps(as_json(rows), indent=1) + "\n")
     print(as_table(rows))
