@@ -52,7 +52,8 @@ class Timing:
 
 
 def measure(folder, scale):
-    with ours.durable_system(folder / "ebbtide") as system, peer_database(folder) as url:
+    # Under lasting load the sealer never waits for its tick. A short round would begin with up to 1 s of it.
+    with ours.durable_system(folder / "ebbtide", seal_tick_secs=0.2) as system, peer_database(folder) as url:
         contest = Contest(system, url)
         for load in LOADS:
             events = list(islice(Events(load.size, prefix=_MARK), max(int(load.batched * scale), BATCH)))

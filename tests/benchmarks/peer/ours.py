@@ -18,9 +18,9 @@ _PATIENCE_SECONDS = 300
 
 
 @contextmanager
-def durable_system(data_dir):
-    """An `up` with default settings, once NATS itself has said that it syncs before it acknowledges."""
-    with closing(System(data_dir, [], {})) as system:
+def durable_system(data_dir, **settings):
+    """An `up`, once NATS itself has said that it syncs before it acknowledges."""
+    with closing(System(data_dir, [], settings)) as system:
         system.start()
         system.wait_for(lambda: status(system)["durability"]["tail_fsync"], what="fsync to be confirmed")
         yield system
