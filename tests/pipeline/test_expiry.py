@@ -355,3 +355,18 @@ async def test_expiries_and_holds_survive_a_restore(rig, tmp_path, cleared):
     assert (await log.history("open"), len(await log.history("held"))) == ([event("open")], 1)
     assert (await log.status())["expiry"]["pending_removals"] == 0
     assert (await log.api.get("/api/workflows")).json()["workflows"][1]["expired"] == 1
+
+
+async def test_refs_beyond_a_summary_are_read_from_the_replica_that_their_part_was_evicted_to(rig, tmp_path):
+    log = await governed(
+        rig, tmp_path, replica_urls=f"file://{tmp_path}/replica?domain=far", hot_target_bytes=1
+    )
+    await archive(log, ended(log, "a"), ended(log, "b"))
+    refs = [*map(str, range(MAX_SUMMARY_REFS)), "b"]
+    await log.seal([event("hub", refs=refs[at : at + 1000]) for at in range(0, len(refs), 1000)])
+    for _ in range(2):
+        log.advance(1)
+        await log.settle()
+    assert log.parts == []
+    await confirm(log)
+    assert await expired(log) == {"a"}

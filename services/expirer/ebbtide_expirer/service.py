@@ -162,7 +162,7 @@ class Expirer(Worker):
         metrics.gauge("erasure_oldest_pending_seconds", "Age of the oldest such erasure.").set_function(
             self._oldest
         )
-        reader = HistoryReader(context.bus, views, Shelf(hot), archive)
+        reader = HistoryReader(context.bus, views, Shelf(hot, replicas), archive)
         self._decisions = self._remover = self._governor = expiring = None
         if archive is not None:
             self._decisions = Decisions(context, views, archive, replicas)
