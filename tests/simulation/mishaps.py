@@ -58,19 +58,21 @@ class Mishaps:
     def rot_the_archive(self):
         """While live parts hold the whole execution, nothing may be lost. Later, nothing may be wrong."""
         world, model = self._world, self._model
-        keys = sorted(
-            key for key in world.archive.objects if "execution_id=" in key and world.archive.is_good(key)
-        )
-        if not keys:
-            return
-        key = self._random.choice(keys)
-        execution = key.partition("execution_id=")[2][0]
-        covered = model.is_all_hot(execution) and model.removed[execution] == [0]
-        if not (covered and world.is_quiet("pruner", "expirer")):
-            if self._random.random() < 0.8:
-                return
-            model.ruined.add(execution)
-        self._rot(world.archive, key)
+        owners = {key: key.partition("execution_id=")[2][:1] for key in sorted(world.archive.objects)}
+        keys = [key for key, owner in owners.items() if owner and world.archive.is_good(key)]
+        covered = {
+            each
+            for each in set(owners.values())
+            if each and model.removed[each] == [0] and model.is_all_hot(each)
+        }
+        if harmless := [
+            key for key in keys if owners[key] in covered and world.is_quiet("pruner", "expirer")
+        ]:
+            self._rot(world.archive, self._random.choice(harmless))
+        elif keys and self._random.random() < 0.15:
+            key = self._random.choice(keys)
+            model.ruined.add(owners[key])
+            self._rot(world.archive, key)
 
     def _rot(self, place, key):
         vanish = self._random.random() < 0.4
