@@ -73,7 +73,7 @@ class Copier:
         not_before = time.monotonic()
         try:
             for rows, position in steps:
-                mapped = list(filter(None, map(self.mapper, rows)))
+                mapped = list(filter(None, self.mapper.page(rows)))
                 if sending:
                     sending.result()
                 if self.max_rate is not None:

@@ -40,7 +40,7 @@ def estimate(database: Database, table: Table, mapper: TableMapper, max_rate: fl
     sampled = size = 0
     started, received_at = time.monotonic(), format_time(time.time_ns() // 1000).encode()
     for rows in every_row(database, table):
-        for event, line in filter(None, map(mapper, rows)):
+        for event, line in filter(None, mapper.page(rows)):
             size += len(line)
             histories.setdefault(event.execution_id, []).append(make_record(event, size // 256, received_at))
             finished.update([event.execution_id] if event.outcome else [])

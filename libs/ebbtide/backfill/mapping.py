@@ -1,7 +1,7 @@
 """From a table's rows to events."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import msgspec
@@ -11,7 +11,6 @@ from ebbtide.backfill.pages import Row
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import MAX_EVENT_BYTES, Event, InvalidEvent, encode_event
 from ebbtide.sources.options import ImportOptions
-from ebbtide.sources.paths import Fields, fields_of
 from ebbtide.sources.rows import row_mapper
 
 
@@ -24,25 +23,16 @@ class BadTableRow(EbbtideError):
         self.json = row.json or ""
 
 
-def _reader_of(names: list[str]) -> Callable[[bytes], Fields]:
-    """Return a `fields_of` that decodes only these columns, as long as they hold text or integers."""
+def _decoder_of(names: list[str]) -> Callable[[bytes], msgspec.Struct] | None:
+    """Return a decoder of only these columns, which fails unless they hold text or integers."""
     fields = [(f"column{place}", str | int | None, None) for place in range(len(names))]
     try:
         cells = msgspec.defstruct(
-            "Cells", fields, rename={f[0]: n for f, n in zip(fields, names, strict=True)}
+            "Cells", fields, rename={f[0]: n for f, n in zip(fields, names, strict=True)}, gc=False
         )
     except ValueError:  # A name that needs escaping.
-        return fields_of
-    decode = msgspec.json.Decoder(cells).decode
-
-    def read(body: bytes) -> Fields:
-        try:
-            values = msgspec.structs.astuple(decode(body))
-        except (msgspec.DecodeError, RecursionError):
-            return fields_of(body)
-        return {name: str(value) for name, value in zip(names, values, strict=True) if value is not None}
-
-    return read
+        return None
+    return msgspec.json.Decoder(cells).decode
 
 
 class TableMapper:
@@ -52,21 +42,44 @@ class TableMapper:
         self._keeps_own_id = options.format == "noetl" or "event_id" in options.columns
         self._on_bad = on_bad
         self.columns = dict(self._map.columns)
-        mapped = sorted(set(self.columns.values()))
+        self._mapped = mapped = sorted(set(self.columns.values()))
         # NoETL's rules and dotted paths look beyond the mapped columns.
         plain = options.format != "noetl" and set(mapped) <= {column.name for column in table.columns}
-        self._fields_of = _reader_of(mapped) if plain else fields_of
+        self._decode = _decoder_of(mapped) if plain else None
         if not self._keeps_own_id:
             self.columns["event_id"] = "+".join(column.name for column in table.identity)
         given = {name: value for name, value in asdict(options).items() if value and name != "columns"}
         described = msgspec.json.encode([self.columns, given], enc_hook=str, order="sorted")
         self.digest = hashlib.sha256(described).hexdigest()[:16]
 
+    def page(self, rows: list[Row]) -> Sequence[tuple[Event, bytes] | None]:
+        """Return what each row would give by itself, several times as fast where all of them are plain."""
+        return self._all_at_once(rows) or list(map(self, rows))
+
+    def _all_at_once(self, rows: list[Row]) -> list[tuple[Event, bytes]] | None:
+        if self._decode is None or not rows:
+            return None
+        bodies = [(row.json or "").encode() for row in rows]
+        try:
+            columns = zip(*map(msgspec.structs.astuple, map(self._decode, bodies)), strict=True)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        events = self._map.events(dict(zip(self._mapped, columns, strict=True)), bodies)
+        if events is None:
+            return None
+        for event, row in zip(events, rows, strict=True):
+            if event.event_id is None or not self._keeps_own_id:
+                event.event_id = row.identity
+            if event.event_id is None:
+                return None
+        lines = list(map(encode_event, events))
+        return list(zip(events, lines, strict=True)) if max(map(len, lines)) <= MAX_EVENT_BYTES else None
+
     def __call__(self, row: Row) -> tuple[Event, bytes] | None:
         """Return the row's event and its line; None for a bad row that `on_bad` let pass."""
         try:
             body = (row.json or "").encode()
-            event = self._map.event(self._fields_of(body), body)
+            event = self._map(body)
             if event.event_id is None or not self._keeps_own_id:
                 event.event_id = row.identity
             if event.event_id is None:

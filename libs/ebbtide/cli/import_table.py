@@ -95,7 +95,9 @@ class TableImport:
         with progress(f"Reading {self._table.name}") as show:
             for rows in every_row(self._database, self._table):
                 census.add(
-                    (mapped[0], row_digest(row.json or "")) for row in rows if (mapped := self._mapper(row))
+                    (mapped[0], row_digest(row.json or ""))
+                    for row, mapped in zip(rows, self._mapper.page(rows), strict=True)
+                    if mapped
                 )
                 done += len(rows)
                 show(done, max(done, total))

@@ -3,11 +3,13 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import repeat
+from typing import Any
 
 import msgspec
 
 from ebbtide.domain.errors import UsageError
-from ebbtide.domain.events import Event, InvalidEvent, parse_event
+from ebbtide.domain.events import Event, InvalidEvent, parse_event, parse_events
 from ebbtide.sources.options import COLUMN_OPTIONS, ImportOptions
 from ebbtide.sources.paths import Fields, text_at
 from ebbtide.sources.timestamps import TimeReader
@@ -104,6 +106,34 @@ class Columns:
         }
         return parse_event(msgspec.json.encode(sent))
 
+    def events(
+        self, cells: Mapping[str, Sequence[str | int | None]], bodies: list[bytes]
+    ) -> list[Event] | None:
+        """Return what `event` would for each row, given by column; or None, and then only it can say why."""
+        values = {field: _texts(cells[name]) for field, name in self._fields.items()}
+        if any(None in values[field] for field in self._required):
+            return None
+        try:
+            values["time"] = [
+                time and self._times.read(time) for time in values.get("time", [None] * len(bodies))
+            ]
+        except ValueError:
+            return None
+        pairs = (
+            zip(self._labels, row, strict=True)
+            for row in zip(*map(_texts, map(cells.__getitem__, self._labels.values())), strict=True)
+        )
+        by_field: dict[str, Iterable[Any]] = {
+            "execution_id": repeat(self._execution_id),
+            **values,
+            "labels": ({k: v for k, v in row if v} or None for row in pairs)
+            if self._labels
+            else repeat(None),
+            "body": map(msgspec.Raw, bodies),
+        }
+        drafts = map(Event, *(by_field.get(field, repeat(None)) for field in Event.__struct_fields__))
+        return parse_events(list(map(msgspec.json.encode, drafts)))
+
     def _usual(self, names: Sequence[str], options: ImportOptions) -> str | None:
         """A column that an option names as the execution or the type is not taken for more."""
         taken = {folded(options.columns.get(field, "")) for field in ("execution_id", "event_type")}
@@ -139,3 +169,7 @@ def _filled(row: Fields, columns: Mapping[str, str]) -> dict[str, str]:
         if value := (found if type(found) is str else text_at(row, name)).strip():
             filled[key] = value
     return filled
+
+
+def _texts(cells: Sequence[str | int | None]) -> list[str | None]:
+    return [None if cell is None else str(cell).strip() or None for cell in cells]

@@ -1,6 +1,6 @@
 """The event that one row makes, whether it comes from a table, a CSV file or flat JSON."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ebbtide.domain.events import Event
 from ebbtide.sources import cloudevents, noetl
@@ -42,6 +42,17 @@ class RowMapper:
         event.outcome = event.outcome or self._endings.outcome_of(event.event_type)
         event.workflow = event.workflow or self._workflow
         return event
+
+    def events(
+        self, cells: Mapping[str, Sequence[str | int | None]], bodies: list[bytes]
+    ) -> list[Event] | None:
+        """The same for many plain rows, given by column; None if any needs a closer look."""
+        events = None if self._is_noetl else self._columns.events(cells, bodies)
+        outcomes = {kind: self._endings.outcome_of(kind) for kind in {e.event_type for e in events or ()}}
+        for event in events or ():
+            event.outcome = event.outcome or outcomes[event.event_type]
+            event.workflow = event.workflow or self._workflow
+        return events
 
     @property
     def warnings(self) -> list[str]:
