@@ -17,15 +17,20 @@ def clone_executions(path, prefix, total):
         assert total % real == 0
         rounds = total // real
         views.executescript("""
-            PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-1000000;
-            CREATE TEMP TABLE copy (n INTEGER PRIMARY KEY);
-            BEGIN""")
-        views.executemany("INSERT INTO copy VALUES (?)", ([n] for n in range(1, rounds)))
+            PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-65536;
+            PRAGMA secure_delete=OFF; BEGIN""")
         for table in ("executions", "labels", "pointers"):
-            columns = [row[1:3] for row in views.execute(f"PRAGMA table_info({table})")]
-            values = ", ".join(_copied(name, kind, prefix) for name, kind in columns)
             views.execute(f"CREATE TEMP TABLE real AS SELECT * FROM {table}")
-            views.execute(f"INSERT INTO {table} SELECT {values} FROM copy CROSS JOIN real ORDER BY n DESC")
+            names = [row[1] for row in views.execute(f"PRAGMA table_info({table})")]
+            values = ", ".join(_copied(views, name, prefix) for name in names)
+            # The oldest first, so that the indexes grow as the projector would have grown them.
+            views.executemany(
+                f"INSERT INTO {table} SELECT {values} FROM real",
+                (
+                    {"old": prefix, "new": f"{rounds - n:0{len(prefix)}x}", "earlier": n * _MINUTE}
+                    for n in range(rounds - 1, 0, -1)
+                ),
+            )
             views.execute("DROP TABLE real")
         totals = f"executions = executions * {rounds}, archived = archived * {rounds}"
         views.execute(f"UPDATE workflows SET {totals}")
@@ -35,15 +40,10 @@ def clone_executions(path, prefix, total):
         assert views.execute("SELECT count(*) FROM executions").fetchone() == (total,)
 
 
-def _copied(name, kind, prefix):
-    if name == "summary":
-        moved = f"json_set(summary, '$.started_at', started_at - n * {_MINUTE})"
-        return _renamed(moved, prefix)
-    if name in ("started_at", "ended_at"):
-        return f"{name} - n * {_MINUTE}"
-    return _renamed(f'"{name}"', prefix) if kind == "TEXT" else f'"{name}"'
-
-
-def _renamed(text, prefix):
+def _copied(views, name, prefix):
     """An id appears in keys, labels and pointers too."""
-    return f"replace({text}, '{prefix}', printf('%0{len(prefix)}x', n))"
+    if name in ("started_at", "ended_at"):
+        return f"{name} - :earlier"
+    value = "replace(summary, started_at, started_at - :earlier)" if name == "summary" else f'"{name}"'
+    holds_an_id = views.execute(f'SELECT 1 FROM real WHERE instr("{name}", ?)', [prefix]).fetchall()
+    return f"replace({value}, :old, :new)" if holds_an_id else value
