@@ -61,14 +61,14 @@ def _compare(source, system, peer, histories, scale):
         for execution_id in random.choices(ids, k=_READS_IN_A_TURN * 2):
             read_ours(execution_id)
             read_theirs(execution_id)
-        cpu_before = cpu_seconds(pid)
+        before = {each: cpu_seconds(each) for each in (pid, peer.info.backend_pid)}
         for _ in range(max(int(_READS * scale) // _READS_IN_A_TURN, 4)):
             turn = random.choices(ids, k=_READS_IN_A_TURN)
             answers = zip(turn, _timed(read_ours, turn, ours), _timed(read_theirs, turn, theirs), strict=True)
             for execution_id, page, rows in answers:
                 _check_page(json.loads(page), source, histories[execution_id])
                 _check_rows(rows, histories[execution_id])
-        cpu = cpu_seconds(pid) - cpu_before
+        cpu, peer_cpu = (cpu_seconds(each) - seconds for each, seconds in before.items())
     return Row(
         "Reading a history " + ("from parts" if source == "hot" else "from a local archive"),
         "ms at p50",
@@ -82,6 +82,7 @@ def _compare(source, system, peer, histories, scale):
             "executions": len(ids),
             "events_in_a_history": mean(map(len, histories.values())),
             "api_cpu_ms_a_read": cpu * 1000 / len(ours),
+            "peer_cpu_ms_a_read": peer_cpu * 1000 / len(theirs),
             "api_peak_mb": peak_megabytes(pid),
         },
     )
