@@ -7,8 +7,9 @@ from sqlalchemy import select, text
 
 from ebbtide.bus.lifecycle import decode
 from ebbtide.bus.stream import read_present
+from ebbtide.views import snapshots
 from ebbtide.views.database import Views, ViewsUnavailable
-from ebbtide.views.migrate import VERSION_TABLE
+from ebbtide.views.migrate import VERSION_TABLE, migrate
 from ebbtide.views.resetting import reset
 from ebbtide.views.tables import metadata
 from ebbtide_projector import fold
@@ -96,6 +97,16 @@ async def test_facts_that_come_twice_change_nothing(busy):
     for views in (before, after):
         views["progress"][0].update(position=0, position_time=0)
     assert after == before
+
+
+async def test_a_snapshot_of_sqlite_loads_equal_into_postgresql(rig, postgres_url, tmp_path):
+    log = await rig()
+    await log.seal(execution("done", labels={"k": "v"}) + execution("open", outcome=None))
+    snapshot = run(log, snapshots.dump, log.bus.identity, tmp_path, 0)
+    with closing(Views(postgres_url, writable=True)) as other:
+        other.run_now(migrate)
+        other.run_now(snapshots.load, snapshot, tmp_path, 0)
+        assert other.run_now(contents) == run(log, contents)
 
 
 async def test_the_listing_filters_and_pages_newest_first(rig, database_url):

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import zstandard
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Table, insert, select
 
 from ebbtide.domain.errors import EbbtideError, NewerFormat
 from ebbtide.domain.identity import FORMAT_VERSION, Identity
@@ -125,10 +126,21 @@ def _chunks(connection: Connection) -> Iterator[bytes]:
     for table in metadata.sorted_tables:
         # SQLAlchemy's names are a subclass of str, which msgspec refuses.
         names = [str(table.name), [str(column.key) for column in table.columns]]
-        result = connection.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
-        for rows in result.partitions():
-            chunk += msgspec.json.encode([*names, [tuple(row) for row in rows]]) + b"\n"
+        for rows in _batches(connection, table):
+            chunk += msgspec.json.encode([*names, rows]) + b"\n"
             if len(chunk) >= _CHUNK_BYTES:
                 yield bytes(chunk)
                 chunk.clear()
     yield bytes(chunk)
+
+
+def _batches(connection: Connection, table: Table) -> Iterator[list[tuple[Any, ...]]]:
+    if connection.dialect.name != "sqlite":
+        result = connection.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
+        yield from ([tuple(row) for row in rows] for rows in result.partitions())
+        return
+    # The driver's own rows take half the time. Its flags are 0 and 1, which load as flags anywhere.
+    driver: Any = connection.connection.dbapi_connection
+    with closing(driver.execute(str(select(table).compile(connection)))) as cursor:
+        while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+            yield rows
