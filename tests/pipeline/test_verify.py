@@ -1,16 +1,11 @@
 import json
 import shutil
-from functools import partial
-from itertools import islice
 
 import pytest
 
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.ops.initialise import initialise
-from ebbtide.parts.format import EARLIER_FRAME_LEVEL
-from ebbtide.parts.sealing import build_part
 from ebbtide.stores.base import StoreError
-from tests.benchmarks.peer.events import Events
 from tests.pipeline.bucket import archived_events, contents, manifest_path, outcomes, seal, segments_of
 from tests.pipeline.damage import flip, found, keep_snapshots, verify
 from tests.pipeline.volume import with_replica
@@ -117,16 +112,6 @@ async def test_a_part_is_made_again_from_the_tail(rig):
     assert await found(log, repair=True) == [("part", True)]
     assert part.read_bytes() == sound
     assert await log.history("open") == OPEN
-
-
-async def test_a_part_from_before_an_upgrade_is_made_again_from_the_tail(rig, monkeypatch):
-    log = await rig()
-    events = list(islice(Events(800, at_once=1), 30))
-    monkeypatch.setattr("ebbtide_sealer.shard.build_part", partial(build_part, level=EARLIER_FRAME_LEVEL))
-    part = await seal(log, events)
-    sound = flip(part, 20)
-    assert await found(log, repair=True) == [("part", True)]
-    assert part.read_bytes() == sound
 
 
 async def test_a_part_is_repaired_from_a_copy_that_was_never_announced(rig, tmp_path):

@@ -22,7 +22,6 @@ FORMAT_VERSION = 1
 MAX_DECOMPRESSED_BYTES = 256 * 1024 * 1024
 # On frames of JSON lines, level 3 takes half as long again and saves about 1%.
 FRAME_LEVEL = 1
-EARLIER_FRAME_LEVEL = 3
 
 _INDEX_LEVEL = 3
 _SKIPPABLE = struct.Struct("<II")

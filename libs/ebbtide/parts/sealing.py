@@ -5,12 +5,11 @@ from ebbtide.bus.stream import Gap, read_all
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.sealing import OpenPart
 from ebbtide.domain.tail import decode_message
-from ebbtide.parts.format import EARLIER_FRAME_LEVEL, FRAME_LEVEL
 from ebbtide.parts.writer import BuiltPart, PartWriter
 
 
-def build_part(part: OpenPart, name: str, shard: int, level: int = FRAME_LEVEL) -> BuiltPart:
-    writer = PartWriter(level)
+def build_part(part: OpenPart, name: str, shard: int) -> BuiltPart:
+    writer = PartWriter()
     for execution_id, records in part.records.items():
         writer.add(records)
         writer.close_execution(execution_id, part.summaries[execution_id])
@@ -36,6 +35,5 @@ async def rebuild_from_tail(bus: Bus, part: PartInfo) -> bytes | None:
             )
     except Gap:
         return None
-    # It may have been sealed before an upgrade.
-    builds = (build_part(again, part.name, part.shard, level) for level in (FRAME_LEVEL, EARLIER_FRAME_LEVEL))
-    return next((built.data for built in builds if built.ref.sha256 == part.sha256), None)
+    built = build_part(again, part.name, part.shard)
+    return built.data if built.ref.sha256 == part.sha256 else None

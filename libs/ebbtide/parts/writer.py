@@ -12,7 +12,7 @@ from ebbtide.domain.records import Record
 from ebbtide.domain.summary import Summary
 from ebbtide.lifecycle.convert import pack_summary, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.parts.format import FRAME_LEVEL, Entry, Frame, Index, Span, compressor, encode_index
+from ebbtide.parts.format import Entry, Frame, Index, Span, compressor, encode_index
 
 _SHARED_FRAME_BYTES = 128 * 1024
 _FRAME_BYTES = 1024 * 1024
@@ -28,8 +28,8 @@ class BuiltPart:
 class PartWriter:
     """Call `add` with an execution's records in order, then `close_execution`, and so on; then `finish`."""
 
-    def __init__(self, level: int = FRAME_LEVEL) -> None:
-        self._compress = compressor(level).compress
+    def __init__(self) -> None:
+        self._compress = compressor().compress
         self._compressed: list[bytes] = []
         self._frames: list[Frame] = []
         self._entries: dict[str, Entry] = {}
