@@ -137,7 +137,7 @@ groups:
           runbook_url: docs/runbook.md#ebbtideerasureoverdue
 
       - alert: EbbtideHotTargetUnmet
-        expr: ebbtide_hot_target_unmet == 1
+        expr: max by (namespace, reason) (ebbtide_hot_target_unmet) == 1
         for: 30m
         labels: {severity: warning}
         annotations:

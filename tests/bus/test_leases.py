@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from ebbtide.bus.leases import Leases
+from ebbtide.bus.stream import BusError
 from ebbtide.domain.leases import renewed
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.memory import MemoryStream
@@ -51,6 +52,25 @@ def test_a_clean_stop_hands_over_at_the_next_renewal_and_a_restart_resumes_at_on
         await restarted.leave()
         await asyncio.sleep(2.1)
         assert standby.holds()
+
+    on_a_virtual_clock(play)
+
+
+def test_copies_that_may_not_write_the_table_do_all_the_work_until_they_may(monkeypatch):
+    async def refuse(*args, **kwargs):
+        raise BusError("no stream holds this subject, or this user may not publish to it")
+
+    async def play(join):
+        (_, renewing), (standby, _) = await join("a"), await join("b")
+        renewing.cancel()
+        monkeypatch.setattr(MemoryStream, "append", refuse)
+        newcomer, _ = await join("c")
+        assert (newcomer.holds(), newcomer.standby, standby.standby) == (True, False, True)
+        await asyncio.sleep(11)
+        assert (standby.holds(), standby.standby, await standby.others()) == (True, False, [])
+        monkeypatch.undo()
+        await asyncio.sleep(11)
+        assert sorted([standby.held, newcomer.held]) == [(), (0,)]
 
     on_a_virtual_clock(play)
 

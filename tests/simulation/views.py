@@ -51,7 +51,7 @@ class Database:
 
 
 class LinkedViews(Views):
-    name = "the simulated views"
+    name = place = "the simulated views"
 
     def __init__(self, link, database, writable=False, guard=None):
         self._guard = guard

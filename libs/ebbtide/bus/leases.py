@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -18,13 +19,18 @@ _ATTEMPTS = 5
 
 
 class Leases:
-    """Until it joins a table, a process holds every shard and knows of no other copy."""
+    """Until it joins a table, a process holds every shard and knows of no other copy.
+
+    So does one that can't write the table: double work is safe, and standing by for nobody stops the log.
+    """
 
     def __init__(self, instance: str = "") -> None:
         self.instance = instance
         self.held: tuple[int, ...] | None = None
         self._table: tuple[Stream, str] | None = None
         self._shard_count = 0
+        self._renewed_at = -math.inf
+        self._trouble = ""
         self._heard: dict[str, tuple[Holder, float]] = {}
         """Each other copy's entry, and since when by our own timer: no two clocks are ever compared."""
 
@@ -33,14 +39,14 @@ class Leases:
 
     @property
     def standby(self) -> bool:
-        return self._shard_count > 0 and not self.held
+        return self._shard_count > 0 and self.held == ()
 
     async def join(self, stream: Stream, subject: str, shard_count: int) -> None:
-        self._table, self._shard_count, self.held = (stream, subject), shard_count, ()
+        self._table, self._shard_count = (stream, subject), shard_count
         await self._renew()
 
     async def keep(self, on_change: Callable[[], None]) -> None:
-        """Run until cancelled. While NATS is away nothing changes, and no work can be done anyway."""
+        """Run until cancelled."""
         while True:
             await asyncio.sleep(RENEW_SECONDS)
             before = self.held, set(self._heard)
@@ -50,18 +56,30 @@ class Leases:
 
     async def leave(self) -> None:
         """So that another copy need not wait for the leases to lapse."""
-        await self._change(
-            lambda table: {name: each for name, each in table.items() if name != self.instance}
-        )
+        with suppress(BusError):
+            await self._change(
+                lambda table: {name: each for name, each in table.items() if name != self.instance}
+            )
 
     async def others(self) -> list[str]:
         """Return the other copies that hold a lease as of now."""
+        if self.held is None:
+            return []
         return sorted((await self._read())[0].keys() - {self.instance})
 
     async def _renew(self) -> None:
-        await self._change(
-            lambda table: renewed(table, self.instance, self._lapsed(table), self._shard_count)
-        )
+        time = asyncio.get_running_loop().time
+        try:
+            await self._change(
+                lambda table: renewed(table, self.instance, self._lapsed(table), self._shard_count)
+            )
+        except BusError as error:
+            if time() - self._renewed_at > LAPSE_SECONDS:
+                if error.code != self._trouble:
+                    log.warning("no lease can be written, so this copy works as if it were alone: %s", error)
+                self.held, self._trouble = None, error.code
+        else:
+            self._renewed_at, self._trouble = time(), ""
 
     def _lapsed(self, table: dict[str, Holder]) -> set[str]:
         now = asyncio.get_running_loop().time()
@@ -78,14 +96,13 @@ class Leases:
         if self._table is None:
             return
         stream, subject = self._table
-        with suppress(BusError):
-            for _ in range(_ATTEMPTS):
-                old, sequence = await self._read()
-                table = change(old)
-                with suppress(Fenced):
-                    await stream.append(subject, msgspec.json.encode(table), follows=sequence)
-                    self._adopt(table)
-                    break
+        for _ in range(_ATTEMPTS):
+            old, sequence = await self._read()
+            table = change(old)
+            with suppress(Fenced):
+                await stream.append(subject, msgspec.json.encode(table), follows=sequence)
+                self._adopt(table)
+                break
 
     def _adopt(self, table: dict[str, Holder]) -> None:
         for name in self._heard.keys() - table.keys():

@@ -39,7 +39,7 @@ class Passes:
         """Do the work now due, and return how much of it failed."""
         failed = 0
         while not self._stopping.is_set():
-            await self._check_paused()
+            await self._unless_paused()
             outcome = await self._worker.run_pass()
             failed += outcome.failed
             if not outcome.again:
@@ -68,7 +68,7 @@ class Passes:
 
     async def _attempt(self) -> Pass | None:
         try:
-            await self._check_paused()
+            await self._unless_paused()
             outcome = await self._worker.run_pass()
         except EbbtideError as error:
             self._show({error.code: str(error)})
@@ -80,6 +80,14 @@ class Passes:
             self._show({})
             return outcome
         return None
+
+    async def _unless_paused(self) -> None:
+        """An operator takes "paused" to mean that nothing is being written."""
+        try:
+            await self._check_paused()
+        except Paused:
+            await self._worker.finish_in_hand()
+            raise
 
     def _show(self, halted: dict[str, str]) -> None:
         if halted.keys() != self._halted.keys():

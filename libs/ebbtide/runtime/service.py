@@ -50,6 +50,9 @@ class Worker:
     async def run_pass(self) -> Pass:
         return Pass()
 
+    async def finish_in_hand(self) -> None:
+        """Wait for any work that the last pass left running."""
+
     def commands(self) -> "dict[str, Handler]":
         return {}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
@@ -43,6 +44,11 @@ class Views:
         parsed = make_url(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self._path = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
+        chosen = [
+            parsed.query.get(key) for key in ("host", "hostaddr", "port", "dbname", "service", "options")
+        ]
+        self.place = f"{socket.gethostname()} {self._path}" if self._path else f"{self.name} {chosen}"
+        """Tells two databases apart where `name` does not, and holds no password either."""
         self._writable = writable
         self._inode = 0
         self._standing: Connection | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from ebbtide.bus.stream import Fenced
 from ebbtide.domain.eligibility import choose_batch
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.lifecycle.convert import stamp
@@ -36,6 +37,9 @@ class Claims:
         self._views = views
         self._started_at = context.clock.now()
         self._last_claim = 0
+        self._refused: int | None = None
+        self._lost_to = 0
+        """The claim that last came before ours. Views that an earlier release folded have not noted it."""
         self._reported: dict[str, int] = {}
         """The fact that reported on each execution, until the views have it."""
 
@@ -60,7 +64,15 @@ class Claims:
                 started_at=stamp(context.clock.now()),
                 by=context.leases.instance,
             )
-            sequence = await context.bus.lifecycle.publish(fact, 0, follows)
+            try:
+                sequence = await context.bus.lifecycle.publish(fact, 0, follows)
+            except Fenced:
+                if follows == self._refused:  # Not an ordinary race, which must stay quick to be fair.
+                    subject = context.bus.names.fact("ArchiveStarted", 0)
+                    newest = await context.bus.lifecycle.stream.last_on(subject)
+                    self._lost_to = newest.sequence if newest else 0
+                self._refused = follows
+                raise
             if follows is not None:
                 follows = self._last_claim = sequence
 
@@ -87,9 +99,10 @@ class Claims:
         )
         chosen = choose_batch(fresh, retries, bound)
         found = find_executions(connection, chosen)
+        seen = self._lost_to if self._lost_to <= progress.position else 0
         return progress.position, Due(
             [found[key] for key in chosen],
             len(fresh) + len(retries) > len(chosen),
             backlog.next_due(connection, due_before, now),
-            max(progress.last_claim, self._last_claim) if others else None,
+            max(progress.last_claim, self._last_claim, seen) if others else None,
         )

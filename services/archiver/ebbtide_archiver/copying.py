@@ -147,8 +147,12 @@ class Copy:
         info, prefix = self._info, keys.execution_prefix(self._id)
         if info.left_hot_through or not info.extents or not info.started:
             return False
-        bounds = [keys.segment_bounds(entry.key) async for entry in self._archive.list(prefix)]
-        return min(filter(None, bounds), default=(0, 0))[0] == info.extents[0].min_sequence
+        ends = [
+            end async for entry in self._archive.list(prefix) for end in keys.segment_bounds(entry.key) or ()
+        ]
+        return min(ends, default=0) == info.extents[0].min_sequence and all(
+            any(extent.min_sequence <= end <= extent.max_sequence for extent in info.extents) for end in ends
+        )
 
     async def _find_orphans(self, old: Manifest | None) -> _Orphans:
         """A segment whose manifest was never written is adopted by cutting at the same place again."""

@@ -57,7 +57,6 @@ class Archiver(Worker):
         "lifecycle.ArchiveRequested.*",
     )
     pause_seconds = 0.25
-    lease_count = 0
 
     def __init__(
         self,
@@ -69,6 +68,8 @@ class Archiver(Worker):
         replicas: list[Reader],
     ) -> None:
         self.interval_seconds = context.settings.archive_interval_secs
+        # With archiving off it must not keep alive the claims that it made before a restart.
+        self.lease_count = 0 if archive else None
         self._context = context
         self._settings = context.settings
         self._views = views
@@ -135,6 +136,9 @@ class Archiver(Worker):
         current = bool(self._crew.in_hand) or await self._catch_up.wait()
         return await each_in_turn([self._abandoner.abandon_silent, partial(self._archive_due, current)])
 
+    async def finish_in_hand(self) -> None:
+        await self._crew.finish()
+
     async def _archive_due(self, current: bool) -> Pass:
         await self._count_backlog()
         if self._copier is None:
@@ -183,7 +187,7 @@ class Archiver(Worker):
                 await self._claims.take(due)
                 break
             except Fenced:
-                if not await self._catch_up.wait():
+                if self._context.stopping.is_set() or not await self._catch_up.wait():
                     return replace(due, batch=[], more=True)
         return due
 

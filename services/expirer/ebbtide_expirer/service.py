@@ -66,7 +66,11 @@ class PolicyPasses(Worker):
         return format_time(self._next_at) if self._expiring and self._context.settings.policy_file else None
 
     async def run_pass(self) -> Pass:
-        if self.next_pass_at is None or self._context.leases.standby:
+        if self.next_pass_at is None:
+            return Pass()
+        if self._context.leases.standby:
+            # Or it would take a pass that the holder made long ago for one that is overdue.
+            self._next_at = self._after(self._context.clock.now())
             return Pass()
         failed = 0
         if self._context.clock.now() >= self._next_at:

@@ -50,7 +50,7 @@ class Projector(Worker):
 
     def __init__(self, context: Context, views: Views, snapshots: Snapshots | None) -> None:
         # A projector with views of its own waits for nobody.
-        self.lease_group = hashlib.sha256(views.name.encode()).hexdigest()[:12]
+        self.lease_group = hashlib.sha256(views.place.encode()).hexdigest()[:12]
         self._context = context
         self._bus = context.bus
         self._stream = context.bus.lifecycle.stream

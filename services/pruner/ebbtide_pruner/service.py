@@ -148,6 +148,7 @@ class Pruner(Worker):
     def _steps(self, survey: Survey, tally: Counter[str]) -> list[Callable[[], Awaitable[Pass]]]:
         held = [shard.shard for shard in survey.shards if self._context.leases.holds(shard.shard)]
         if not held:
+            self._unannounced_bytes = 0  # Only a sweep counts them, and a standby makes none.
             return []
         steps: list[Callable[[], Awaitable[Pass]]] = [partial(self._sweep, survey, tally)]
         if self._enabled:

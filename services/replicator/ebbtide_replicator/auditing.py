@@ -10,6 +10,7 @@ from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, read_index
 from ebbtide.stores.base import Reader
 from ebbtide.views.database import Views
+from ebbtide.views.log import CatchUp
 from ebbtide.views.parts import all_parts
 from ebbtide.views.survey import Survey
 from ebbtide_replicator.replica import Replica
@@ -45,6 +46,9 @@ async def delete_unrecorded(
     bus: Bus, views: Views, hot: Reader, replica: Replica, survey: Survey, sizes: dict[str, int]
 ) -> int:
     """Delete copies whose part was retired before a crashed replicator could say that it had made them."""
+    # After the listing: another replicator, on other views, may just have copied a part that ours lack.
+    if not await CatchUp(views, bus).wait():
+        return 0
     known = {part.name for part in await views.run(all_parts)}
     deleted = 0
     for name in sorted(sizes.keys() - known):
