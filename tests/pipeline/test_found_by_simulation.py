@@ -79,14 +79,17 @@ async def test_views_that_have_lost_a_live_part_do_not_get_it_swept(rig):
     assert log.parts == before != []
 
 
-@pytest.mark.parametrize("stranger", [False, True])
-async def test_a_garbled_manifest_that_was_never_announced_is_made_again(rig, stranger):
+@pytest.mark.parametrize("beside", ["its segment", "nothing", "a stranger"])
+async def test_a_garbled_manifest_that_was_never_announced_is_made_again(rig, beside):
     log = await rig()
     await log.seal(execution("a"))
     log.hook(keep_other_bytes, method="create", containing="manifest", times=1)
     log.fail(Crash(), containing="date=", times=1)
     with pytest.raises(Crash):
         await log.run("archiver")
+    stranger = beside == "a stranger"
+    if beside == "nothing":
+        log.files("archive/execution_id=a/events-*")[0].unlink()
     if stranger:  # Records that no part holds: only the lost manifest could have said whose they are.
         (log.folder / f"archive/execution_id=a/events-{1:020}-{2:020}.jsonl").write_text("older")
     await log.restart("archiver")
