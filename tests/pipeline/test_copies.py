@@ -12,7 +12,7 @@ from ebbtide.views.database import Views
 from ebbtide.views.survey import take_survey
 from ebbtide_replicator.auditing import audit, delete_unrecorded
 from tests.pipeline.governed import archive, ended, governed
-from tests.pipeline.test_found_by_simulation import change_views, keep_other_bytes
+from tests.pipeline.test_found_by_simulation import keep_other_bytes
 from tests.servers.rig import Crash, execution
 
 
@@ -28,15 +28,20 @@ async def join(log, service, instance, running=None):
     return running
 
 
-async def test_archivers_claim_from_views_that_were_migrated_and_know_of_no_claim(rig):
+async def test_an_archiver_leaves_a_claim_alone_until_its_holder_has_no_lease(rig):
     log = await rig()
-    await archive(log, execution("a"))
+    await log.seal(execution("a"))
+    first = await join(log, "archiver", "one")
+    await join(log, "archiver", "two", await log.service("archiver"))
+    log.fail(Crash(), containing="events-", times=1)
+    with pytest.raises(Crash):
+        await first.worker.run_pass()
     await log.seal(execution("b"))
-    change_views(log, lambda connection: connection.exec_driver_sql("UPDATE progress SET last_claim = 0"))
-    await join(log, "archiver", "one", await log.service("archiver"))
-    await join(log, "archiver", "two")
-    await asyncio.wait_for(log.run("archiver"), 60)
-    assert [fact["execution_id"] for fact in await log.facts("ExecutionArchived")] == ["a", "b"]
+    await log.run("archiver")
+    assert [fact["execution_id"] for fact in await log.facts("ExecutionArchived")] == ["b"]
+    await first.context.leases.leave()
+    await log.run("archiver")
+    assert [fact["execution_id"] for fact in await log.facts("ExecutionArchived")] == ["b", "a"]
 
 
 async def test_an_archiver_with_archiving_off_keeps_no_claim_alive(rig):

@@ -94,10 +94,8 @@ async def test_facts_that_come_twice_change_nothing(busy):
     await busy.project()
     after = run(busy, contents)
     assert after["progress"][0]["position"] > before["progress"][0]["position"]
-    # A position too: the next claim has to follow the last in the stream, repeat or not.
-    assert after["progress"][0]["last_claim"] > before["progress"][0]["last_claim"]
     for views in (before, after):
-        views["progress"][0].update(position=0, position_time=0, last_claim=0)
+        views["progress"][0].update(position=0, position_time=0)
     assert after == before
 
 

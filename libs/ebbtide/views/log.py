@@ -40,7 +40,6 @@ class ProgressInfo:
     last_decision: int = 0
     last_decided_at: int = 0
     dropped_records: int = 0
-    last_claim: int = 0
 
 
 @dataclass(frozen=True, slots=True)

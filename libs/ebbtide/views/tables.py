@@ -46,7 +46,6 @@ class Progress(View, table=True):
     last_decision: int = number()
     last_decided_at: int = number()
     dropped_records: int = number()
-    last_claim: int = number()
 
 
 class Shard(View, table=True):

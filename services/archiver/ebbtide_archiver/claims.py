@@ -1,7 +1,7 @@
 """Taking due executions, so that no other archiver does the same ones."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -25,7 +25,7 @@ class Due:
     batch: list[ExecutionInfo]
     more: bool
     next_in: int | None
-    follows: int | None
+    follows: int | None = None
     """The last claim that the choice allowed for; None for an archiver that is alone."""
 
 
@@ -36,10 +36,6 @@ class Claims:
         self._context = context
         self._views = views
         self._started_at = context.clock.now()
-        self._last_claim = 0
-        self._refused: int | None = None
-        self._lost_to = 0
-        """The claim that last came before ours. Views that an earlier release folded have not noted it."""
         self._reported: dict[str, int] = {}
         """The fact that reported on each execution, until the views have it."""
 
@@ -47,13 +43,19 @@ class Claims:
         self._reported[execution_id] = sequence
 
     async def find(self, bound: int, in_hand: Collection[str]) -> Due:
-        others = await self._context.leases.others()
-        if others:  # A little at a time, so that they run out of work together.
+        """Raises Fenced while the views have yet to show the last claim."""
+        bus, others, follows = self._context.bus, await self._context.leases.others(), None
+        if others:
+            last = await bus.lifecycle.stream.last_on(bus.names.fact("ArchiveStarted", 0))
+            follows = last.sequence if last else 0
+            # A little at a time, so that they run out of work together.
             bound = min(bound, _SHARED_WAVES * self._context.settings.archive_concurrency)
         # Copied here: the query runs in a thread, while executions in hand go on being reported.
         position, due = await self._views.run(self._find, bound, others, set(in_hand), dict(self._reported))
         self._reported = {key: sequence for key, sequence in self._reported.items() if sequence > position}
-        return due
+        if due.batch and position < (follows or 0):
+            raise Fenced("the views lack a claim")
+        return replace(due, follows=follows)
 
     async def take(self, due: Due) -> None:
         """Raises Fenced if another archiver has claimed something that the views did not show."""
@@ -64,17 +66,8 @@ class Claims:
                 started_at=stamp(context.clock.now()),
                 by=context.leases.instance,
             )
-            try:
-                sequence = await context.bus.lifecycle.publish(fact, 0, follows)
-            except Fenced:
-                if follows == self._refused:  # Not an ordinary race, which must stay quick to be fair.
-                    subject = context.bus.names.fact("ArchiveStarted", 0)
-                    newest = await context.bus.lifecycle.stream.last_on(subject)
-                    self._lost_to = newest.sequence if newest else 0
-                self._refused = follows
-                raise
-            if follows is not None:
-                follows = self._last_claim = sequence
+            sequence = await context.bus.lifecycle.publish(fact, 0, follows)
+            follows = None if follows is None else sequence
 
     def _find(
         self,
@@ -99,10 +92,8 @@ class Claims:
         )
         chosen = choose_batch(fresh, retries, bound)
         found = find_executions(connection, chosen)
-        seen = self._lost_to if self._lost_to <= progress.position else 0
         return progress.position, Due(
             [found[key] for key in chosen],
             len(fresh) + len(retries) > len(chosen),
             backlog.next_due(connection, due_before, now),
-            max(progress.last_claim, self._last_claim, seen) if others else None,
         )

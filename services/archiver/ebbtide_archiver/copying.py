@@ -150,7 +150,7 @@ class Copy:
         ends = [
             end async for entry in self._archive.list(prefix) for end in keys.segment_bounds(entry.key) or ()
         ]
-        return min(ends, default=0) == info.extents[0].min_sequence and all(
+        return all(
             any(extent.min_sequence <= end <= extent.max_sequence for extent in info.extents) for end in ends
         )
 

@@ -179,17 +179,17 @@ class Archiver(Worker):
 
     async def _claim(self, copier: Copier, bound: int) -> Due:
         opened = False
-        while (due := await self._claims.find(bound, self._crew.in_hand)).batch:
-            if not opened:
-                await copier.open()
-                opened = True
+        while True:
             try:
+                due = await self._claims.find(bound, self._crew.in_hand)
+                if due.batch and not opened:
+                    await copier.open()
+                    opened = True
                 await self._claims.take(due)
-                break
+                return due
             except Fenced:
                 if self._context.stopping.is_set() or not await self._catch_up.wait():
-                    return replace(due, batch=[], more=True)
-        return due
+                    return Due([], more=True, next_in=None)
 
     async def _archive_all(self, copier: Copier, due: Due, stage: Stage) -> Counter[str]:
         async def archive(info: ExecutionInfo) -> str | None:

@@ -49,7 +49,6 @@ class _Fold:
             case pb.ArchiveStarted():
                 self.executions.rows.load(fact.execution_ids)
                 self.executions.started(fact)
-                self._totals["last_claim"] = at.sequence
             case pb.ArchiveRequested():
                 self.executions.rows.load(fact.execution_ids)
                 self.executions.requested(fact)

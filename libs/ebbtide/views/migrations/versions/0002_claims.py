@@ -10,5 +10,4 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
-    op.add_column("progress", sa.Column("last_claim", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("executions", sa.Column("claimed_by", TEXT, nullable=True))
