@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -154,3 +155,13 @@ async def test_the_api_is_not_ready_while_the_views_are_being_rebuilt(rig):
     await log.project()
     await api.run_pass()
     assert api.not_ready() is None
+
+
+def test_several_databases_are_migrated_at_once_in_one_process(tmp_path):
+    def tables_after_migrating(number):
+        with closing(Views(f"sqlite:///{tmp_path}/{number}.db", writable=True)) as views:
+            views.run_now(migrate)
+            return set(views.run_now(contents))
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(tables_after_migrating, range(6))) == [set(metadata.tables)] * 6

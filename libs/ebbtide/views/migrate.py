@@ -1,5 +1,6 @@
 """Bringing the views' tables up to date. Only the projector and `ebbtide init` do."""
 
+import threading
 from pathlib import Path
 
 from alembic import command
@@ -12,6 +13,8 @@ from ebbtide.domain.errors import NewerFormat
 
 VERSION_TABLE = "ebbtide_version"
 _LOCK = 0xEBB71DE
+# Alembic keeps the migration that is running in its modules' globals.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def alembic_config(connection: Connection) -> Config:
@@ -24,9 +27,13 @@ def migrate(connection: Connection) -> None:
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _LOCK})
     config = alembic_config(connection)
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    with _ONE_AT_A_TIME:
+        scripts = ScriptDirectory.from_config(config)
+        known = {script.revision for script in scripts.walk_revisions()}
     context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
     current = context.get_current_revision()
     if current is not None and current not in known:
         raise NewerFormat(f"the views have schema {current}, from a later release. Upgrade the projector.")
-    command.upgrade(config, "head")
+    if current != scripts.get_current_head():
+        with _ONE_AT_A_TIME:
+            command.upgrade(config, "head")
