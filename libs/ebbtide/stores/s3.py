@@ -12,6 +12,7 @@ import aioboto3
 from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError, NoCredentialsError
 
+from ebbtide import __version__
 from ebbtide.stores.backend import TimedOut, Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
 from ebbtide.stores.refusals import kind_of
@@ -210,11 +211,14 @@ class S3Backend:
                 )
                 client.meta.events.register("before-sign.s3.PutObject", _send_small_body_at_once)
                 client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+                _resolve_endpoint_once(client)
                 self._client = client
         return self._client
 
     def _config(self) -> AioConfig:
         return AioConfig(
+            # The SDK would otherwise compose its own twice for each request, in an eighth of its time.
+            user_agent=f"ebbtide/{__version__}",
             connect_timeout=_CONNECT_SECONDS,
             read_timeout=_SILENCE_SECONDS,
             max_pool_connections=_CONNECTIONS,
@@ -224,6 +228,14 @@ class S3Backend:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
+
+
+def _resolve_endpoint_once(client: Any) -> None:
+    """No endpoint rule reads the key, yet the SDK caches by it, and spends a fifth of its time on them.
+
+    There is no public way to say so. Should these private names change, requests only get slower again.
+    """
+    getattr(getattr(client, "_ruleset_resolver", None), "_param_definitions", {}).pop("Key", None)
 
 
 def _md5(data: bytes) -> str:

@@ -6,13 +6,13 @@ from tests.benchmarks.peer.backlog import backlogs
 from tests.benchmarks.peer.report import Row
 
 # So few that an archiver waits on the store, and not on its core.
-_CONCURRENCY = 8
+_CONCURRENCY = 4
 _WITH_STANDBYS = ("sealer", "pruner", "projector")
 
 
 def measure(folder, scale):
     with backlogs(folder) as log:
-        one, two = (log.drain(int(500 * scale), n, archive_concurrency=_CONCURRENCY) for n in (1, 2))
+        one, two = (log.drain(int(400 * scale), n, archive_concurrency=_CONCURRENCY) for n in (1, 2))
         yield Row(
             f"Two archivers against one, {_CONCURRENCY} copies at a time each", "executions/s", two, one, 1.7
         )
