@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.benchmarks.peer.report import as_json, as_table
 
 # Each is a module with `measure(folder, scale)`, which yields rows.
@@ -35,4 +37,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except pytest.skip.Exception as lack:
+        sys.exit(f"{lack}; `bash .ci/run` installs the servers")
