@@ -149,3 +149,17 @@ async def test_a_rotten_decision_on_a_replica_does_not_stop_its_erasure(rig, tmp
     await log.settle(*SERVICES)
     assert entry.read_bytes() == sound
     assert len(await log.facts("ErasureCompleted")) == 1
+
+
+async def test_a_quarantine_file_that_was_not_read_is_not_deleted(rig):
+    async def absent(call):
+        return None
+
+    log = await rig()
+    await log.bus.tails[0].append(log.bus.names.events(0), b"not an event")
+    await log.seal()
+    (path,) = log.files("hot/quarantine/*")
+    before = path.read_bytes()
+    log.hook(absent, service="pruner", method="get", containing="quarantine/")
+    await log.command("pruner", "quarantine-remove", key=f"quarantine/{path.name}", ids=["0"])
+    assert path.read_bytes() == before

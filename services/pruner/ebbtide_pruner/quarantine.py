@@ -55,7 +55,7 @@ async def remove_where(bus: Bus, hot: Deleter, key: str, goes: Callable[[bytes],
     entries = stored.data.splitlines(keepends=True) if stored else []
     kept = [entry for entry in entries if not goes(entry)]
     data = b"".join(kept)
-    if not kept:
+    if stored and not kept:
         await hot.delete([key])
     elif stored and not await hot.replace(key, data, stored.version):
         raise StoreError(f"{key} changed meanwhile; try again")
