@@ -18,7 +18,7 @@ KILLS ?= 200
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
-	@echo 'make test    run the tests; ARGS="tests/domain -x" goes to pytest'
+	@echo 'make test    run the tests; ARGS="tests/unit/domain -x" goes to pytest'
 	@echo 'make test-all  the same, with the slow full-size runs'
 	@echo 'make soak    simulate faults for MINUTES or SEEDS, from SEED; then kill real processes KILLS times'
 	@echo 'make bench   measure Ebbtide beside a PostgreSQL event table'
@@ -43,29 +43,29 @@ test-all:
 	$(MAKE) test MARKS=
 
 fuzz: .venv/.dev
-	FUZZ_EFFORT=$(or $(EFFORT),20) $(MAKE) test ARGS="tests/fuzz --timeout 0 $(ARGS)"
+	FUZZ_EFFORT=$(or $(EFFORT),20) $(MAKE) test ARGS="tests/unit/fuzz --timeout 0 $(ARGS)"
 
 steady: .venv/.dev
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.steady $(ARGS)
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.steady $(ARGS)
 
 soak: .venv/.dev
-	$(BIN)/python -m tests.simulation --first $(SEED) $(if $(SEEDS),--seeds $(SEEDS),--seconds $$(($(MINUTES) * 60)))
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.crashes --seed $(SEED) --kills $(KILLS)
+	$(BIN)/python -m tests.soak.simulation --first $(SEED) $(if $(SEEDS),--seeds $(SEEDS),--seconds $$(($(MINUTES) * 60)))
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.soak.crashes --seed $(SEED) --kills $(KILLS)
 
 bench: .venv/.dev
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.peer $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.peer $(ARGS)
 
 bench-plan: .venv/.dev
-	$(BIN)/python -m tests.benchmarks.plan $(ARGS)
+	$(BIN)/python -m tests.bench.plan $(ARGS)
 
 bench-import: .venv/.dev
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.large_import $(ARGS)
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.large_import $(ARGS)
 
 bench-table: .venv/.dev
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.benchmarks.table_import $(ARGS)
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.table_import $(ARGS)
 
 mutants: .venv/.dev
-	$(BIN)/python -m tests.mutation.run $(ARGS)
+	$(BIN)/python -m tests.soak.mutation.run $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from ebbtide.ops.grants import ROLES, STORE_GRANTS, STORE_ROLES, StoreGrants, subjects_of
+from ebbtide.admin.grants import ROLES, STORE_GRANTS, STORE_ROLES, StoreGrants, subjects_of
 
 
 def users(log: str, shard_count: int) -> str:

@@ -3,16 +3,16 @@
 import gc
 
 pytest_plugins = [
-    "tests.ordering",
-    "tests.servers.folders",
-    "tests.servers.nats",
-    "tests.servers.system",
-    "tests.servers.postgres",
-    "tests.servers.s3",
-    "tests.servers.proxy",
-    "tests.servers.gcs",
-    "tests.servers.azure",
-    "tests.servers.rig",
+    "tests.support.ordering",
+    "tests.support.folders",
+    "tests.support.nats",
+    "tests.support.system",
+    "tests.support.postgres",
+    "tests.support.s3",
+    "tests.support.proxy",
+    "tests.support.gcs",
+    "tests.support.azure",
+    "tests.support.rig",
 ]
 
 

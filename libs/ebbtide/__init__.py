@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from ebbtide.domain.version import __version__ as __version__
 
 __all__ = [
     "AsyncClient",

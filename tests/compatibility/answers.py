@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from tests.servers.rig import LONG_AGO
+from tests.support.rig import LONG_AGO
 
 _LISTINGS = (
     "/api/executions",

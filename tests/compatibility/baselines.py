@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ebbtide import __version__
 from ebbtide.domain.identity import FORMAT_VERSION
-from tests.servers.nats import NatsServer
-from tests.servers.rig import Rig
+from tests.support.nats import NatsServer
+from tests.support.rig import Rig
 
 RELEASES = Path(__file__).with_name("releases")
 THIS_RELEASE = f"format-{FORMAT_VERSION}-v{__version__}"

@@ -15,9 +15,9 @@ from ebbtide.views.tables import metadata
 from tests.compatibility.__main__ import main
 from tests.compatibility.answers import ask, differences
 from tests.compatibility.baselines import HERE, THIS_RELEASE, copy_files, opened, releases
-from tests.pipeline.damage import verify
-from tests.pipeline.traces import erase, finish, hold
-from tests.servers.rig import LONG_AGO, event, execution
+from tests.services.pipeline.damage import verify
+from tests.services.pipeline.traces import erase, finish, hold
+from tests.support.rig import LONG_AGO, event, execution
 
 pytestmark = pytest.mark.skipif(not HERE.exists(), reason=f"the folders name their replica through {HERE}")
 

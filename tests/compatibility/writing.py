@@ -10,12 +10,12 @@ from pathlib import Path
 
 from tests.compatibility.answers import ask
 from tests.compatibility.baselines import copy_files, opened
-from tests.crashes.remains import files, unpacked
-from tests.pipeline.damage import found, keep_snapshots
-from tests.pipeline.governed import hold
-from tests.pipeline.traces import erase, finish
-from tests.pipeline.volume import bulky
-from tests.servers.rig import LONG_AGO, event, execution
+from tests.services.pipeline.damage import found, keep_snapshots
+from tests.services.pipeline.governed import hold
+from tests.services.pipeline.traces import erase, finish
+from tests.services.pipeline.volume import bulky
+from tests.soak.crashes.remains import files, unpacked
+from tests.support.rig import LONG_AGO, event, execution
 
 _POLICY = "rules: [{name: scratch, match: {workflow: scratch}, expire_when: {older_than_days: 30}}]"
 _ODD_BODY = {"large": 2**70, "text": "nul \0, é, 潮", "nested": [None, True, {"half": 0.5}]}

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.pipeline.traces import holders, marked
-from tests.servers.rig import event, execution
+from tests.services.pipeline.traces import holders, marked
+from tests.support.rig import event, execution
 
 
 def test_an_erasure_is_confirmed_shown_while_pending_and_audited(system, tmp_path):

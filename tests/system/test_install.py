@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers.system import environment
+from tests.support.system import environment
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,11 +1,11 @@
-"""Real processes that are paused, or lose their views. tests/crashes kills them."""
+"""Real processes that are paused, or lose their views. tests/soak/crashes kills them."""
 
 import asyncio
 import json
 
 import nats
 
-from tests.servers.rig import as_sent, execution
+from tests.support.rig import as_sent, execution
 
 
 def send_until_acknowledged(up, events):

@@ -4,9 +4,9 @@ import json
 import shutil
 import subprocess
 
-from tests.pipeline.damage import flip
-from tests.servers.rig import event, execution
-from tests.servers.system import EBBTIDE, environment
+from tests.services.pipeline.damage import flip
+from tests.support.rig import event, execution
+from tests.support.system import EBBTIDE, environment
 
 
 def test_a_lost_node_is_restored_from_its_replica_and_archive_alone(system, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import nats
 
 from ebbtide.domain.events import shard_of
-from tests.servers.rig import event
+from tests.support.rig import event
 
 PAGE = Path(__file__).parents[2] / "docs/operating.md"
 

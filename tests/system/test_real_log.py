@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ebbtide.stores.urls import parse_store_url
+from ebbtide.config.urls import parse_store_url
 
 HELPDESK = Path(__file__).parents[3] / "shared/data/csv/helpdesk.csv"
 COLUMNS = (

@@ -5,7 +5,7 @@ import subprocess
 
 import nats
 
-from tests.servers.system import EBBTIDE, environment
+from tests.support.system import EBBTIDE, environment
 
 
 def ebbtide(*args, **settings):

@@ -2,8 +2,8 @@
 
 import signal
 
-from tests.servers.copies import more_copies
-from tests.servers.rig import as_sent, execution
+from tests.support.copies import more_copies
+from tests.support.rig import as_sent, execution
 
 BY_SHARD = ("sealer", "replicator", "pruner")
 ALONE = ("projector", "expirer")

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from ebbtide.ops.nats_server import greeting
+from ebbtide.local.nats_server import greeting
 
 SERVICES = set(entry_points(group="ebbtide.services").names)
 

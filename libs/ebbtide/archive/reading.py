@@ -7,9 +7,9 @@ import msgspec
 
 from ebbtide.archive import keys
 from ebbtide.archive.codec import date_reference, decode_manifest, decode_segment
+from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import Record
-from ebbtide.history.chunks import Chunk
 from ebbtide.stores.base import Reader
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ebbtide.domain.records import LINES_PER_MESSAGE
 from ebbtide.domain.tail import LINES_HEADER, cut_messages
-from ebbtide.runtime import tracing
+from ebbtide.telemetry import tracing
 
 _IN_FLIGHT = 2
 

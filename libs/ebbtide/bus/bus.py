@@ -9,11 +9,11 @@ from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.lifecycle import Lifecycle
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import NoStream, Stream
+from ebbtide.config.settings import Settings
+from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import NewerFormat, UsageError
 from ebbtide.domain.events import MAX_EVENT_BYTES
 from ebbtide.domain.identity import FORMAT_VERSION, Identity
-from ebbtide.runtime.clock import Clock
-from ebbtide.runtime.settings import Settings
 
 WANTED_MAX_PAYLOAD = 8 * 1024 * 1024
 _KIB = 1024

@@ -10,9 +10,9 @@ import nats.errors
 from ebbtide.bus.bus import connected
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.names import Names
+from ebbtide.config.settings import Settings
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.findings import Check, Page
-from ebbtide.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from nats.aio.client import Client
 from ebbtide.bus.cluster import NO_STREAM, is_final
 from ebbtide.bus.credentials import inbox_prefix, security_of
 from ebbtide.bus.stream import BusError
-from ebbtide.runtime.settings import Settings
+from ebbtide.config.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ import nkeys  # type: ignore[import-untyped]
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import RawCredentials
 
+from ebbtide.config import values
+from ebbtide.config.settings import Settings, variable
 from ebbtide.domain.errors import UsageError
-from ebbtide.runtime import values
-from ebbtide.runtime.settings import Settings, variable
 
 _CREDS = re.compile(
     r"BEGIN NATS USER JWT-+\s+([\w-]+\.[\w-]+\.[\w-]+)\s.*BEGIN USER NKEY SEED-+\s+(SU[A-Z2-7]{56})\b",

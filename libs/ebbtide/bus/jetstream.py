@@ -14,7 +14,7 @@ from ebbtide.bus.cluster import NO_STREAM, copies_in_touch, holders, is_from_lea
 from ebbtide.bus.connection import REQUEST_TIMEOUT_SECONDS, ApiError, Connection
 from ebbtide.bus.stream import LARGE_BYTES, BusError, Fenced, Message, NoStream, StreamFull, StreamState
 from ebbtide.domain.times import parse_time
-from ebbtide.runtime import tracing
+from ebbtide.telemetry import tracing
 
 _NO_MESSAGE, _WRONG_LAST_SEQUENCE = 10037, 10071
 _FULL = ("maximum bytes exceeded", "insufficient resources", "resource limits exceeded")

@@ -9,12 +9,12 @@ from google.protobuf.message import Message as Fact
 
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import Message, Stream
+from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
 from ebbtide.lifecycle.codec import from_fields, to_fields
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.runtime.clock import Clock
 
 TYPE_PREFIX = "ebbtide.lifecycle.v1."
 PARTS, GOVERNANCE = "parts", "governance"

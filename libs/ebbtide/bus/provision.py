@@ -7,9 +7,9 @@ from ebbtide.bus.connection import ApiError, Connection
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import BusError
+from ebbtide.config.settings import Settings
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.identity import Identity
-from ebbtide.runtime.settings import Settings
 
 _NO_STREAM = 10059
 _HEADER_BYTES = 4096

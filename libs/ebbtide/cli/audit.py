@@ -7,10 +7,10 @@ from typing import Any
 import click
 import msgspec
 
+from ebbtide.admin.commands import commanding
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import plain, print_json
 from ebbtide.domain.errors import UsageError
-from ebbtide.ops.commanding import commanding
 
 _DATE = click.DateTime(["%Y-%m-%d"])
 

@@ -5,11 +5,11 @@ from collections import Counter
 
 import click
 
+from ebbtide.admin.check import check_role
+from ebbtide.admin.grants import ROLES
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import plain
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.ops.check import check_role
-from ebbtide.ops.grants import ROLES
 
 
 @click.command()

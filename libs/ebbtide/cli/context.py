@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ebbtide.cli.terminal import complain
-from ebbtide.runtime.settings import Settings, check_flags, load_settings, unknown_variables
+from ebbtide.config.settings import Settings, check_flags, load_settings, unknown_variables
 
 if TYPE_CHECKING:
     from ebbtide.client.api import Api

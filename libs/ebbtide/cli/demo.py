@@ -12,8 +12,8 @@ from ebbtide.cli.history import describe_record
 from ebbtide.cli.terminal import counted
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import Event
-from ebbtide.ops.demo import Demo, start_demo
-from ebbtide.ops.demo_events import generate
+from ebbtide.local.demo import Demo, start_demo
+from ebbtide.local.demo_events import generate
 
 _EXECUTIONS = 200
 _RUNNING = 5

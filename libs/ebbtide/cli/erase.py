@@ -5,10 +5,10 @@ import sys
 
 import click
 
+from ebbtide.admin.commands import command
 from ebbtide.cli.context import operator, settings
 from ebbtide.cli.terminal import plain
 from ebbtide.domain.errors import UsageError
-from ebbtide.ops.commanding import command
 
 
 @click.command()

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import click
 import msgspec
 
+from ebbtide.admin.commands import command
 from ebbtide.cli.context import api_get, operator, settings
 from ebbtide.cli.terminal import plain, print_json
 from ebbtide.domain.errors import UsageError
-from ebbtide.ops.commanding import command
 
 
 @click.group()

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from ebbtide.backfill.checking import Census
 from ebbtide.cli.context import api_get, settings
 from ebbtide.cli.import_check import forget_earlier, report_check
 from ebbtide.cli.import_options import import_options, source_options
@@ -17,10 +16,11 @@ from ebbtide.cli.seal import request_seal
 from ebbtide.cli.terminal import complain, counted, plain, print_json
 from ebbtide.client.ingest import RETRY_SECONDS, Ingest
 from ebbtide.domain.errors import EbbtideError, UsageError
-from ebbtide.sources.folders import find_files
-from ebbtide.sources.options import ImportOptions
-from ebbtide.sources.skipped import SkippedRows
-from ebbtide.sources.staging import NOTHING_FINISHES, Staged, refuse, stage
+from ebbtide.importers.files.folders import find_files
+from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.skipped import SkippedRows
+from ebbtide.importers.files.staging import NOTHING_FINISHES, Staged, refuse, stage
+from ebbtide.importers.table.checking import Census
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TABLE_OPTIONS = ("table", "cursor_column", "follow", "max_rate", "checkpoint", "restart")

@@ -10,11 +10,11 @@ from typing import TextIO
 
 import click
 
-from ebbtide.backfill.checking import Census, Verdict, compare_all
 from ebbtide.cli.context import api
 from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import counted, plain
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.importers.table.checking import Census, Verdict, compare_all
 
 _IDS_SHOWN = 3
 

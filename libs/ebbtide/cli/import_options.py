@@ -11,9 +11,9 @@ import msgspec
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import MAX_LABELS, InvalidEvent, Outcome, parse_event
-from ebbtide.sources.formats import FORMATS
-from ebbtide.sources.options import COLUMN_OPTIONS, DateOrder, ImportOptions
-from ebbtide.sources.timestamps import EPOCH_UNITS, SPREADSHEET
+from ebbtide.importers.files.formats import FORMATS
+from ebbtide.importers.files.options import COLUMN_OPTIONS, DateOrder, ImportOptions
+from ebbtide.importers.files.timestamps import EPOCH_UNITS, SPREADSHEET
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -17,22 +17,22 @@ import click
 import msgspec
 from rich.filesize import decimal as size
 
-from ebbtide.backfill.catalog import Table, describe_table, estimate_rows
-from ebbtide.backfill.checking import Census, row_digest
-from ebbtide.backfill.checkpoint import Checkpoint, Position, default_path
-from ebbtide.backfill.copying import Copier, Standing
-from ebbtide.backfill.database import Database
-from ebbtide.backfill.estimating import estimate
-from ebbtide.backfill.mapping import BadTableRow, TableMapper
-from ebbtide.backfill.monitor import monitoring
-from ebbtide.backfill.scanning import every_row
 from ebbtide.cli.context import settings
 from ebbtide.cli.import_check import report_check
 from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import complain, counted, plain
 from ebbtide.client.ingest import Ingest
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.sources.options import ImportOptions
+from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.table.catalog import Table, describe_table, estimate_rows
+from ebbtide.importers.table.checking import Census, row_digest
+from ebbtide.importers.table.checkpoint import Checkpoint, Position, default_path
+from ebbtide.importers.table.copying import Copier, Standing
+from ebbtide.importers.table.database import Database
+from ebbtide.importers.table.estimating import estimate
+from ebbtide.importers.table.mapping import BadTableRow, TableMapper
+from ebbtide.importers.table.monitor import monitoring
+from ebbtide.importers.table.scanning import every_row
 
 _REPORT_EVERY_SECONDS = 10
 _NOTHING_FINISHES = (

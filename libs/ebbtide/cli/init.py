@@ -4,9 +4,9 @@ import asyncio
 
 import click
 
+from ebbtide.admin.initialise import initialise
 from ebbtide.cli.context import service_settings
 from ebbtide.cli.terminal import complain
-from ebbtide.ops.initialise import initialise
 
 
 @click.command()

@@ -4,9 +4,9 @@ import asyncio
 
 import click
 
+from ebbtide.admin.commands import command
 from ebbtide.cli.context import operator, settings
 from ebbtide.cli.terminal import counted, plain
-from ebbtide.ops.commanding import command
 
 
 @click.group()

@@ -81,7 +81,7 @@ def _checked(data: bytes, file: Path) -> Policy:
 
 
 def _ask(name: str, request: dict[str, Any]) -> dict[str, Any]:
-    from ebbtide.ops.commanding import command  # Slow to import, and `check` needs no running system.
+    from ebbtide.admin.commands import command  # Slow to import, and `check` needs no running system.
 
     return asyncio.run(command(settings(), "expirer", name, request))
 

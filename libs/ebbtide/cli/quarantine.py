@@ -7,12 +7,12 @@ from typing import Any
 import click
 import msgspec
 
+from ebbtide.admin.commands import Commander, commanding
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import counted, plain, print_json
 from ebbtide.client.ingest import Ingest
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.events import InvalidEvent, encode_event, parse_event
-from ebbtide.ops.commanding import Commander, commanding
 
 Entry = dict[str, Any]
 _KEYS = click.argument("keys", metavar="[KEY]...", nargs=-1)

@@ -4,11 +4,11 @@ import asyncio
 
 import click
 
+from ebbtide.admin.commands import commanding
 from ebbtide.cli.context import settings
 from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import counted
-from ebbtide.ops.commanding import commanding
-from ebbtide.runtime.settings import Settings
+from ebbtide.config.settings import Settings
 
 
 @click.command("rebuild-views")

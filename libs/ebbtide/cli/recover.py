@@ -7,11 +7,11 @@ from contextlib import suppress
 import click
 from rich.filesize import decimal as size
 
+from ebbtide.admin.commands import command
 from ebbtide.cli.context import settings
 from ebbtide.cli.seal import request_seal
 from ebbtide.cli.terminal import counted, plain
 from ebbtide.domain.errors import EbbtideError, UsageError
-from ebbtide.ops.commanding import command
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _FORCE = click.option(

@@ -9,14 +9,14 @@ from pathlib import Path
 import click
 import msgspec
 
+from ebbtide.admin import restore as restoring
 from ebbtide.cli.context import settings
 from ebbtide.cli.progress import progress
 from ebbtide.cli.rebuild_views import rebuild
 from ebbtide.cli.terminal import complain, counted, print_json
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.ops import restore as restoring
-from ebbtide.ops.local_plan import plan_local
-from ebbtide.ops.supervisor import Supervisor
+from ebbtide.local.plan import plan_local
+from ebbtide.local.supervisor import Supervisor
 
 
 @click.command()

@@ -10,13 +10,13 @@ import uvloop
 
 from ebbtide.cli.context import service_settings
 from ebbtide.cli.terminal import COMPLAINTS
+from ebbtide.config.settings import variable
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.runtime import tracing
 from ebbtide.runtime.logs import json_complaint, start_logging
 from ebbtide.runtime.memory import keep_heap_compact, loading
 from ebbtide.runtime.process import Process, check_needs, run_once
 from ebbtide.runtime.service import find_service
-from ebbtide.runtime.settings import variable
+from ebbtide.telemetry import tracing
 
 
 @click.command()

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from ebbtide.cli.terminal import complain
-from ebbtide.ops.local_plan import DEFAULT_PORT, plan_local
-from ebbtide.ops.supervisor import Supervisor
-from ebbtide.runtime.settings import unknown_variables, variable
+from ebbtide.config.settings import unknown_variables, variable
+from ebbtide.local.plan import DEFAULT_PORT, plan_local
+from ebbtide.local.supervisor import Supervisor
 
 
 class _StopRequested(BaseException):

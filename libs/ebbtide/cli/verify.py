@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import click
 import msgspec
 
+from ebbtide.admin.commands import commanding
 from ebbtide.cli.context import settings
 from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import counted, plain, print_json
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.findings import Check, Finding, Page
-from ebbtide.ops.commanding import commanding
 
 _STAGES = (
     ("Parts", "replicator", "verify-parts"),

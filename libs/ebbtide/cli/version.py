@@ -1,6 +1,6 @@
 import click
 
-from ebbtide import __version__
+from ebbtide.domain.version import __version__
 
 
 @click.command()

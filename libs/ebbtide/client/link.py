@@ -9,9 +9,9 @@ from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import BusError, NoStream, StreamState
 from ebbtide.client.errors import Closed, Rejected, Unavailable
+from ebbtide.config.settings import Settings
 from ebbtide.domain.errors import NewerFormat, UsageError
 from ebbtide.domain.identity import FORMAT_VERSION
-from ebbtide.runtime.settings import Settings
 
 _CONNECT_SECONDS = 3.0
 _DENIALS = ("permissions violation", "authorization violation")

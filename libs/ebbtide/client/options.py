@@ -4,8 +4,8 @@ import os
 from dataclasses import fields
 from typing import Any
 
+from ebbtide.config.settings import Settings, variable
 from ebbtide.domain.errors import UsageError
-from ebbtide.runtime.settings import Settings, variable
 
 _PARSERS = {each.name: each.metadata["parse"] for each in fields(Settings)}
 _NATS_ACCESS = (

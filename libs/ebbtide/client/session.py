@@ -11,8 +11,8 @@ from ebbtide.client.http import Http
 from ebbtide.client.patience import persist
 from ebbtide.client.queries import Queries
 from ebbtide.client.shapes import Fact
+from ebbtide.config.settings import Settings
 from ebbtide.domain.errors import UsageError
-from ebbtide.runtime.settings import Settings
 
 # Whatever needs NATS is imported where it is used, so that a client of HTTP alone never loads it.
 if TYPE_CHECKING:

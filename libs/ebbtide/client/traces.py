@@ -2,7 +2,7 @@
 
 import sys
 
-from ebbtide.runtime.tracing import HEADER
+from ebbtide.telemetry.tracing import HEADER
 
 
 def trace_headers() -> dict[str, str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ebbtide.domain.parts import PartInfo
 
 THIS_NODE = "node"
+SCHEMES = ("file", "s3", "gs", "az")
+"""The kinds of store."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,13 @@
 """The one decoder of tail messages. Anyone with NATS permission can publish, so no line is trusted."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+
+import msgspec
 
 from ebbtide.domain.events import Event, InvalidEvent, parse_event, parse_events, shard_of
 from ebbtide.domain.records import LINES_PER_MESSAGE, Record, first_sequence, make_record, make_records
@@ -80,3 +84,18 @@ def cut_messages(lines: Iterable[bytes], target_bytes: int) -> Iterator[list[byt
         size += len(line) + 1
     if batch:
         yield batch
+
+
+_ID_FIELD = re.compile(
+    rb"""execution.?id["']?\s*[:=]\s*("(?:[^"\\]|\\.)*+"|'[^']*'|[\w.-]+)""", re.IGNORECASE
+)
+
+
+def ids_in_bad_line(line: bytes) -> set[str]:
+    """A line that does not parse may still say whose it was."""
+    found = set()
+    for value in _ID_FIELD.findall(line):
+        found.add(value.strip(b"\"'").decode(errors="replace"))
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            found.add(msgspec.json.decode(value, type=str))
+    return {execution_id for execution_id in found if "\0" not in execution_id}

@@ -11,6 +11,7 @@ from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.keys import manifest_key
 from ebbtide.archive.reading import read_manifest, segment_chunks
 from ebbtide.bus.bus import Bus
+from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.executions import ExecutionInfo
@@ -20,9 +21,8 @@ from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.removals import ERASED, Gone
 from ebbtide.domain.summary import Summary, combine, observe
-from ebbtide.history.chunks import Chunk, merged
 from ebbtide.history.tail import Outdated, TailIndex
-from ebbtide.log.markers import check_store
+from ebbtide.markers.marker import check_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.stores.base import Reader, StoreError
 from ebbtide.views.database import Views

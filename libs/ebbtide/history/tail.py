@@ -7,11 +7,11 @@ from functools import partial
 from cachetools import LRUCache
 
 from ebbtide.bus.stream import Gap, Message, Stream, read_all
+from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.records import Record, first_sequence
 from ebbtide.domain.tail import decode_message
-from ebbtide.history.chunks import Chunk
-from ebbtide.log.rewind import check_message
+from ebbtide.markers.rewind import check_message
 from ebbtide.views.log import ShardInfo
 
 _CACHED_BYTES = 32 * 1024 * 1024

@@ -4,7 +4,7 @@ import base64
 
 import msgspec
 
-from ebbtide.history.named import ids_in_bad_line
+from ebbtide.domain.tail import ids_in_bad_line
 from ebbtide.stores.base import Reader
 
 QUARANTINE_PREFIX = "quarantine/"

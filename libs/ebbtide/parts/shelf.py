@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from cachetools import LRUCache, TTLCache
 
+from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartRef
 from ebbtide.domain.records import Record
-from ebbtide.history.chunks import Chunk
 from ebbtide.parts.format import Frame, Index, PartDamaged, Span, decode_frame, decode_index, decode_span
 from ebbtide.parts.format import index_bytes as needed_index_bytes
 from ebbtide.stores.base import Reader, ShortRead, StoreError

@@ -1,1 +1,1 @@
-"""What every service shares: settings, health, metrics and shutdown."""
+"""The life of a service's process: its start, its passes and its stop."""

@@ -1,12 +1,6 @@
-"""The time. Services are handed a clock, so that tests can move it."""
+"""This machine's clock."""
 
 import time
-from typing import Protocol
-
-
-class Clock(Protocol):
-    def now(self) -> int:
-        """Return microseconds since 1970."""
 
 
 class SystemClock:

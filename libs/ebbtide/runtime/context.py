@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.leases import Leases
+from ebbtide.config.settings import Settings, variable
+from ebbtide.config.urls import StoreUrl
+from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR
 from ebbtide.policy.file import PolicyFile
-from ebbtide.runtime.activity import Stage
-from ebbtide.runtime.clock import Clock
-from ebbtide.runtime.metrics import Metrics
-from ebbtide.runtime.settings import Settings, variable
 from ebbtide.stores.base import Deleter, Reader, Writer
 from ebbtide.stores.opening import open_deleter, open_reader, open_writer
-from ebbtide.stores.urls import StoreUrl
+from ebbtide.telemetry.activity import Stage
+from ebbtide.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

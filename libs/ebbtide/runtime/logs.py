@@ -5,8 +5,8 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-from ebbtide.runtime import tracing
-from ebbtide.runtime.settings import Settings
+from ebbtide.config.settings import Settings
+from ebbtide.telemetry import tracing
 
 _QUIET = ("alembic", "aiobotocore", "botocore", "httpx", "httpcore", "uvicorn", "faststream", "urllib3")
 

@@ -11,7 +11,6 @@ from random import SystemRandom
 
 from msgspec.structs import replace
 
-from ebbtide import __version__
 from ebbtide.bus.bus import Bus, open_bus, read_identity
 from ebbtide.bus.commands import Handler, answer
 from ebbtide.bus.connection import Connection
@@ -19,16 +18,17 @@ from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
 from ebbtide.bus.leases import RENEW_SECONDS, Leases
 from ebbtide.bus.pausing import PAUSES, refuse_if_paused
 from ebbtide.bus.stream import BusError
+from ebbtide.config.access import check_exposure
+from ebbtide.config.settings import Settings, variable
+from ebbtide.config.shared import shared_settings
 from ebbtide.domain.errors import EbbtideError, UsageError
-from ebbtide.runtime.access_settings import check_exposure
+from ebbtide.domain.version import __version__
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.http import Front, serving
-from ebbtide.runtime.metrics import Metrics
 from ebbtide.runtime.passes import Passes, wait_for
 from ebbtide.runtime.service import Service, Worker
-from ebbtide.runtime.settings import Settings, variable
-from ebbtide.runtime.shared import shared_settings
+from ebbtide.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

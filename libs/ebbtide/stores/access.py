@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.base import StoreDenied
 from ebbtide.stores.endpoints import endpoint_of, is_on, provider_of
-from ebbtide.stores.urls import StoreUrl
 
 _CREDENTIAL_VARIABLES = {
     "s3": (

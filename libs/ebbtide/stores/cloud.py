@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import obstore
 from obstore.exceptions import AlreadyExistsError, PreconditionError
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.backend import Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
 from ebbtide.stores.cloud_clients import Client, build_client
@@ -21,7 +22,6 @@ from ebbtide.stores.cloud_errors import (
     status_of,
     translate,
 )
-from ebbtide.stores.urls import StoreUrl
 
 if TYPE_CHECKING:
     from obstore import GetOptions, GetResult, PutMode

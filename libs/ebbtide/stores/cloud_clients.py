@@ -5,9 +5,9 @@ from typing import Any
 
 from obstore.store import AzureStore, GCSStore, S3Store
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.access import is_anonymous
 from ebbtide.stores.endpoints import endpoint_of
-from ebbtide.stores.urls import StoreUrl
 
 Client = S3Store | GCSStore | AzureStore
 

@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.stores import staging, tree
 from ebbtide.stores.base import Entry, ShortRead, Space, Stored, StoreDenied, StoreError, StoreFull
 from ebbtide.stores.keys import STAGING
 from ebbtide.stores.resident import ResidentFiles
-from ebbtide.stores.urls import StoreUrl
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ import os
 import socket
 from collections.abc import Mapping
 
+from ebbtide.config.urls import StoreUrl, is_loopback
 from ebbtide.domain.durability import THIS_NODE
 from ebbtide.stores.endpoints import aws_files_may_redirect, endpoint_of, host_of, provider_of
-from ebbtide.stores.urls import StoreUrl, is_loopback
 
 UNKNOWN = "unknown"
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ebbtide.stores.urls import StoreUrl
+from ebbtide.config.urls import StoreUrl
 
 _PROVIDER_BY_SCHEME = {"s3": "aws", "gs": "google", "az": "azure"}
 _PROVIDER_BY_SUFFIX = {

@@ -4,12 +4,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from functools import partial
 from typing import TypeVar
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.backend import Backend, Transient
 from ebbtide.stores.base import Entry, Space, Stored, StoreError
 from ebbtide.stores.keys import check_key, check_prefix
-from ebbtide.stores.metrics import StoreMetrics
 from ebbtide.stores.retry import Retry
-from ebbtide.stores.urls import StoreUrl
+from ebbtide.telemetry.store_metrics import StoreMetrics
 
 T = TypeVar("T")
 

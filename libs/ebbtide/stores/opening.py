@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.backend import Backend
 from ebbtide.stores.base import Deleter, Reader, Writer
 from ebbtide.stores.directory import DirectoryBackend
 from ebbtide.stores.handles import DeleteHandle, ReadHandle, WriteHandle
-from ebbtide.stores.metrics import StoreMetrics
 from ebbtide.stores.retry import Retry
-from ebbtide.stores.urls import StoreUrl
+from ebbtide.telemetry.store_metrics import StoreMetrics
 
 _DEFAULT_RETRY = Retry()
 

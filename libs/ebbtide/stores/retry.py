@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ebbtide.stores.backend import TimedOut, Transient
-from ebbtide.stores.metrics import RetryCost
+from ebbtide.telemetry.store_metrics import RetryCost
 
 T = TypeVar("T")
 

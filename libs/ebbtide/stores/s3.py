@@ -12,12 +12,12 @@ import aioboto3
 from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError, NoCredentialsError
 
-from ebbtide import __version__
+from ebbtide.config.urls import StoreUrl
+from ebbtide.domain.version import __version__
 from ebbtide.stores.backend import TimedOut, Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
 from ebbtide.stores.refusals import kind_of
 from ebbtide.stores.s3_errors import SDK_ERRORS, code_of, translate
-from ebbtide.stores.urls import StoreUrl
 
 _CONNECTIONS = 128
 _CONNECT_SECONDS = 2.0

@@ -17,8 +17,8 @@ from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import Record
 from ebbtide.domain.removals import Gone
 from ebbtide.history.reader import ArchiveUnconfigured, ArchiveUnreachable, NotFound
-from ebbtide.runtime.web import json_response
 from ebbtide.stores.base import Reader, StoreError
+from ebbtide.web.app import json_response
 from ebbtide_api import models
 from ebbtide_api.executions import NDJSON
 from ebbtide_api.params import check_date, decode_cursor, encode_cursor, execution_id_of

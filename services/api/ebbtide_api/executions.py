@@ -19,11 +19,11 @@ from ebbtide.domain.summary import Summary
 from ebbtide.domain.times import format_time
 from ebbtide.history.reader import HistoryReader, Reading
 from ebbtide.runtime.context import Context
-from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
 from ebbtide.views.executions import Listing, find_executions, list_executions
 from ebbtide.views.governance import read_holds
 from ebbtide.views.log import read_progress
+from ebbtide.web.app import json_response
 from ebbtide_api import models
 from ebbtide_api.governance import describe_hold
 from ebbtide_api.params import check_text, decode_cursor, encode_cursor, execution_id_of, instant_of

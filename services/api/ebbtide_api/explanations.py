@@ -11,11 +11,11 @@ from ebbtide.domain.reasons import RELEASED_BY, Rules, why_hot, why_kept
 from ebbtide.domain.times import HOUR, format_time
 from ebbtide.history.reader import HistoryReader, Known, NotFound
 from ebbtide.runtime.context import Context
-from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide.views.parts import holders_of
 from ebbtide.views.survey import take_survey
+from ebbtide.web.app import json_response
 from ebbtide_api.params import execution_id_of
 from ebbtide_api.workers import Workers
 

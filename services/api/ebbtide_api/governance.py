@@ -9,10 +9,10 @@ from ebbtide.domain.identity import Identity
 from ebbtide.domain.policy import Hold, Holds
 from ebbtide.domain.removals import ERASED, EXPIRED
 from ebbtide.domain.times import format_time
-from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
 from ebbtide.views.governance import list_workflows, pending_removals, read_holds, summarise_pending
 from ebbtide.views.log import read_progress
+from ebbtide.web.app import json_response
 from ebbtide_api.params import check_text, decode_cursor, encode_cursor
 
 Json = dict[str, Any]

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from ebbtide.bus.stream import BusError, Message, StreamState, read_present
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.passes import wait_for
-from ebbtide.runtime.web import EVENT_STREAM, Refused
+from ebbtide.web.app import EVENT_STREAM, Refused
 
 log = logging.getLogger(__name__)
 

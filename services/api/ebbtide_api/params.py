@@ -12,7 +12,7 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import InvalidEvent, check_id
 from ebbtide.domain.times import normalise_time, parse_time
 from ebbtide.history.reader import NotFound
-from ebbtide.runtime.web import Refused
+from ebbtide.web.app import Refused
 
 T = TypeVar("T")
 

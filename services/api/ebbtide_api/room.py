@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ebbtide.archive.keys import compression_of
 from ebbtide.domain.manifest import Segment
-from ebbtide.runtime.admission import Lane, Ticket
+from ebbtide.web.admission import Lane, Ticket
 
 PAGE_BYTES = 8 * 1024 * 1024
 SMALL_BYTES = 1024 * 1024

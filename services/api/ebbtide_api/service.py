@@ -4,16 +4,16 @@ from fastapi import Request, Response
 from starlette.types import ASGIApp
 
 from ebbtide.history.reader import HistoryReader, NotFound
-from ebbtide.log.evicted import refuse_lost_replica
-from ebbtide.log.markers import refuse_wrong_store
+from ebbtide.markers.marker import refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
-from ebbtide.runtime.access import Guard
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
-from ebbtide.runtime.web import Measured, new_app, problem, reads_counter
 from ebbtide.stores.base import Reader
 from ebbtide.views.database import Views, ViewsUnavailable
+from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import read_progress
+from ebbtide.web.app import Measured, new_app, problem, reads_counter
+from ebbtide.web.guard import Guard
 from ebbtide_api.archive import ArchiveRoutes
 from ebbtide_api.console import ConsoleRoutes
 from ebbtide_api.executions import ExecutionRoutes

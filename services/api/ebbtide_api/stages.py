@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from ebbtide.bus.unsealed import Unsealed
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.reasons import why_kept
 from ebbtide.domain.times import SECOND
-from ebbtide.history.unsealed import Unsealed
 from ebbtide.views.stages import StageTotal
 from ebbtide.views.survey import Survey
 from ebbtide_api.workers import Workers

@@ -6,20 +6,20 @@ from typing import Any
 from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
-from ebbtide import __version__
 from ebbtide.domain.eligibility import PARKED
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.reasons import hot_bytes
 from ebbtide.domain.rollout import Rollout, next_step
 from ebbtide.domain.times import SECOND, format_time
-from ebbtide.history.exposure import Exposure
+from ebbtide.domain.version import __version__
 from ebbtide.history.reader import NotFound
 from ebbtide.runtime.context import Context
-from ebbtide.runtime.web import json_response
 from ebbtide.views.database import Views
 from ebbtide.views.executions import failing_executions
+from ebbtide.views.exposure import Exposure
 from ebbtide.views.stages import StageTotal, archived_in, count_stages
 from ebbtide.views.survey import Survey, take_survey
+from ebbtide.web.app import json_response
 from ebbtide_api.governance import governance_status
 from ebbtide_api.params import check_text
 from ebbtide_api.problems import find_problems

@@ -11,7 +11,7 @@ from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.removals import Removal
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store
+from ebbtide.markers.marker import check_store
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, StoreError, Writer
 from ebbtide.stores.proven import put_proven

@@ -17,13 +17,13 @@ from ebbtide.archive.codec import (
 )
 from ebbtide.archive.manifests import describe, remembered_manifest
 from ebbtide.archive.reading import segment_chunks
+from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest, Segment
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.summary import Summary, combine, observe
-from ebbtide.history.chunks import Chunk, merged
 from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.base import Stored, Writer
 from ebbtide.stores.proven import VerifyFailed, put_proven, read_back

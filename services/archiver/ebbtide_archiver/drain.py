@@ -1,7 +1,7 @@
 """How much of the present backlog this archiver has done, and how fast."""
 
+from ebbtide.domain.clock import Clock
 from ebbtide.domain.times import SECOND
-from ebbtide.runtime.clock import Clock
 
 
 class Drain:

@@ -9,12 +9,12 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.lifecycle.convert import execution_archived, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store, claim_store, probe_store
+from ebbtide.markers.marker import check_store, claim_store, probe_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
-from ebbtide.runtime import tracing
-from ebbtide.runtime.budget import Budget
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
+from ebbtide.stores.budget import Budget
+from ebbtide.telemetry import tracing
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import read_progress

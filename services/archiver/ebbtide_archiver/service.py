@@ -14,15 +14,15 @@ from ebbtide.bus.stream import Fenced
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.times import SECOND
 from ebbtide.history.reader import HistoryReader
-from ebbtide.log.evicted import refuse_lost_replica
-from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
+from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
-from ebbtide.runtime.activity import Stage
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Reader, Writer
+from ebbtide.telemetry.activity import Stage
 from ebbtide.views.backlog import Backlog, count_backlog
 from ebbtide.views.database import Views
+from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import CatchUp
 from ebbtide_archiver.abandoning import Abandoner
 from ebbtide_archiver.auditing import TrailVerifier

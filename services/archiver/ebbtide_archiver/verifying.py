@@ -13,11 +13,11 @@ from ebbtide.domain.errors import EbbtideError, NewerFormat
 from ebbtide.domain.executions import ExecutionInfo, ExtentInfo
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.manifest import Manifest
-from ebbtide.log.markers import MARKER_KEY, check_store
+from ebbtide.markers.marker import MARKER_KEY, check_store
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartUnavailable, Shelf
-from ebbtide.runtime.budget import Budget
 from ebbtide.stores.base import Reader
+from ebbtide.stores.budget import Budget
 from ebbtide.views.database import Views
 from ebbtide.views.executions import archived_ids, find_executions
 from ebbtide.views.log import CatchUp, read_progress

@@ -6,7 +6,7 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.identity import Identity
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef
 from ebbtide.domain.removals import Removal
-from ebbtide.log.markers import Role, check_store
+from ebbtide.markers.marker import Role, check_store
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, read_index
 from ebbtide.stores.base import Reader, ShortRead

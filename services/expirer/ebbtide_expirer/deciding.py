@@ -16,8 +16,8 @@ from ebbtide.domain.removals import Removal
 from ebbtide.domain.times import HOUR
 from ebbtide.history.tail import Outdated
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store, claim_store
-from ebbtide.log.rewind import check_message
+from ebbtide.markers.marker import check_store, claim_store
+from ebbtide.markers.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.proven import put_proven

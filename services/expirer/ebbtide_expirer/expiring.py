@@ -22,11 +22,11 @@ from ebbtide.domain.expiry import NO_RULE, Candidate, Expiry, Plan, plan_expiry,
 from ebbtide.domain.policy import Policy
 from ebbtide.domain.records import event_of
 from ebbtide.domain.removals import EXPIRED, Gone
-from ebbtide.history.named import TailNames
 from ebbtide.history.reader import HistoryReader, Incomplete, NotFound, Reading
+from ebbtide.history.tail_ids import TailNames
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store
+from ebbtide.markers.marker import check_store
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader
 from ebbtide.views import governance as queries

@@ -9,14 +9,14 @@ from functools import partial
 from google.protobuf.message import Message as Fact
 from sqlalchemy import Connection
 
+from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.records import LINES_PER_MESSAGE
 from ebbtide.domain.removals import ERASED, EXPIRED, Removal, outlived
-from ebbtide.history.named import TailNames
+from ebbtide.history.tail_ids import TailNames
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store
-from ebbtide.log.releases import check_one_history
+from ebbtide.markers.marker import check_store
 from ebbtide.parts.quarantined import QuarantineIndex, origin_of
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass

@@ -16,7 +16,7 @@ from ebbtide.domain.expiry import OVERDUE
 from ebbtide.domain.removals import ERASED, EXPIRED
 from ebbtide.domain.times import SECOND, format_time, from_datetime, to_datetime
 from ebbtide.history.reader import ArchiveUnconfigured, HistoryReader
-from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
+from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker

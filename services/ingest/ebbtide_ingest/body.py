@@ -18,7 +18,7 @@ from ebbtide.domain.events import (
     shard_of,
 )
 from ebbtide.domain.tail import take_lines
-from ebbtide.runtime.web import Refused
+from ebbtide.web.app import Refused
 
 MAX_STORED_BYTES = 80 * 1024 * 1024
 _LISTED_ARRAY_BYTES = 512 * 1024

@@ -5,11 +5,11 @@ from contextlib import nullcontext
 from threading import Lock
 
 from ebbtide.domain.events import Event, InvalidEvent, check_size
-from ebbtide.sources.identity import identify
-from ebbtide.sources.openlineage import lineage_event
-from ebbtide.sources.options import ImportOptions
-from ebbtide.sources.paths import fields_of
-from ebbtide.sources.timestamps import TimeReader
+from ebbtide.importers.files.identity import identify
+from ebbtide.importers.files.openlineage import lineage_event
+from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.paths import fields_of
+from ebbtide.importers.files.timestamps import TimeReader
 
 # Decoded, an event can take thirty times its size, so large ones take turns.
 _LARGE_BYTES = 256 * 1024

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from fastapi import Request
 
-from ebbtide.runtime.admission import Lane, Ticket
-from ebbtide.runtime.web import Refused
+from ebbtide.web.admission import Lane, Ticket
+from ebbtide.web.app import Refused
 
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
 MAX_REQUESTS = 512

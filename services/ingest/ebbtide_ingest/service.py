@@ -11,12 +11,12 @@ from starlette.types import ASGIApp
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.events import Event, parse_event
-from ebbtide.runtime import tracing
-from ebbtide.runtime.access import Guard
-from ebbtide.runtime.admission import Ticket
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
-from ebbtide.runtime.web import Measured, Refused, json_response, new_app, reads_counter
+from ebbtide.telemetry import tracing
+from ebbtide.web.admission import Ticket
+from ebbtide.web.app import Measured, Refused, json_response, new_app, reads_counter
+from ebbtide.web.guard import Guard
 from ebbtide_ingest.body import Lines, lines_by_shard
 from ebbtide_ingest.lineage import LineageParser
 from ebbtide_ingest.receiving import Receiver

@@ -9,8 +9,8 @@ from ebbtide.bus.lifecycle import decode
 from ebbtide.bus.stream import Message, StreamState
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.findings import Check, Page
-from ebbtide.log.markers import refuse_unsafe_store
-from ebbtide.log.rewind import check_message
+from ebbtide.markers.marker import refuse_unsafe_store
+from ebbtide.markers.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
 from ebbtide.views.database import Views, ViewsUnavailable

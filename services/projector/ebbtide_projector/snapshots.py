@@ -13,9 +13,9 @@ from ebbtide.domain.errors import Halted
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.times import HOUR, SECOND
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import Unmarked, check_store, claim_store
-from ebbtide.log.notes import NoteDamaged, read_note, update_note
-from ebbtide.log.rewind import check_message
+from ebbtide.markers.marker import Unmarked, check_store, claim_store
+from ebbtide.markers.notes import NoteDamaged, read_note, update_note
+from ebbtide.markers.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.views import snapshots as files

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ebbtide.deletion.gate import by_execution, refusal_of
+from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.compaction import is_worth_keeping
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.gate import Refusal
@@ -15,15 +17,13 @@ from ebbtide.domain.parts import PartInfo, part_name
 from ebbtide.domain.ranges import union
 from ebbtide.domain.records import Record, join_records, unpack
 from ebbtide.domain.summary import Summary, observe
-from ebbtide.history.chunks import Chunk, merged
-from ebbtide.history.gating import by_execution, refusal_of
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.shelf import LoadedPart
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
-from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.stores.proven import VerifyFailed, put_proven
+from ebbtide.telemetry import tracing
 from ebbtide.views.database import Views
 from ebbtide.views.parts import settled_in
 from ebbtide_pruner.ledger import Ledger

@@ -4,10 +4,10 @@ import logging
 from contextlib import suppress
 
 from ebbtide.bus.bus import Bus
+from ebbtide.deletion.releases import check_one_history, check_released
 from ebbtide.domain.parts import PartInfo
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.pruned import PrunedNote, note_pruned
-from ebbtide.log.releases import check_one_history, check_released
+from ebbtide.markers.pruned import PrunedNote, note_pruned
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.stores.base import Deleter, StoreError, StoreFull
 from ebbtide.views.survey import Survey

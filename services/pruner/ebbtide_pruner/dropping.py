@@ -2,10 +2,10 @@
 
 import logging
 
+from ebbtide.deletion.gate import by_execution, refusal_of
 from ebbtide.domain.parts import PartInfo
-from ebbtide.history.gating import by_execution, refusal_of
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.runtime import tracing
+from ebbtide.telemetry import tracing
 from ebbtide_pruner.ledger import Ledger
 from ebbtide_pruner.verdicts import Verdicts
 

@@ -10,7 +10,7 @@ from ebbtide.domain.target import UNMET, Relief, allowed_bytes, headroom, plan_r
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store
+from ebbtide.markers.marker import check_store
 from ebbtide.parts.shelf import read_whole
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, StoreError

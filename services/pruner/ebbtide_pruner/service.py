@@ -11,13 +11,12 @@ from ebbtide.bus.commands import Handler, Json
 from ebbtide.bus.lifecycle import PARTS
 from ebbtide.bus.pausing import refuse_if_paused
 from ebbtide.bus.stream import Fenced
+from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.compaction import Bounds, plan_compaction, plan_eagerly, plan_rewrite
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
-from ebbtide.log.evicted import refuse_lost_replica
-from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
-from ebbtide.log.releases import check_one_history
+from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.quarantined import QuarantineIndex
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
@@ -25,6 +24,7 @@ from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Deleter, Reader
 from ebbtide.stores.domains import is_off_node
 from ebbtide.views.database import Views
+from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import CatchUp
 from ebbtide.views.survey import Survey, take_survey
 from ebbtide_pruner.cleansing import cleanse_quarantine

@@ -6,9 +6,9 @@ import msgspec
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.commands import Json, arguments
+from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.releases import check_one_history
 from ebbtide.parts.sealing import rebuild_from_tail
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.stores.base import Reader, StoreError

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.lifecycle import PARTS, decisions_in, decode
+from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.parts import PARTS_PREFIX, PartName, PartRef, parse_part_name
 from ebbtide.domain.ranges import covers, overlap, union
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.notes import NoteDamaged
-from ebbtide.log.pruned import read_pruned
-from ebbtide.log.releases import check_one_history
+from ebbtide.markers.notes import NoteDamaged
+from ebbtide.markers.pruned import read_pruned
 from ebbtide.parts.format import PartDamaged, decode_index
 from ebbtide.parts.shelf import PartMissing, read_index, read_whole
 from ebbtide.stores.base import Deleter, Entry, Reader, ShortRead

@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Mapping
 
+from ebbtide.deletion.gate import gate
+from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.eligibility import retry_delay
 from ebbtide.domain.gate import Refusal
 from ebbtide.domain.parts import PartInfo
-from ebbtide.history.chunks import Chunk
-from ebbtide.history.gating import gate
 from ebbtide.history.reader import ArchiveUnconfigured
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store
+from ebbtide.markers.marker import check_store
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import LoadedPart, PartUnavailable, Shelf
 from ebbtide.runtime.context import Context

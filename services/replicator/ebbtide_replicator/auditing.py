@@ -3,9 +3,9 @@
 import logging
 
 from ebbtide.bus.bus import Bus
+from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
 from ebbtide.domain.ranges import covers, overlap, union
-from ebbtide.log.releases import check_one_history
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, read_index
 from ebbtide.stores.base import Reader

@@ -6,8 +6,8 @@ from collections.abc import Set
 from ebbtide.bus.monitor import streams_sync
 from ebbtide.bus.stream import StreamState
 from ebbtide.domain.times import SECOND
-from ebbtide.history.exposure import Exposure
 from ebbtide.runtime.context import Context
+from ebbtide.views.exposure import Exposure
 from ebbtide.views.survey import Survey
 
 log = logging.getLogger(__name__)

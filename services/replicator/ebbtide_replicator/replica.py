@@ -2,21 +2,21 @@
 
 import logging
 
+from ebbtide.config.urls import StoreUrl
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import Unmarked, check_store, claim_store, probe_store
-from ebbtide.log.pruned import PrunedNote, note_pruned
+from ebbtide.markers.marker import Unmarked, check_store, claim_store, probe_store
+from ebbtide.markers.pruned import PrunedNote, note_pruned
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, Shelf, read_whole
-from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Deleter, StoreError
 from ebbtide.stores.domains import failure_domain, is_off_node
 from ebbtide.stores.proven import put_proven
-from ebbtide.stores.urls import StoreUrl
+from ebbtide.telemetry import tracing
 from ebbtide.views.log import ShardInfo
 
 log = logging.getLogger(__name__)

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from ebbtide.archive.audit import facts_of, read_entry
 from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.deletion.releases import check_one_history
+from ebbtide.domain.chunks import merged
 from ebbtide.domain.merge import Merge
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, parse_part_name, part_name
 from ebbtide.domain.records import END_OF_LOG, unpack
 from ebbtide.domain.removals import Removal
 from ebbtide.domain.summary import Summary, observe
-from ebbtide.history.chunks import merged
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.releases import check_one_history
 from ebbtide.parts.format import PartDamaged, check_whole
 from ebbtide.parts.shelf import LoadedPart, PartMissing, read_index, read_whole
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part

@@ -8,15 +8,14 @@ from functools import partial
 from typing import Any
 
 from ebbtide.bus.commands import Handler, paged
+from ebbtide.deletion.releases import check_one_history, check_released
 from ebbtide.domain.durability import ReplicaInfo, keeps_retired_copies, parts_to_copy
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.ranges import covers
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.evicted import check_evicted, refuse_lost_replica
-from ebbtide.log.markers import refuse_unsafe_store, refuse_wrong_store
-from ebbtide.log.releases import check_one_history, check_released
+from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
@@ -24,6 +23,7 @@ from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.domains import is_off_node
 from ebbtide.stores.proven import VerifyFailed
 from ebbtide.views.database import Views
+from ebbtide.views.evicted import check_evicted, refuse_lost_replica
 from ebbtide.views.log import CatchUp, ShardInfo
 from ebbtide.views.parts import retired_parts_on
 from ebbtide.views.survey import Survey, take_survey

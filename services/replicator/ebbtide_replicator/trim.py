@@ -1,11 +1,11 @@
 """Trimming a shard's tail behind its parts."""
 
 from ebbtide.bus.bus import Bus
+from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.trimming import must_waive, plan_trim
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.releases import check_one_history
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, read_whole
 from ebbtide.stores.base import Reader, StoreError

@@ -1,16 +1,16 @@
 """Checking every copy of each part against its digest and the views, and mending it from a good one."""
 
 from ebbtide.bus.bus import Bus
+from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import Role, check_store
+from ebbtide.markers.marker import Role, check_store
 from ebbtide.parts.format import PartDamaged, decode_index
 from ebbtide.parts.sealing import rebuild_from_tail
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf, read_whole
-from ebbtide.runtime.clock import Clock
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views

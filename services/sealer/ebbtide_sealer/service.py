@@ -7,7 +7,7 @@ from ebbtide.bus.commands import Handler, Json
 from ebbtide.domain.parts import PARTS_PREFIX
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import refuse_unsafe_store
+from ebbtide.markers.marker import refuse_unsafe_store
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Writer

@@ -15,16 +15,16 @@ from ebbtide.domain.tail import decode_message
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import instant, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.log.markers import check_store
-from ebbtide.log.notes import NoteDamaged
-from ebbtide.log.rewind import REMEDY, SealedNote, check_message, check_not_rewound, note_sealed
+from ebbtide.markers.marker import check_store
+from ebbtide.markers.notes import NoteDamaged
+from ebbtide.markers.rewind import REMEDY, SealedNote, check_message, check_not_rewound, note_sealed
 from ebbtide.parts.quarantine import quarantine
 from ebbtide.parts.sealing import build_part
 from ebbtide.parts.writer import BuiltPart, describe_part
-from ebbtide.runtime import tracing
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.stores.proven import put_proven
+from ebbtide.telemetry import tracing
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,93 @@
+"""Trying a store's permissions in ways that change nothing in it."""
+
+import secrets
+from collections.abc import AsyncIterator, Awaitable
+
+from prometheus_client import CollectorRegistry
+
+from ebbtide.admin.check_result import Result
+from ebbtide.admin.grants import STORE_GRANTS, StoreGrants
+from ebbtide.config.urls import StoreUrl
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.identity import Identity
+from ebbtide.markers.marker import MARKER_KEY, Role, Unmarked, check_store, probe_store
+from ebbtide.stores.base import Deleter, StoreDenied
+from ebbtide.stores.opening import open_deleter
+from ebbtide.telemetry.store_metrics import StoreMetrics
+
+_PREFIXES = {
+    "hot": ("parts/", "quarantine/", "notes/"),
+    "replica": ("parts/", "audit/", "notes/"),
+    "archive": ("execution_id=", "date=", "audit/"),
+    "snapshots": ("views/", "notes/"),
+}
+
+
+async def check_access(url: StoreUrl, kind: Role, role: str, identity: Identity | None) -> list[Result]:
+    async with open_deleter(url, StoreMetrics(CollectorRegistry())) as store:
+        try:
+            return [result async for result in _trials(store, url, kind, role, identity)]
+        except EbbtideError as error:
+            remedy = "check its URL, that it exists and is mounted, and that `ebbtide init` has run"
+            return [Result("failed", f"{kind} store {store.name}: {error}", remedy)]
+
+
+async def _trials(
+    store: Deleter, url: StoreUrl, kind: Role, role: str, identity: Identity | None
+) -> AsyncIterator[Result]:
+    grants, directory = STORE_GRANTS.get(role, StoreGrants()), url.scheme == "file"
+    where = f"{kind} store {store.name}"
+    remedy = (
+        f"mount it for the {role} as docs/deploying.md says, and check its owner"
+        if directory
+        else f"check the credentials, and give them deploy/policies/{role}.json and no other policy"
+    )
+
+    async def trial(action: str, attempt: Awaitable[object], needed: bool) -> Result:
+        try:
+            await attempt
+        except EbbtideError as error:
+            # A read-only mount refuses with an error of its own.
+            if not needed and (directory or isinstance(error, StoreDenied)):
+                return Result("ok", f"{where}: can't {action}, as intended")
+            if isinstance(error, StoreDenied):
+                return Result("failed", f"{where}: can't {action}: {error}", remedy)
+            raise
+        if needed:
+            return Result("ok", f"{where}: can {action}")
+        return Result("excess", f"{where}: can {action}", remedy)
+
+    reading = await trial("read and list", _read(store, kind, identity), kind in grants.read)
+    yield reading
+    if reading.verdict == "failed":
+        return
+    writes = grants.write.get(kind, ())
+    if writes and MARKER_KEY not in writes and "" not in writes:
+        yield Result("untried", f"{where}: writing {', '.join(writes)} would leave an object behind")
+    elif kind in grants.read:
+        yield await trial("write", _write(store, kind), bool(writes))
+    # In a directory, whoever can write can delete.
+    if not directory:
+        for prefix in _PREFIXES[kind]:
+            absent = f"{prefix}check-{secrets.token_hex(16)}"
+            yield await trial(
+                f"delete {prefix}*", store.delete([absent]), prefix in grants.delete.get(kind, ())
+            )
+
+
+async def _read(store: Deleter, kind: Role, identity: Identity | None) -> None:
+    await (check_store(store, kind, identity) if identity else _marker(store))
+    async for _ in store.list(MARKER_KEY):
+        pass
+
+
+async def _write(store: Deleter, kind: Role) -> None:
+    """The marker is there already, so a permitted write is refused only for that."""
+    await store.create(MARKER_KEY, await _marker(store))
+    await probe_store(store, kind)
+
+
+async def _marker(store: Deleter) -> bytes:
+    if (stored := await store.get(MARKER_KEY)) is None:
+        raise Unmarked("it has no marker")
+    return stored.data

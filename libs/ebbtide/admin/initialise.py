@@ -1,0 +1,169 @@
+"""Setting up a log: its streams, its stores' markers and its tables."""
+
+from contextlib import AsyncExitStack, closing, suppress
+from random import SystemRandom
+
+from prometheus_client import CollectorRegistry
+
+from ebbtide.bus.bus import WANTED_MAX_PAYLOAD, Limits, connected, read_identity
+from ebbtide.bus.connection import Connection
+from ebbtide.bus.jetstream import JetStream
+from ebbtide.bus.names import Names
+from ebbtide.bus.provision import provision
+from ebbtide.bus.stream import NoStream
+from ebbtide.config.settings import Settings, variable
+from ebbtide.config.urls import StoreUrl
+from ebbtide.domain.errors import EbbtideError, Halted, UsageError
+from ebbtide.domain.identity import Identity
+from ebbtide.markers.marker import (
+    Role,
+    Unmarked,
+    UnsafeStore,
+    check_store,
+    claim_store,
+    probe_store,
+    read_marker,
+)
+from ebbtide.markers.restore_note import read_restore
+from ebbtide.markers.rewind import REMEDY, read_sealed_note
+from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.opening import open_writer
+from ebbtide.telemetry.store_metrics import StoreMetrics
+from ebbtide.views.database import Views
+from ebbtide.views.evicted import check_evicted
+from ebbtide.views.log import stored_progress
+from ebbtide.views.migrate import migrate
+from ebbtide.views.resetting import reset
+
+_LEAST_PAYLOAD = 1024 * 1024
+
+
+def stores_of(settings: Settings) -> list[tuple[Role, StoreUrl]]:
+    named: list[tuple[Role, StoreUrl | None]] = [
+        ("hot", settings.hot_url),
+        ("archive", settings.archive_url),
+        ("snapshots", settings.snapshot_url),
+    ]
+    named += [("replica", url) for url in settings.replica_urls]
+    return [(role, url) for role, url in named if url is not None]
+
+
+def new_token() -> str:
+    return f"{SystemRandom().getrandbits(64):016x}"
+
+
+async def initialise(settings: Settings, *, new_archive: bool = False, new_hot: bool = False) -> list[str]:
+    """Return warnings. Nothing is written until everything that can be reached has been checked."""
+    if settings.hot_url is None:
+        raise UsageError(f"`ebbtide init` needs {variable('hot_url')}")
+    metrics = StoreMetrics(CollectorRegistry())
+    async with connected(settings, "init", timeout_seconds=10) as connection, AsyncExitStack() as opened:
+        warnings = _payload_warnings(connection)
+        hot = await opened.enter_async_context(open_writer(settings.hot_url, metrics, create=True))
+        identity = await _identity(connection, settings, hot, new_hot)
+        reachable: list[tuple[Role, Writer]] = []
+        for role, url in stores_of(settings):
+            try:
+                store = await opened.enter_async_context(open_writer(url, metrics, create=True))
+                with suppress(Unmarked):
+                    await check_store(store, role, identity)
+                reachable.append((role, store))
+            except StoreError as error:
+                warnings.append(_tolerated(role, error))
+        await prepare_views(settings, identity, fresh=await _is_fresh(connection, settings))
+        seen = JetStream(connection, Names(settings.log).lifecycle_stream)
+        for role, store in reachable:
+            try:
+                if role == "archive" and not new_archive and await _has_archived(seen, settings):
+                    await check_store(store, role, identity)
+                await claim_store(store, role, identity, SystemRandom())
+                await probe_store(store, role)
+            except UnsafeStore as error:
+                if role != "replica":
+                    raise
+                warnings.append(f"{error}. Until then it gets no copies.")
+            except StoreError as error:
+                warnings.append(_tolerated(role, error))
+            except Unmarked:
+                warnings.append(
+                    f"executions were archived, but {store.name} has no marker, so it will not be used. "
+                    "If the archive is lost for good, `ebbtide init --new-archive` starts another there."
+                )
+        await provision(connection, settings, identity)
+    return warnings
+
+
+def _tolerated(role: Role, error: EbbtideError) -> str:
+    """Only the hot store is needed to take events; the services keep trying the others."""
+    if role == "hot":
+        raise error
+    return f"the {role} store can't be opened, and will be tried again: {error}"
+
+
+async def _identity(connection: Connection, settings: Settings, hot: Writer, new_hot: bool) -> Identity:
+    restoring = await read_restore(hot)
+    if restoring and restoring.stage != "done":
+        raise Halted("rewind", f"a restore into {hot.name} was cut short; run `ebbtide restore` again")
+    names = Names(settings.log)
+    marker = await read_marker(hot)
+    notes = [await read_sealed_note(hot, shard) for shard in range(marker.shard_count if marker else 0)]
+    try:
+        identity = await read_identity(JetStream(connection, names.lifecycle_stream), settings)
+        for shard, note in enumerate(notes[: identity.shard_count]):
+            if note is not None:
+                await JetStream(connection, names.tail_stream(shard)).state()
+    except NoStream:
+        # New streams would hand out sequences that the parts already use.
+        if any(notes):
+            raise Halted("rewind", f"NATS has lost the streams of the log in {hot.name}. {REMEDY}") from None
+        return Identity(marker.log_id if marker else new_token(), settings.shard_count, new_token())
+    if (
+        marker is None
+        and not new_hot
+        and (await JetStream(connection, names.lifecycle_stream).last_on(names.fact("PartSealed", "*")))
+    ):
+        raise UsageError(
+            f"the log has parts, but {hot.name} is empty: is EBBTIDE_HOT_URL right, and mounted? "
+            "If it is lost, run `ebbtide init --new-hot` and then `ebbtide verify --repair`."
+        )
+    return identity
+
+
+async def _has_archived(lifecycle: JetStream, settings: Settings) -> bool:
+    try:
+        return await lifecycle.last_on(Names(settings.log).fact("ExecutionArchived", "*")) is not None
+    except NoStream:
+        return False
+
+
+async def _is_fresh(connection: Connection, settings: Settings) -> bool:
+    try:
+        return (await JetStream(connection, Names(settings.log).lifecycle_stream).state()).last == 0
+    except NoStream:
+        return True
+
+
+async def prepare_views(settings: Settings, identity: Identity, *, fresh: bool) -> None:
+    """Empty views are true of a `fresh` log, so its tail can be read before any projector has run."""
+    if settings.database_url is None:
+        return
+    with closing(Views(settings.database_url, writable=True)) as views:
+        views.run_now(migrate)
+        progress = views.run_now(stored_progress)
+        if progress.log_id not in ("", identity.log_id):
+            raise UsageError(f"EBBTIDE_DATABASE_URL, {views.name}, holds the views of another log")
+        if progress.incarnation == identity.incarnation:
+            await check_evicted(views, settings)
+        elif fresh:
+            views.run_now(reset, identity, 0)
+
+
+def _payload_warnings(connection: Connection) -> list[str]:
+    payload = connection.client.max_payload
+    if payload < _LEAST_PAYLOAD:
+        raise UsageError(f"NATS has max_payload {payload:,}; set `max_payload: 8MB` in its configuration")
+    if payload < WANTED_MAX_PAYLOAD:
+        return [
+            f"NATS takes events of only {Limits(payload).message_bytes:,} bytes; set its `max_payload: 8MB`"
+        ]
+    return []

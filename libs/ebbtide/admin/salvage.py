@@ -1,0 +1,151 @@
+"""Finding out what is left of a log, from its stores alone. Nothing here writes to any of them."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import IO
+
+from ebbtide.archive.audit import entry_keys, read_entry
+from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
+from ebbtide.archive.keys import EXECUTIONS_PREFIX, MANIFEST_NAME, manifest_key
+from ebbtide.domain.events import shard_of
+from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
+from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
+from ebbtide.domain.ranges import Range, union
+from ebbtide.domain.records import END_OF_LOG, LINES_PER_MESSAGE
+from ebbtide.markers.pruned import read_pruned
+from ebbtide.parts.format import Index, PartDamaged, check_whole
+from ebbtide.stores.base import Reader
+
+Progress = Callable[[str, int, int], None]
+_MANIFESTS_AT_ONCE = 32
+
+
+@dataclass(frozen=True, slots=True)
+class FoundPart:
+    ref: PartRef
+    shard: int
+    store: Reader
+    tail_ranges: list[Range]
+    record_count: int
+    min_sequence: int
+    newest_received_at: int
+
+
+@dataclass(slots=True)
+class Salvage:
+    shard_count: int
+    parts: list[FoundPart] = field(default_factory=list)
+    pruned: dict[int, list[Range]] = field(default_factory=dict)
+    ever_dropped: bool = False
+    highest: dict[int, int] = field(default_factory=dict)
+    """For each shard, the last tail message of which any trace was seen."""
+    manifests: int = 0
+    archived_executions: int = 0
+    archived_records: int = 0
+    damaged_parts: list[str] = field(default_factory=list)
+    damaged_manifests: list[str] = field(default_factory=list)
+    decisions: list[str] = field(default_factory=list)
+    """The keys of the audit trail, in order."""
+    damaged_decisions: list[str] = field(default_factory=list)
+
+    def saw(self, shard: int, message: int) -> None:
+        self.highest[shard] = max(self.highest.get(shard, 0), message)
+
+    def add(self, ref: PartRef, index: Index, store: Reader) -> None:
+        entries = index.executions.values()
+        first = min((entry.min_sequence for entry in entries), default=0)
+        newest = max((entry.summary.last_received_at for entry in entries), default=0)
+        self.parts.append(
+            FoundPart(ref, index.shard, store, index.tail_ranges, index.record_count, first, newest)
+        )
+        self.saw(index.shard, max((last for _, last in index.tail_ranges), default=0))
+
+    def held(self, shard: int) -> list[Range]:
+        return union(covered for part in self.parts if part.shard == shard for covered in part.tail_ranges)
+
+    def known(self, shard: int) -> list[Range]:
+        """Return the tail messages that are here, or were pruned."""
+        return union(self.held(shard) + self.pruned.get(shard, []))
+
+
+async def find_parts(salvage: Salvage, stores: list[Reader], progress: Progress) -> None:
+    """Take each part from the first store whose copy is whole. No digest is known, so every frame is read."""
+    places: dict[str, list[Reader]] = {}
+    for store in stores:
+        for shard in range(salvage.shard_count):
+            note = await read_pruned(store, shard)
+            salvage.pruned[shard] = union(salvage.pruned.get(shard, []) + note.ranges)
+            salvage.ever_dropped |= note.ever_dropped
+            salvage.saw(shard, max((last for _, last in note.ranges), default=0))
+        async for entry in store.list(PARTS_PREFIX):
+            if parse_part_name(name := entry.key.removeprefix(PARTS_PREFIX)):
+                places.setdefault(name, []).append(store)
+    for done, (name, holders) in enumerate(places.items(), 1):
+        for store in holders:
+            if await _take(salvage, name, store):
+                break
+        else:
+            salvage.damaged_parts.append(name)
+        progress("Reading parts", done, len(places))
+    salvage.parts.sort(key=lambda part: (part.shard, part.min_sequence, part.ref.name))
+
+
+async def _take(salvage: Salvage, name: str, store: Reader) -> bool:
+    stored = await store.get(PARTS_PREFIX + name)
+    data = stored.data if stored else b""
+    try:
+        index = check_whole(data, name)
+    except PartDamaged:
+        return False
+    salvage.add(PartRef(name, len(data), hashlib.sha256(data).hexdigest()), index, store)
+    return True
+
+
+async def find_manifests(salvage: Salvage, archive: Reader, spool: IO[bytes], progress: Progress) -> None:
+    """Write every manifest of ours to `spool`, a line each: there may be millions."""
+    async for keys in _manifest_keys(archive):
+        for key, stored in zip(keys, await asyncio.gather(*map(archive.get, keys)), strict=True):
+            try:
+                manifest = decode_manifest(stored.data if stored else b"", key)
+            except ArchiveCorrupt:
+                salvage.damaged_manifests.append(key)
+                continue
+            if manifest.schema_version == SCHEMA_VERSION:
+                spool.write(manifest_key(manifest.execution_id).encode() + b" " + encode_manifest(manifest))
+                salvage.manifests += 1
+                salvage.archived_executions += bool(manifest.segments)
+                salvage.archived_records += manifest.record_count
+                seen = (
+                    manifest.max_sequence
+                    if manifest.covered_through == END_OF_LOG
+                    else manifest.covered_through
+                )
+                salvage.saw(shard_of(manifest.execution_id, salvage.shard_count), seen // LINES_PER_MESSAGE)
+        progress("Reading the archive", salvage.archived_executions, 0)
+
+
+async def find_decisions(salvage: Salvage, stores: list[Reader]) -> None:
+    for key in sorted({key for store in stores async for key in entry_keys(store)}):
+        try:
+            await read_entry(stores, key)
+            salvage.decisions.append(key)
+        except ArchiveCorrupt:
+            salvage.damaged_decisions.append(key)
+
+
+def read_spooled(line: bytes) -> Manifest:
+    key, _, data = line.partition(b" ")
+    return decode_manifest(data, key.decode())
+
+
+async def _manifest_keys(archive: Reader) -> AsyncIterator[list[str]]:
+    keys: list[str] = []
+    async for entry in archive.list(EXECUTIONS_PREFIX):
+        if entry.key.endswith(f"/{MANIFEST_NAME}"):
+            keys.append(entry.key)
+            if len(keys) == _MANIFESTS_AT_ONCE:
+                yield keys
+                keys = []
+    yield keys

@@ -1,0 +1,1 @@
+"""Settings, and the forms that their values take."""

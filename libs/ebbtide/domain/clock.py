@@ -1,0 +1,8 @@
+"""The time. Services are handed a clock, so that tests can move it."""
+
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> int:
+        """Return microseconds since 1970."""

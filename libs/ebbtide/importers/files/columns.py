@@ -1,0 +1,175 @@
+"""Which column holds which field of an event, and the event that a row then makes."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.events import Event, InvalidEvent, parse_event, parse_events
+from ebbtide.importers.files.options import COLUMN_OPTIONS, ImportOptions
+from ebbtide.importers.files.paths import Fields, text_at
+from ebbtide.importers.files.timestamps import TimeReader
+
+Names = Mapping[str, Sequence[str]]
+
+USUAL_NAMES: Names = {
+    "execution_id": (
+        *("execution_id", "case:concept:name", "case id", "case", "case key", "run id", "workflow run id"),
+        *("dag run id", "flow run id", "process instance id", "proc inst id", "instance id", "execution"),
+        *("execution arn", "exec id", "run", "trace id", "correlation id", "job id", "ticket id"),
+    ),
+    "event_type": (
+        *("event_type", "concept:name", "activity", "activity name", "activity id", "act name"),
+        *("event name", "event", "type", "action", "step", "step name", "task", "task name"),
+    ),
+    "time": (
+        *("time", "time:timestamp", "timestamp", "event time", "event timestamp", "occurred at"),
+        *("complete timestamp", "created at", "datetime", "ts", "event date", "end timestamp", "end time"),
+        *("start timestamp", "start time", "date"),
+    ),
+    "event_id": ("event_id",),
+    "workflow": ("workflow", "workflow name", "workflow type", "dag id", "process name", "pipeline"),
+    "parent_id": ("parent_id", "parent execution id", "parent run id"),
+}
+"""The columns that are taken for a field when no option names one, best first."""
+
+_ONE_EXECUTION = " (or --execution-id, if it is all one execution)"
+
+
+def folded(name: str) -> str:
+    """`Case ID`, `case_id` and `CASEID` are one name."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(filter(str.isalnum, plain)) or plain.strip()
+
+
+def names_for(field: str, options: ImportOptions) -> set[str]:
+    return set(map(folded, [options.columns[field]] if field in options.columns else USUAL_NAMES[field]))
+
+
+def sought_names(options: ImportOptions) -> set[str]:
+    """The folded names by which a header can be told from the rows around it."""
+    return set(map(folded, options.label_columns)).union(
+        *(names_for(field, options) for field in USUAL_NAMES)
+    )
+
+
+class Columns:
+    def __init__(
+        self,
+        source: str,
+        names: Sequence[str],
+        options: ImportOptions,
+        usual_names: Names,
+        values_of: Callable[[str], Iterable[str]] | None,
+    ) -> None:
+        self._source = source
+        self._names = names
+        self._execution_id = options.execution_id
+        self._fields: dict[str, str] = {}
+        for field, option in COLUMN_OPTIONS.items():
+            if field in options.columns:
+                self._fields[field] = self._named(options.columns[field], option)
+            elif usual := self._usual(usual_names.get(field, ()), options):
+                self._fields[field] = usual
+        self._labels = {label: self._named(label, "--label-column") for label in options.label_columns}
+        self._required = ["event_type"] if options.execution_id else ["execution_id", "event_type"]
+        if missing := [COLUMN_OPTIONS[field] for field in self._required if field not in self._fields]:
+            whole = "" if options.execution_id or "execution_id" in self._fields else _ONE_EXECUTION
+            raise UsageError(f"{source} needs {' and '.join(missing)}{whole}; {self._choices()}")
+        self._times = TimeReader(options, (lambda: values_of(self._fields["time"])) if values_of else None)
+
+    @property
+    def chosen(self) -> dict[str, str]:
+        return self._fields | {f"labels.{label}": name for label, name in self._labels.items()}
+
+    def event(
+        self, row: Fields, body: bytes, workflow_of: Callable[[str], str | None] = lambda event_type: None
+    ) -> Event:
+        """Raises InvalidEvent. `workflow_of` serves where no column holds the workflow."""
+        values = _filled(row, self._fields)
+        for field in self._required:
+            if field not in values:
+                advice = "; see --execution-column and --execution-id" if field == "execution_id" else ""
+                raise InvalidEvent(self._fields[field], f"is empty, and it is the row's {field}{advice}")
+        if time := values.get("time"):
+            values["time"] = self._times.read_field(self._fields["time"], time)
+        sent = {
+            "execution_id": self._execution_id,
+            "workflow": workflow_of(values["event_type"]),
+            **values,
+            "labels": (self._labels and _filled(row, self._labels)) or None,
+            "body": msgspec.Raw(body),
+        }
+        return parse_event(msgspec.json.encode(sent))
+
+    def events(
+        self, cells: Mapping[str, Sequence[str | int | None]], bodies: list[bytes]
+    ) -> list[Event] | None:
+        """Return what `event` would for each row, given by column; or None, and then only it can say why."""
+        values = {field: _texts(cells[name]) for field, name in self._fields.items()}
+        if any(None in values[field] for field in self._required):
+            return None
+        try:
+            values["time"] = [
+                time and self._times.read(time) for time in values.get("time", [None] * len(bodies))
+            ]
+        except ValueError:
+            return None
+        pairs = (
+            zip(self._labels, row, strict=True)
+            for row in zip(*map(_texts, map(cells.__getitem__, self._labels.values())), strict=True)
+        )
+        by_field: dict[str, Iterable[Any]] = {
+            "execution_id": repeat(self._execution_id),
+            **values,
+            "labels": ({k: v for k, v in row if v} or None for row in pairs)
+            if self._labels
+            else repeat(None),
+            "body": map(msgspec.Raw, bodies),
+        }
+        drafts = map(Event, *(by_field.get(field, repeat(None)) for field in Event.__struct_fields__))
+        return parse_events(list(map(msgspec.json.encode, drafts)))
+
+    def _usual(self, names: Sequence[str], options: ImportOptions) -> str | None:
+        """A column that an option names as the execution or the type is not taken for more."""
+        taken = {folded(options.columns.get(field, "")) for field in ("execution_id", "event_type")}
+        found = (name for wanted in names if folded(wanted) not in taken for name in self._matching(wanted))
+        return next(found, None)
+
+    def _matching(self, wanted: str) -> list[str]:
+        if wanted in self._names:
+            return [wanted]
+        return [name for name in self._names if folded(name) == folded(wanted)]
+
+    def _named(self, wanted: str, option: str) -> str:
+        matches = self._matching(wanted)
+        if len(matches) > 1:
+            raise UsageError(
+                f"{self._source}: {option} {wanted!r} could be any of {matches}; spell it exactly"
+            )
+        if not matches:
+            near = get_close_matches(wanted, self._names, n=1)
+            advice = f"did you mean {near[0]!r}?" if near else self._choices()
+            raise UsageError(f"{self._source} has no column {wanted!r} for {option}; {advice}")
+        return matches[0]
+
+    def _choices(self) -> str:
+        return f"its columns are {', '.join(map(repr, self._names)):.600}"
+
+
+def _filled(row: Fields, columns: Mapping[str, str]) -> dict[str, str]:
+    filled = {}
+    for key, name in columns.items():
+        found = row.get(name)
+        # Most cells are text already, and this runs for every row.
+        if value := (found if type(found) is str else text_at(row, name)).strip():
+            filled[key] = value
+    return filled
+
+
+def _texts(cells: Sequence[str | int | None]) -> list[str | None]:
+    return [None if cell is None else str(cell).strip() or None for cell in cells]

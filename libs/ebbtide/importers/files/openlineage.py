@@ -1,0 +1,112 @@
+"""OpenLineage's run, job and dataset events. Files and the HTTP route share this one mapping."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ebbtide.domain.events import MAX_NAME_BYTES, MAX_REFS, Event, InvalidEvent, Outcome, parse_event
+from ebbtide.domain.records import fingerprint
+from ebbtide.importers.files.objects import mapped, objects
+from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.paths import Fields, text_at, value_at
+from ebbtide.importers.files.reading import Reading, unused_options
+from ebbtide.importers.files.text import Text
+from ebbtide.importers.files.timestamps import TimeReader
+
+_OUTCOMES: dict[str, Outcome] = {"COMPLETE": "completed", "FAIL": "failed", "ABORT": "cancelled"}
+# Early integrations called the facet `parentRun`.
+_PARENT = ("run.facets.parent.run.runId", "run.facets.parentRun.run.runId")
+_AIRFLOW_RUN = ("run.facets.airflow.dagRun.run_id", "run.facets.airflowDagRun.dagRun.run_id")
+_VERSION = ("facets.version.datasetVersion", "facets.datasetVersion.datasetVersion")
+
+
+def is_openlineage(fields: Fields) -> bool:
+    paths = ("job.namespace", "dataset.namespace", "run.runId")
+    return "eventTime" in fields and any(value_at(fields, path) is not None for path in paths)
+
+
+def read_openlineage(text: Text, options: ImportOptions) -> Reading:
+    times = TimeReader(options)
+    events = mapped(text, objects(text, options), lambda item, raw: lineage_event(item.fields, raw, times))
+    return Reading(f"OpenLineage ({text.details})", events, warnings=unused_options(options, "OpenLineage"))
+
+
+def lineage_event(fields: Fields, raw: bytes, times: TimeReader) -> Event:
+    """Return the event, as yet without an id. Raises InvalidEvent."""
+    if fields.get("run") is not None:
+        sent = _run(fields)
+    elif fields.get("job") is not None:
+        sent = _version(fields, raw, "job", "")
+    elif fields.get("dataset") is not None:
+        sent = _version(fields, raw, "dataset", _first(fields["dataset"], _VERSION))
+    else:
+        raise InvalidEvent("run", "is required in an OpenLineage event that has no `job` or `dataset`")
+    time = times.read_field("eventTime", _required(fields, "eventTime"))
+    return parse_event(msgspec.json.encode({**sent, "time": time, "body": msgspec.Raw(raw)}))
+
+
+def _run(fields: Fields) -> dict[str, Any]:
+    event_type = text_at(fields, "eventType").strip() or "OTHER"
+    airflow_run = _first(fields, _AIRFLOW_RUN)
+    return {
+        "execution_id": _required(fields, "run.runId"),
+        "event_type": event_type,
+        "outcome": _OUTCOMES.get(event_type.upper()),
+        "workflow": _shortened(_name(fields, "job.")),
+        "parent_id": _first(fields, _PARENT) or None,
+        "refs": list(dict.fromkeys(_dataset_versions(fields)))[:MAX_REFS] or None,
+        "labels": {"airflow_run_id": _shortened(airflow_run)} if airflow_run else None,
+    }
+
+
+def _version(fields: Fields, raw: bytes, subject: str, version: str) -> dict[str, Any]:
+    name = _name(fields, f"{subject}.")
+    version = version or fingerprint(Event("", "", body=msgspec.Raw(raw))).hex()
+    return {
+        "execution_id": _version_id(subject, name, version),
+        "event_type": text_at(fields, "eventType").strip() or f"{subject.title()}Event",
+        "outcome": "completed",
+        "workflow": _shortened(name),
+        "kind": f"{subject}_version",
+    }
+
+
+def _dataset_versions(fields: Fields) -> Iterator[str]:
+    for side in ("outputs", "inputs"):
+        datasets = fields.get(side)
+        for dataset in datasets if isinstance(datasets, list) else ():
+            if version := _first(dataset, _VERSION):
+                yield _version_id("dataset", _name(dataset, ""), version)
+
+
+def _version_id(subject: str, name: str, version: str) -> str:
+    return _shortened(f"{subject}:{name}@{version}")
+
+
+def _name(fields: Fields, prefix: str) -> str:
+    if not isinstance(namespace := value_at(fields, f"{prefix}namespace"), str):
+        raise InvalidEvent(f"{prefix}namespace", "is required")
+    return f"{namespace.strip()}/{_required(fields, f'{prefix}name')}"
+
+
+def _required(fields: Fields, path: str) -> str:
+    if not (text := text_at(fields, path).strip()):
+        raise InvalidEvent(path, "is required")
+    return text
+
+
+def _first(fields: Any, paths: tuple[str, ...]) -> str:
+    """Facets are free-form, so one of another shape says nothing and refuses nothing."""
+    values = (value_at(fields, path) for path in paths)
+    return next((value.strip() for value in values if isinstance(value, str) and value.strip()), "")
+
+
+def _shortened(name: str) -> str:
+    """OpenLineage sets no limit on a name, and a producer can't mend one that is refused."""
+    encoded = name.encode()
+    if len(encoded) <= MAX_NAME_BYTES:
+        return name
+    ending = f"~{hashlib.blake2b(encoded, digest_size=16).hexdigest()}"
+    return encoded[: MAX_NAME_BYTES - len(ending)].decode(errors="ignore") + ending

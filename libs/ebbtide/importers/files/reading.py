@@ -1,0 +1,40 @@
+"""What the reader of any format gives back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.events import Event
+from ebbtide.importers.files.options import COLUMN_OPTIONS, ImportOptions
+
+Row = tuple[int, Event, str]
+"""The line on which a row begins, its event, and its text in the source."""
+
+
+class BadRow(EbbtideError):
+    code = "bad_row"
+
+    def __init__(self, source: str, line: int, cause: str, text: str = "") -> None:
+        super().__init__(f"{source}, line {line}: {cause}")
+        self.source, self.line, self.cause, self.text = source, line, cause, text
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`rows` gives a bad row in place of its event, so that the caller may stop or go on."""
+
+    format: str
+    rows: Iterator[Row | BadRow]
+    columns: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    repeats_are_meant: bool = False
+    """Whether equal events under one id are one event, and not rows that must all be kept."""
+
+
+def unused_options(options: ImportOptions, format_name: str) -> list[str]:
+    """The warning, if one is due, of a format whose fields are fixed."""
+    unused = [COLUMN_OPTIONS[field] for field in options.columns]
+    unused += ["--label-column"] if options.label_columns else []
+    return (
+        [f"{format_name} events have no columns, so these do nothing: {', '.join(unused)}"] if unused else []
+    )

@@ -1,0 +1,18 @@
+"""The file that collects the rows which an import leaves out."""
+
+import json
+from typing import IO
+
+from ebbtide.importers.files.reading import BadRow
+
+
+class SkippedRows:
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+        self.count = 0
+
+    def add(self, row: BadRow) -> None:
+        entry = {"file": row.source, "line": row.line, "cause": row.cause, "row": row.text.rstrip("\r\n")}
+        # Flushed, so that a row is on record before those around it are sent.
+        print(json.dumps(entry), file=self._file, flush=True)
+        self.count += 1

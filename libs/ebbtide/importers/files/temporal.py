@@ -1,0 +1,161 @@
+"""Temporal's history JSON. No event names its run, so each history is read whole before it is mapped."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.domain.events import MAX_NAME_BYTES, Event, InvalidEvent, Outcome, parse_event
+from ebbtide.importers.files.objects import Item, mapped, objects
+from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.paths import DECODER, Fields, text_at, value_at
+from ebbtide.importers.files.reading import BadRow, Reading, Row, unused_options
+from ebbtide.importers.files.text import Text
+from ebbtide.importers.files.timestamps import TimeReader
+
+_OUTCOMES: dict[str, Outcome] = {
+    "WorkflowExecutionCompleted": "completed",
+    "WorkflowExecutionContinuedAsNew": "completed",
+    "WorkflowExecutionFailed": "failed",
+    "WorkflowExecutionTimedOut": "failed",
+    "WorkflowExecutionCanceled": "cancelled",
+    "WorkflowExecutionTerminated": "cancelled",
+}
+_ATTRIBUTES = "EventAttributes"
+_STARTED = f"workflowExecutionStarted{_ATTRIBUTES}"
+_EVENT_ID = re.compile(r"[0-9]{1,18}")
+
+
+def is_temporal(fields: Fields) -> bool:
+    return "eventId" in fields and any(key.endswith(_ATTRIBUTES) for key in fields)
+
+
+def read_temporal(text: Text, options: ImportOptions) -> Reading:
+    title, warnings = f"Temporal history ({text.details})", unused_options(options, "Temporal")
+    return Reading(title, _events(text, options), warnings=warnings, repeats_are_meant=True)
+
+
+class _History:
+    """One run's events. They wait in a temporary database, which also puts them in order."""
+
+    def __init__(self, database: sqlite3.Connection, first: Item) -> None:
+        self._database = database
+        self._database.execute("DELETE FROM events")
+        self.line, self.envelope = first.line, first.envelope
+        self._original_run = ""
+        self._reset = (0, "")
+        self._array = first.array
+        self._count = self._last = 0
+        self._started = False
+        self._descending = True
+
+    @property
+    def run_id(self) -> str:
+        # A reset copies the old run's events, its start event among them.
+        return self._reset[1] or self._original_run or text_at(self.envelope, "runId")
+
+    def goes_on_with(self, item: Item, number: int) -> bool:
+        """A file may hold several histories, and a history may come in several pages."""
+        if number == 1 and self._started:
+            return False
+        if self._last == 1 and self._descending and self._count > 1:
+            return False
+        return item.array == self._array or abs(number - self._last) == 1
+
+    def add(self, item: Item, number: int) -> None:
+        self._descending &= not self._count or number == self._last - 1
+        self._started |= number == 1
+        self._count, self._last, self._array = self._count + 1, number, item.array
+        if isinstance(run := value_at(item.fields.get(_STARTED), "originalExecutionRunId"), str):
+            self._original_run = run
+        run = value_at(item.fields.get(f"workflowTaskFailed{_ATTRIBUTES}"), "newRunId")
+        if run and isinstance(run, str):
+            self._reset = max(self._reset, (number, run))
+        row = (number, item.line, item.array, item.position, item.text.encode(errors="surrogateescape"))
+        self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)
+
+    def in_order(self) -> Iterator[Item]:
+        query = "SELECT line, array, position, text FROM events ORDER BY number, rowid"
+        for line, array, position, raw in self._database.execute(query):
+            text = raw.decode(errors="surrogateescape")
+            yield Item(line, text, DECODER.decode(text), self.envelope, array, position)
+
+
+def _events(text: Text, options: ImportOptions) -> Iterator[Row | BadRow]:
+    history: _History | None = None
+    with closing(sqlite3.connect("")) as database:
+        database.executescript(
+            """
+            PRAGMA journal_mode = OFF;
+            CREATE TABLE events (number, line, array, position, text);
+            CREATE INDEX by_number ON events (number);
+            """
+        )
+        for item in objects(text, options):
+            if isinstance(item, BadRow):
+                yield item
+            elif not _EVENT_ID.fullmatch(number := str(item.fields.get("eventId")).strip()):
+                yield item.bad(text.name, "`eventId` must be a whole number")
+            else:
+                if history and not history.goes_on_with(item, int(number)):
+                    yield from _mapped(text, history, options)
+                    history = None
+                history = history or _History(database, item)
+                history.add(item, int(number))
+        if history:
+            yield from _mapped(text, history, options)
+
+
+def _mapped(text: Text, history: _History, options: ImportOptions) -> Iterator[Row | BadRow]:
+    run_id = history.run_id.strip() or options.execution_id
+    if not run_id:
+        raise UsageError(
+            f"{text.name} needs --execution-id: the history at line {history.line} "
+            "has no start event that names its run"
+        )
+    times = TimeReader(options)
+    return mapped(text, history.in_order(), lambda item, raw: _event(run_id, item, raw, times))
+
+
+def _event(run_id: str, item: Item, raw: bytes, times: TimeReader) -> Event:
+    event_type, time = _type(item.fields), _time(item.fields)
+    sent: dict[str, Any] = {
+        "execution_id": run_id,
+        "event_type": event_type,
+        "event_id": item.fields["eventId"].strip(),
+        "time": times.read_field("eventTime", time) if time else None,
+        "outcome": _OUTCOMES.get(event_type),
+        "body": msgspec.Raw(raw),
+    }
+    if start := item.fields.get(_STARTED):
+        workflow_id = text_at(start, "workflowId") or text_at(item.envelope, "workflowId")
+        sent["workflow"] = text_at(start, "workflowType.name") or None
+        sent["parent_id"] = text_at(start, "parentWorkflowExecution.runId") or None
+        # Temporal allows a longer id than a label does; the body keeps it whole.
+        label = workflow_id.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+        sent["labels"] = {"workflow_id": label} if label else None
+    return parse_event(msgspec.json.encode(sent))
+
+
+def _type(fields: Fields) -> str:
+    """EVENT_TYPE_TIMER_FIRED, TimerFired and the enum's number are all TimerFired."""
+    name = text_at(fields, "eventType").strip()
+    if name.isupper():
+        return name.removeprefix("EVENT_TYPE_").title().replace("_", "")
+    if name and not name.isdecimal():
+        return name
+    for key, value in fields.items():
+        if key.endswith(_ATTRIBUTES) and value is not None:
+            return key[0].upper() + key[1:].removesuffix(_ATTRIBUTES)
+    raise InvalidEvent("eventType", "is required")
+
+
+def _time(fields: Fields) -> str:
+    # Protobuf objects that were saved without its JSON mapping.
+    if seconds := text_at(fields, "eventTime.seconds"):
+        return f"{seconds}.{text_at(fields, 'eventTime.nanos'):0>9}"
+    return text_at(fields, "eventTime").strip()

@@ -1,0 +1,161 @@
+"""What the database's catalog says of the table."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from psycopg import sql
+
+from ebbtide.domain.errors import UsageError
+from ebbtide.importers.files.columns import folded
+from ebbtide.importers.table.database import Connection
+
+_LEAST_VERSION = 130000
+_COUNT_EXACTLY_BELOW = 1_000_000
+
+_RELATIONS = """
+SELECT c.oid::bigint, n.nspname, c.relname, c.relkind::text, row_security_active(c.oid)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+  AND (n.nspname || '.' || c.relname = %(name)s OR (c.relname = %(name)s AND pg_table_is_visible(c.oid)))
+"""
+_COLUMNS = """
+SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute
+WHERE attrelid = %s::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+_INDEXES = """
+SELECT i.indisprimary, i.indisunique, ARRAY(
+    SELECT a.attname::text FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(number, place)
+    LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.number
+    WHERE k.place <= i.indnkeyatts ORDER BY k.place)
+FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam
+WHERE i.indrelid = %s::oid AND i.indisvalid AND i.indpred IS NULL AND m.amname = 'btree'
+"""
+_CACHED_SEQUENCE = """
+SELECT seqrelid::regclass::text FROM pg_sequence
+WHERE seqcache > 1 AND seqrelid = pg_get_serial_sequence(%s, %s)::regclass
+"""
+_ESTIMATE = """
+SELECT sum(greatest(reltuples, 0))::bigint, sum(pg_relation_size(oid))::bigint FROM pg_class
+WHERE relkind <> 'p'
+  AND (oid = %(oid)s::oid OR oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid::regclass)))
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+    type: str
+    required: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    oid: int
+    schema: str
+    relation: str
+    columns: list[Column]
+    cursor: Column
+    identity: list[Column]
+    """What tells rows apart: the named id column, or else the primary key."""
+    tie_break: list[Column]
+    kind: str
+    origin: str
+    """The cluster and the database, since copies of one schema give their tables the same oids."""
+    warnings: list[str]
+
+    @property
+    def has_xmin(self) -> bool:
+        return self.kind in "rp"
+
+    @property
+    def can_be_locked(self) -> bool:
+        return self.kind in "rpv"
+
+    @property
+    def name(self) -> str:
+        return f"{self.schema}.{self.relation}"
+
+    @property
+    def identifier(self) -> sql.Identifier:
+        return sql.Identifier(self.schema, self.relation)
+
+
+def describe_table(connection: Connection, name: str, cursor_name: str, id_name: str | None) -> Table:
+    if connection.info.server_version < _LEAST_VERSION:
+        raise UsageError("importing a table needs PostgreSQL 13 or later")
+    spellings = (name, name.replace('"', ""), name.lower())
+    found = next(
+        filter(None, (connection.execute(_RELATIONS, {"name": s}).fetchone() for s in spellings)), None
+    )
+    if found is None:
+        raise UsageError(
+            f"--table: there is no table {name!r}; write SCHEMA.TABLE if it is not on the search path"
+        )
+    oid, schema, relation, kind, hides_rows = found
+    if hides_rows:
+        raise UsageError(f"row security may hide rows of {name!r} from this user; use one with BYPASSRLS")
+    columns = {row[0]: Column(*row) for row in connection.execute(_COLUMNS, [oid])}
+    indexes = connection.execute(_INDEXES, [oid]).fetchall()
+    cursor = _column(columns, cursor_name, "--cursor-column")
+    primary = next(([columns[key] for key in keys] for is_primary, _, keys in indexes if is_primary), [])
+    if not primary and any(unique and keys == [cursor.name] for _, unique, keys in indexes):
+        primary = [cursor]
+    named = [_column(columns, id_name, "--id-column")] if id_name else []
+    if not primary and not named:
+        raise UsageError(
+            f"{name!r} has no primary key; name the column that identifies a row with --id-column"
+        )
+    tie_break = [column for column in primary or named if column != cursor]
+    origin = _origin(connection)
+    table = Table(
+        oid, schema, relation, list(columns.values()), cursor, named or primary, tie_break, kind, origin, []
+    )
+    indexed = any(keys[0] == cursor.name for _, _, keys in indexes)
+    if not indexed and kind != "v":
+        advice = sql.SQL("CREATE INDEX CONCURRENTLY ON {} ({})").format(
+            table.identifier, sql.Identifier(cursor.name)
+        )
+        table.warnings.append(
+            f"the cursor has no index, so each page reads the whole table: {advice.as_string()}"
+        )
+    if not cursor.required:
+        table.warnings.append(f"a row whose {cursor.name} is null is never imported; --check reports any")
+    cached = connection.execute(_CACHED_SEQUENCE, [table.identifier.as_string(), cursor.name]).fetchone()
+    if cached:
+        table.warnings.append(
+            f"sessions cache values of {cursor.name}, so a row may appear far behind the cursor and be "
+            f"missed: ALTER SEQUENCE {cached[0]} CACHE 1"
+        )
+    if _one(connection, sql.SQL("SELECT pg_is_in_recovery()")):
+        table.warnings.append("this is a standby, which can't see a transaction that has not written yet")
+    return table
+
+
+def estimate_rows(connection: Connection, table: Table) -> int:
+    rows, size_bytes = connection.execute(_ESTIMATE, {"oid": table.oid}).fetchone() or (0, 0)
+    if (rows or 0) >= _COUNT_EXACTLY_BELOW:
+        return int(rows)
+    if (size_bytes or 0) > 2**30:  # Large, and never analysed.
+        return 100 * _one(
+            connection, sql.SQL("SELECT count(*) FROM {} TABLESAMPLE SYSTEM (1)").format(table.identifier)
+        )
+    return _one(connection, sql.SQL("SELECT count(*) FROM {}").format(table.identifier))
+
+
+def _origin(connection: Connection) -> str:
+    database = _one(connection, sql.SQL("SELECT oid FROM pg_database WHERE datname = current_database()"))
+    if _one(connection, sql.SQL("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")):
+        return f"{_one(connection, sql.SQL('SELECT system_identifier FROM pg_control_system()'))}/{database}"
+    return f"{connection.info.host}:{connection.info.port}/{database}"
+
+
+def _one(connection: Connection, query: sql.SQL | sql.Composed) -> int:
+    return int((connection.execute(query).fetchone() or [0])[0])
+
+
+def _column(columns: dict[str, Column], wanted: str, option: str) -> Column:
+    alike = [wanted] if wanted in columns else [name for name in columns if folded(name) == folded(wanted)]
+    if len(alike) != 1:
+        near = alike or get_close_matches(wanted, columns, 1) or columns
+        raise UsageError(f"{option}: the table has no column {wanted!r}; try {', '.join(map(repr, near))}")
+    return columns[alike[0]]

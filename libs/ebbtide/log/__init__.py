@@ -1,1 +1,0 @@
-"""What ties stores and streams to one log: markers, notes and the checks on them."""

@@ -1,0 +1,1 @@
+"""The markers and notes that tie each store to one log."""

@@ -1,1 +1,0 @@
-"""Setting up, checking and supervising a log."""

@@ -1,0 +1,1 @@
+"""What ingest and the api share: errors, tokens and admission."""

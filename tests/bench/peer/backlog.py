@@ -1,0 +1,85 @@
+"""A running log whose archive is a MinIO that answers 77 ms late, and backlogs for archivers to drain."""
+
+import asyncio
+import signal
+import time
+from contextlib import closing, contextmanager
+from itertools import count
+
+from ebbtide.bus.bus import connected, open_bus
+from ebbtide.bus.pausing import Pause, set_pause
+from ebbtide.config.settings import load_settings
+from ebbtide.runtime.clock import SystemClock
+from tests.bench.peer.events import Events, line_of
+from tests.bench.peer.relay import delaying
+from tests.support.copies import more_copies
+from tests.support.s3 import S3Server, local_minio, only_dummy_credentials
+from tests.support.system import System
+
+LATENCY_SECONDS = 0.077
+
+
+class Backlogs:
+    def __init__(self, up, start, relay, server):
+        self.up, self.start, self.relay, self.server = up, start, relay, server
+        self.executions = 0
+        self._rounds = count()
+
+    def drain(self, executions, archivers=1, **settings):
+        """Return executions a second, from the moment that the paused archivers are let go."""
+        up = self.up
+        asyncio.run(self._pause(True))
+        copies = [self.start("archiver", archive_enabled=True, **settings) for _ in range(archivers)]
+        self._load(executions)
+        for copy in copies:
+            copy.ready()
+        requests = self.relay.for_executions
+        before = requests.value
+        asyncio.run(self._pause(False))
+        started = time.monotonic()
+        while requests.value - before < 4 * executions:
+            assert time.monotonic() < started + 600, "the backlog does not drain"
+            time.sleep(0.01)
+        up.wait_for(lambda: sum(c.metric("archive_total", outcome="archived") for c in copies) == executions)
+        seconds = time.monotonic() - started
+        assert requests.value - before == 4 * executions, "some execution was archived twice"
+        for copy in copies:
+            copy.process.send(signal.SIGTERM)
+            copy.process.wait(60)
+        return executions / seconds
+
+    def status(self):
+        return self.up.api.get("/api/status").json()
+
+    async def _pause(self, paused):
+        settings = load_settings({"EBBTIDE_NATS_URL": self.up.nats_url})
+        async with connected(settings, "bench") as connection:
+            await set_pause(
+                await open_bus(connection, settings, SystemClock()), "archiver", Pause(paused, "bench")
+            )
+
+    def _load(self, executions):
+        round_ = next(self._rounds)
+        for first in range(0, executions, 100):
+            events = Events(800, round_ * 10**6 + first, min(100, executions - first), f"r{round_}-{first}")
+            body = b"\n".join(map(line_of, events.endings()))
+            self.up.ingest.post("/api/events", content=body).raise_for_status()
+        self.executions += executions
+        self.up.cli("seal")
+        self.up.wait_for(lambda: self.status()["executions"]["total"] == self.executions)
+
+
+@contextmanager
+def backlogs(folder):
+    with (
+        only_dummy_credentials(),
+        local_minio(folder) as minio,
+        delaying(minio.endpoint, LATENCY_SECONDS) as relay,
+    ):
+        server = S3Server(minio.endpoint, is_real=True)
+        url = server.new_url().replace(minio.endpoint, relay.endpoint)
+        with (
+            closing(System(folder / "data", [], {"archive_url": url}).start()) as up,
+            more_copies(up) as start,
+        ):
+            yield Backlogs(up, start, relay, server)

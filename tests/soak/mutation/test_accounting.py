@@ -1,0 +1,23 @@
+"""What `make mutants` rests on. The run itself is too long for every commit."""
+
+from tests.soak.mutation.staging import exposed
+from tests.soak.mutation.survivors import Mutation, differences
+
+ONE, OTHER = Mutation("gate.judge", "a < b", "a <= b"), Mutation("gate.judge", "a < b", "a > b")
+
+
+def test_each_survivor_needs_an_entry_and_each_entry_a_survivor():
+    assert differences([ONE, OTHER], [OTHER, ONE]) == []
+    assert differences([ONE, ONE], [ONE]) == [f"survived: {ONE}"]
+    assert differences([ONE], [OTHER]) == [f"survived: {ONE}", f"stale entry: {OTHER}"]
+
+
+def test_constants_and_properties_are_brought_within_reach_and_mean_the_same():
+    source = exposed(
+        "MOST = 2 + 3\nclass Box:\n    @property\n    def room(self):\n        return MOST * 2\n"
+    )
+    assert "return (2 + 3) * 2" in source
+    assert "@" not in source
+    names = {}
+    exec(source, names)
+    assert (names["MOST"], names["Box"]().room) == (5, 10)

@@ -1,0 +1,85 @@
+"""Run seeds of the simulation: `python -m tests.soak.simulation --seeds 1000`, or `--replay SEED`."""
+
+import argparse
+import gc
+import itertools
+import json
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from multiprocessing import Pool
+
+from tests.soak.simulation.sabotage import SABOTAGES
+from tests.soak.simulation.scenario import simulate
+
+
+def _outcome(seed):
+    world = simulate(seed)
+    return (
+        seed,
+        world.failure and f"{type(world.failure).__name__}: {world.failure}",
+        world.digest,
+        world.counts,
+    )
+
+
+def _replay(seed):
+    world = simulate(seed, print)
+    print(json.dumps(world.given, indent=1))
+    if world.failure:
+        traceback.print_exception(world.failure, file=sys.stdout)
+    print(f"seed {seed}: {'failed' if world.failure else 'passed'}, trace {world.digest}")
+    return bool(world.failure)
+
+
+def _outcomes(seeds, jobs):
+    if jobs == 1:
+        yield from map(_outcome, seeds)
+        return
+    with Pool(jobs) as pool:
+        while batch := list(itertools.islice(seeds, 100 * jobs)):
+            yield from pool.imap(_outcome, batch)
+
+
+def _run(options):
+    started, totals, failed, done = time.monotonic(), Counter(), 0, 0
+    seeds = itertools.islice(itertools.count(options.first), options.seeds)
+    for seed, failure, digest, counts in _outcomes(seeds, options.jobs):
+        done, totals = done + 1, totals + counts
+        if failure:
+            failed += 1
+            again = f"--replay {seed}" + (f" --sabotage {options.sabotage}" if options.sabotage else "")
+            print(f"seed {seed} failed: {failure}")
+            print(f"  to see trace {digest} again: python -m tests.soak.simulation {again}", flush=True)
+        if failed >= options.most_failures or time.monotonic() - started > options.seconds:
+            break
+    print(json.dumps(dict(sorted(totals.items()))))
+    last = options.first + done - 1
+    print(f"seeds {options.first} to {last}: {failed} failed, in {time.monotonic() - started:.0f} s")
+    return bool(failed)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, help="how many; by default, until the time is up")
+    parser.add_argument("--seconds", type=float, default=float("inf"))
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--most-failures", type=int, default=1)
+    parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens")
+    parser.add_argument("--sabotage", choices=SABOTAGES, help="break a safety step on purpose")
+    options = parser.parse_args()
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        # The order of a set of strings follows it, and a replay must be exact.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
+    if options.sabotage:
+        SABOTAGES[options.sabotage]()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    return _run(options) if options.replay is None else _replay(options.replay)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,52 @@
+"""Safety steps, each broken on purpose, to show that the simulation would notice."""
+
+from ebbtide.domain.policy import Holds
+from ebbtide.stores import proven
+from ebbtide_archiver import copying
+from ebbtide_pruner import ledger, verdicts
+from ebbtide_replicator import trim
+from tests.soak.simulation.processes import OWNER
+
+
+async def _nothing(*args):
+    return {}
+
+
+def skip_the_read_back():
+    proven.read_back = copying.read_back = _nothing
+
+
+def delete_before_the_fact():
+    commit = ledger.Ledger.commit
+
+    async def delete_then_commit(self, decisions, gone, new_start=None):
+        process = OWNER.get()
+        hot = await process.context.deleter(process.context.hot_url)
+        await hot.delete([part.ref.key for part in gone])
+        await commit(self, decisions, gone, new_start)
+
+    ledger.Ledger.commit = delete_then_commit
+
+
+def trim_before_replication():
+    trim.must_waive = lambda tail_bytes, max_bytes: True
+
+
+def ignore_a_hold():
+    Holds.on = lambda self, execution_id, workflow: []
+
+
+def trust_the_view():
+    verdicts.gate = _nothing
+
+
+SABOTAGES = {
+    each.__name__.replace("_", "-"): each
+    for each in (
+        skip_the_read_back,
+        delete_before_the_fact,
+        trim_before_replication,
+        ignore_a_hold,
+        trust_the_view,
+    )
+}

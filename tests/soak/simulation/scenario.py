@@ -1,0 +1,243 @@
+"""One seed: a storm of steps and faults, then a calm in which the system must drain."""
+
+import asyncio
+import logging
+from contextvars import Context
+
+from ebbtide.bus.leases import LAPSE_SECONDS, RENEW_SECONDS
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.times import DAY, HOUR
+from ebbtide.views.governance import summarise_pending
+from tests.soak.simulation.callers import WORKFLOWS, Callers, read_history
+from tests.soak.simulation.faults import Rates
+from tests.soak.simulation.loop import VirtualLoop
+from tests.soak.simulation.mishaps import Mishaps
+from tests.soak.simulation.model import Broken, Model
+from tests.soak.simulation.processes import own_task
+from tests.soak.simulation.world import World
+
+WORKERS = ("sealer", "replicator", "archiver", "pruner", "expirer")
+_STEPS = 45
+_CALM_ROUNDS = 14
+_LONGEST_SECONDS = 3600
+
+
+class Scenario:
+    def __init__(self, world):
+        self._world = world
+        self._random = random = world.random
+        self._model = Model(world)
+        self._callers = callers = Callers(world, self._model, self._pick)
+        mishaps = Mishaps(world, self._model)
+        self._turn = 0
+        self._checked = None
+        self._stale = False
+        self._news = world.news
+        world.lifecycle.on_append.append(lambda message: self._news.set())
+        always = {
+            callers.append: random.choice((3, 7)),
+            self._next_pass: 22,
+            self._any_pass: 5,
+            self._resume: 3,
+            mishaps.jump: 2,
+        }
+        sometimes = {
+            callers.send_again: 2,
+            callers.read_slowly: 2,
+            callers.hold: 2,
+            callers.release: 0.5,
+            callers.erase: 1.5,
+            callers.expire: 2,
+            callers.compact: 1.5,
+            callers.rebuild_views: 0.3,
+            self._chore: 1.5,
+            self._stall_views: 1.5,
+            mishaps.kill: 1,
+            mishaps.pause: 1.5,
+            mishaps.skew: 0.7,
+            mishaps.outage: 0.7,
+            mishaps.reconnect: 0.5,
+            mishaps.lose_views: 0.3,
+            mishaps.rot_a_part: 2,
+            mishaps.rot_the_archive: 1,
+        }
+        self._best_before = {"pruner": mishaps.rot_the_archive, "expirer": callers.expire}
+        self._steps = always | {step: weight for step, weight in sometimes.items() if random.random() < 0.55}
+
+    async def play(self):
+        await self._world.set_up()
+        asyncio.create_task(self._project())  # noqa: RUF006 - The loop's end cancels it.
+        self._world.rates = Rates.draw(self._random)
+        self._callers.append([self._callers.event(key, key != "d") for key in "abcdab"])
+        for step in self._random.choices(list(self._steps), list(self._steps.values()), k=_STEPS):
+            step()
+            await asyncio.sleep(
+                self._random.choice((0.003, 0.015, 0.2, 0.2, 0.2, 4 if self._world.leasing else 1.5))
+            )
+            await self._check()
+        await self._drain()
+
+    def _pick(self, service):
+        return self._world.process(service, self._random.randrange(self._world.copies))
+
+    def _next_pass(self):
+        service = WORKERS[self._turn % len(WORKERS)]
+        self._turn += 1
+        if (step := self._best_before.get(service)) in self._steps and self._random.random() < 0.5:
+            step()
+        self._passes(service)
+
+    def _passes(self, service):
+        copies = (
+            [self._world.process(service, n) for n in (0, 1)]
+            if self._world.leasing
+            else [self._pick(service)]
+        )
+        return [task for process in copies if (task := process.start_pass())]
+
+    def _any_pass(self):
+        self._pick(self._random.choice(WORKERS)).start_pass()
+
+    def _chore(self):
+        self._pick(self._random.choice(("projector", "projector", "expirer"))).start_pass(chore=True)
+
+    def _stall_views(self):
+        self._stale = True
+        self._world.note("views", "stale")
+
+    def _resume(self):
+        self._stale = False
+        self._news.set()
+        if paused := [process for process in self._world.processes.values() if process.paused]:
+            process = self._random.choice(paused)
+            self._world.note(process.name, "resume")
+            process.resume()
+
+    async def _project(self):
+        while True:
+            await self._news.wait()
+            await asyncio.sleep(0.015)
+            self._news.clear()
+            if not self._stale:
+                if tasks := self._passes("projector"):
+                    await asyncio.wait(tasks, timeout=1)
+                if not tasks or not all(
+                    task.done() and not task.cancelled() and task.result() for task in tasks
+                ):
+                    asyncio.get_running_loop().call_later(0.3, self._news.set)
+
+    async def _check(self, calm=False):
+        world, model = self._world, self._model
+        state = (world.changes, world.database.version, calm)
+        if not world.failure and state != self._checked:
+            self._checked, reader = state, world.observer()
+            for key in WORKFLOWS:
+                as_of = model.so_far(key)
+                try:
+                    model.check_history(key, await read_history(reader, key), as_of)
+                    world.counts["reads"] += 1
+                except EbbtideError as error:
+                    if not self._may_fail(key, error, calm):
+                        raise Broken("unreadable", f"{key}: {error.code}: {error}") from None
+        if world.failure:
+            raise world.failure
+
+    def _may_fail(self, key, error, calm):
+        """An error with a name is the right answer while views are rebuilt or a manifest awaits healing."""
+        if error.code == "archive_corrupt":
+            damaged = self._world.archive.is_damaged(f"execution_id={key}/manifest")
+            return key in self._model.ruined or (damaged and not calm)
+        return error.code == "views_unavailable" and not calm
+
+    async def _drain(self):
+        world, model = self._world, self._model
+        world.note("simulation", "calm")
+        world.rates, self._stale = Rates(), False
+        for place in world.places.values():
+            place.down = False
+        for process in world.processes.values():
+            process.resume()
+            process.skew = 0
+        self._news.set()
+        while not world.is_quiet(*WORKERS, "ingest", "api", "projector"):
+            await asyncio.sleep(1)
+        world.jitter = False
+        if world.leasing:
+            for service in (*WORKERS, "projector"):
+                self._passes(service)
+            await asyncio.sleep(LAPSE_SECONDS + 3 * RENEW_SECONDS)
+        await self._check()
+        unended = [key for key in WORKFLOWS if model.stored[key]]
+        for round_ in range(_CALM_ROUNDS):
+            if unended and await self._callers.append([self._callers.event(key, True) for key in unended]):
+                unended = []
+            world.offset += 2 * HOUR if round_ < 4 else DAY
+            self._news.set()
+            if round_ % 4 == 3 and (world.counts["rot"] or world.counts["lie"]):
+                await self._callers.repair()
+            for service in WORKERS:
+                await asyncio.gather(*self._passes(service))
+            await asyncio.sleep(0.1)
+            await self._check()
+            left = "some executions have not ended" if unended else self._left()
+            if left is None or (model.ruined and round_ == 3):
+                world.counts["drained" if left is None else "ruined"] += 1
+                return await self._check(calm=left is None)
+        raise Broken("does not drain", left)
+
+    def _left(self):
+        world, model = self._world, self._model
+        if any(tail.messages for tail in world.tails):
+            return "the tail is not empty"
+        if parts := [key for key in world.hot.objects if key.startswith("parts/")]:
+            return f"the hot store holds {parts}"
+        if damaged := [key for key in WORKFLOWS if world.archive.is_damaged(f"execution_id={key}/manifest")]:
+            return f"the manifests of {damaged} are damaged"
+        archived = world.archive.marks()
+        if lacking := [key for key in WORKFLOWS if not model.owed(key).keys() <= archived]:
+            return f"the archive lacks events of {lacking}"
+        for place in world.places.values():
+            if removed := place.marks() & model.removed_marks():
+                return f"{place.name} still holds the removed events {sorted(removed)}"
+        if world.database.ask(summarise_pending).count:
+            return "a removal is pending"
+        return None
+
+
+class _Unforeseen(logging.Handler):
+    """A service that logs a traceback has met a bug, even if it carries on."""
+
+    def __init__(self, world):
+        super().__init__(logging.ERROR)
+        self._world = world
+
+    def emit(self, record):
+        if record.exc_info:
+            self._world.fail(record.exc_info[1])
+
+
+def simulate(seed, show=None):
+    """Return the world as the seed leaves it. Its `failure` is None if all was well."""
+
+    async def play():
+        world = World(seed, show)
+        root = logging.getLogger()
+        before = root.handlers, root.level
+        root.handlers = [_Unforeseen(world)]
+        root.setLevel(logging.ERROR)
+        try:
+            async with asyncio.timeout(_LONGEST_SECONDS):
+                await Scenario(world).play()
+        except Exception as error:
+            world.fail(error)
+        finally:
+            root.handlers = before[0]
+            root.setLevel(before[1])
+            for process in world.processes.values():
+                process.kill()
+        return world
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.get_loop().set_task_factory(own_task)
+        runner.get_loop().set_exception_handler(lambda loop, context: None)
+        return runner.run(play(), context=Context())

@@ -1,0 +1,57 @@
+"""A minute of the simulation, and proof that it can fail."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def simulation(*arguments):
+    command = [sys.executable, "-m", "tests.soak.simulation", "--jobs", "1", *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=280)
+
+
+def test_a_minute_of_seeds_loses_doubles_and_brings_back_nothing():
+    ran = simulation("--seconds", 60)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    counts = json.loads(ran.stdout.splitlines()[-2])
+    faults = ("crash", "pause", "lost_answer", "late_arrival", "redelivery", "lie", "stale", "jump")
+    work = (
+        "reads",
+        "PartPruned",
+        "PartsCompacted",
+        "TailTrimmed",
+        "HoldPlaced",
+        "ErasureCompleted",
+        "drained",
+    )
+    assert all(counts.get(name) for name in faults + work), counts
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "rules"),
+    [
+        ("skip-the-read-back", "unreadable|lost|floor|trimmed early"),
+        ("delete-before-the-fact", "deleted before its fact"),
+        ("trim-before-replication", "trimmed early"),
+        ("ignore-a-hold", "held"),
+        ("trust-the-view", "unreadable|lost|floor"),
+    ],
+)
+def test_a_broken_safety_step_is_caught(sabotage, rules):
+    ran = simulation("--sabotage", sabotage, "--seeds", 300)
+    assert ran.returncode == 1
+    assert re.search(rf"seed \d+ failed: Broken: ({rules}):", ran.stdout), ran.stdout + ran.stderr
+
+
+def test_a_failure_prints_a_command_that_replays_it_exactly():
+    found = simulation("--sabotage", "trim-before-replication", "--seeds", 300).stdout
+    failure, trace, again = re.search(
+        r"failed: (.*)\n.*trace (\w+).* -m tests.soak.simulation (.*)", found
+    ).groups()
+    replayed = simulation(*again.split())
+    assert failure in replayed.stdout
+    assert replayed.stdout.endswith(f"failed, trace {trace}\n")

@@ -1,0 +1,197 @@
+"""A PostgreSQL server for tests: in a container, else the local programs, else a visible skip."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import pytest
+
+from tests.support.choice import docker_answers, fail_if_real_servers_are_required, find_program
+from tests.support.ports import free_port, wait_until_serving
+
+_IMAGE = "postgres:16-alpine"
+_USER = "ebbtide"
+_PASSWORD = "test-password"
+
+
+class PostgresServer(ABC):
+    """Keeps its port and its data across restarts."""
+
+    def __init__(self) -> None:
+        self.host = "127.0.0.1"
+        self.port = free_port()
+
+    @abstractmethod
+    def start(self) -> None:
+        """Return once it takes connections. Does nothing if it is running."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """Stop without a checkpoint, as in a crash."""
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def new_url(self) -> str:
+        database = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {database}")
+        return self._url(database)
+
+    def _url(self, database: str) -> str:
+        return f"postgresql://{_USER}:{_PASSWORD}@{self.host}:{self.port}/{database}"
+
+    def _answers(self) -> bool:
+        try:
+            psycopg.connect(self._url("postgres"), connect_timeout=2).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+class LocalPostgres(PostgresServer):
+    def __init__(self, programs: Path, folder: Path, settings: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        # Tests kill the server, never the machine, so the page cache is as good as the disk.
+        self._settings = {"fsync": "off", **(settings or {})}
+        self._programs = programs
+        self._folder = folder
+        self._process: subprocess.Popen[bytes] | None = None
+        self._options: dict[str, Any] = {"cwd": folder}
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root.
+            account = pwd.getpwnam("nobody")
+            os.chown(folder, account.pw_uid, account.pw_gid)
+            self._options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        arguments = ["-D", "data", "-U", _USER, "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        made = subprocess.run(
+            [programs / "initdb", *arguments], capture_output=True, text=True, **self._options
+        )
+        assert made.returncode == 0, made.stderr
+
+    def start(self) -> None:
+        if self._process is not None:
+            return
+        arguments = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", ""]
+        arguments += [f"--{name}={value}" for name, value in self._settings.items()]
+        log = self._folder / "server.log"
+        with log.open("ab") as output:
+            command = [self._programs / "postgres", *arguments]
+            process = self._process = subprocess.Popen(command, stdout=output, stderr=output, **self._options)
+        serving = wait_until_serving(self._answers, lambda: process.poll() is None)
+        assert serving, f"PostgreSQL did not start:\n{log.read_text()}"
+
+    def kill(self) -> None:
+        if self._process is not None:
+            # SIGKILL would leave its children behind, holding the shared memory that a restart needs.
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+            self._process = None
+
+    def signal_all(self, number: signal.Signals) -> list[int]:
+        """Signal the server and its backends, each of which leads a process group of its own."""
+        assert self._process is not None, "PostgreSQL is not running"
+        # Stopped, it starts no backend that the list would lack, and reaps none that is on it.
+        self._process.send_signal(signal.SIGSTOP)
+        backends = [int(pid) for pid in _words("pgrep", "-P", str(self._process.pid))]
+        for pid in backends:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+        self._process.send_signal(number)
+        return backends
+
+    def crash(self) -> None:
+        """SIGKILL for the server and every backend."""
+        assert self._process is not None, "PostgreSQL is not running"
+        backends = ",".join(map(str, self.signal_all(signal.SIGKILL)))
+        self._process.wait()
+        self._process = None
+
+        def gone() -> bool:
+            return all(state.startswith("Z") for state in _words("ps", "-o", "stat=", "-p", backends))
+
+        assert not backends or wait_until_serving(gone, lambda: True), "a backend outlived SIGKILL"
+
+
+class _InContainer(PostgresServer):
+    def __init__(self) -> None:
+        from testcontainers.core.container import DockerContainer
+
+        super().__init__()
+        # Docker would choose another port at each start.
+        self.container = DockerContainer(_IMAGE).with_bind_ports(5432, self.port)
+        self.container.with_env("POSTGRES_USER", _USER).with_env("POSTGRES_PASSWORD", _PASSWORD)
+
+    def start(self) -> None:
+        self.container.get_wrapped_container().start()
+        self.host = self.container.get_container_host_ip()
+        assert wait_until_serving(self._answers, lambda: True), "PostgreSQL did not start"
+
+    def kill(self) -> None:
+        self.container.get_wrapped_container().stop(timeout=0)
+
+
+@pytest.fixture(scope="session")
+def postgres_server() -> Iterator[PostgresServer]:
+    with best_server() as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server: PostgresServer) -> str:
+    """The URL of a fresh database."""
+    # An earlier test may have failed between killing the server and starting it.
+    postgres_server.start()
+    return postgres_server.new_url()
+
+
+@contextmanager
+def best_server() -> Iterator[PostgresServer]:
+    if docker_answers():
+        contained = _InContainer()
+        with contained.container:
+            yield contained
+        return
+    with local_server() as local:
+        yield local
+
+
+@contextmanager
+def local_server() -> Iterator[LocalPostgres]:
+    programs = find_programs()
+    if programs is None:
+        lack = "PostgreSQL's server programs are not available"
+        fail_if_real_servers_are_required(lack)
+        pytest.skip(lack)
+    # Not under pytest's own temporary folder, which other users can't enter.
+    with tempfile.TemporaryDirectory(prefix="ebbtide-postgres-") as folder:
+        local = LocalPostgres(programs, Path(folder))
+        try:
+            yield local
+        finally:
+            local.kill()
+
+
+def _words(*command: str) -> list[str]:
+    return subprocess.run(command, capture_output=True, text=True).stdout.split()
+
+
+def find_programs() -> Path | None:
+    packaged = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    initdb = max(packaged, key=lambda path: float(path.parts[-3]), default=None) or find_program("initdb")
+    if initdb is None:
+        return None
+    programs = Path(initdb).resolve().parent
+    return programs if shutil.which("postgres", path=programs) else None

@@ -1,0 +1,127 @@
+import json
+import re
+import subprocess
+
+import pytest
+from ruamel.yaml import YAML
+
+from ebbtide import __version__
+from ebbtide.admin.grants import SERVICES, subjects_of
+from ebbtide.client.catalogue import fact_names
+from ebbtide.config.settings import load_settings
+from ebbtide.runtime.service import find_service
+from scripts.write_grants import main as write_grants
+from tests.system.deploy.shipped import DEPLOY, TOP, compose_services, output, program
+
+CHART = DEPLOY / "helm" / "ebbtide"
+EVERYTHING = (
+    "hot.existingClaim=hot,policyPass.enabled=true,policyConfigMap=policy,nats.caSecret=ca,"
+    "nats.certificateSecret=client,importer.enabled=true,importer.source=postgresql://me@engine/db,"
+    "importer.table=events,importer.cursorColumn=id,importer.checkpointClaim=checkpoint"
+)
+
+
+def rendered(*options):
+    text = output(program("helm"), "template", "t", CHART, *options)
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(text) if each
+    }
+
+
+def container(workload):
+    return workload["spec"]["template"]["spec"]["containers"][0]
+
+
+def settings(workload):
+    return load_settings({each["name"]: each["value"] for each in container(workload)["env"]})
+
+
+def test_compose_runs_each_service_on_its_own_port_and_publishes_on_loopback_only():
+    services = compose_services()
+    for name in SERVICES:
+        assert services[name]["command"] == ["run", name]
+        assert load_settings(services[name]["environment"]).port == find_service(name).port
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
+
+
+def test_variables_replace_every_development_secret():
+    names = re.findall(r"\$\{(\w+):-development-only", (TOP / "docker-compose.yml").read_text())
+    assert "development-only" not in json.dumps(compose_services(**dict.fromkeys(names, "mine")))
+
+
+def test_shipped_users_and_policies_are_what_the_grants_give(tmp_path):
+    write_grants([str(tmp_path)])
+    for fresh in tmp_path.glob("*/*"):
+        shipped = DEPLOY / fresh.relative_to(tmp_path)
+        assert shipped.read_text() == fresh.read_text(), "run scripts/write_grants.py deploy"
+
+
+@pytest.mark.parametrize("service", sorted(set(SERVICES) - {"projector"}))
+def test_a_service_may_publish_every_fact_that_its_code_builds(service):
+    code = "".join(file.read_text() for file in (TOP / "services" / service).rglob("*.py"))
+    built = set(re.findall(r"\bpb\.(\w+)\(", code)) & set(fact_names())
+    assert {f"log.lifecycle.{fact}.*" for fact in built} <= set(subjects_of(service, "log", 1).publish)
+
+
+def test_policies_let_only_the_designs_services_delete():
+    assert {
+        (policy.stem, resource.removeprefix("arn:aws:s3:::ebbtide-"))
+        for policy in DEPLOY.glob("policies/*.json")
+        for statement in json.loads(policy.read_text())["Statement"]
+        if not set(statement["Action"]) <= {"s3:ListBucket", "s3:GetObject", "s3:PutObject"}
+        for resource in statement["Resource"]
+    } == {
+        ("replicator", "replica/parts/*"),
+        ("pruner", "hot/parts/*"),
+        ("pruner", "hot/quarantine/*"),
+        ("expirer", "archive/execution_id=*"),
+        ("expirer", "archive/date=*"),
+        ("projector", "snapshots/views/*"),
+    }
+
+
+def test_chart_gives_each_service_a_deployment_probes_an_account_and_a_secret(tmp_path):
+    values = tmp_path / "values.yaml"
+    values.write_text("settings: {TAIL_MAX_BYTES: 4000000000, COMPACT_ENABLED: false}")
+    output(program("helm"), "lint", "--strict", CHART, "--set", EVERYTHING)
+    found = rendered("--set", EVERYTHING, "--values", values)
+    for name in (*SERVICES, "importer"):
+        deployment = found["Deployment", f"t-{name}"]
+        running, given = container(deployment), settings(deployment)
+        assert ("ServiceAccount", deployment["spec"]["template"]["spec"]["serviceAccountName"]) in found
+        assert running["envFrom"] == [{"secretRef": {"name": f"t-{name}"}}]
+        assert running["image"] == f"ebbtide:{__version__}"
+        assert running["readinessProbe"]["httpGet"]["path"] == "/readyz"
+        assert running["ports"][0]["containerPort"] == given.port
+        assert given.log_format == "json"
+        assert (given.tail_max_bytes, given.compact_enabled) == (4_000_000_000, False)
+    assert {
+        name
+        for name in SERVICES
+        for mount in container(found["Deployment", f"t-{name}"])["volumeMounts"]
+        if mount["name"] == "hot" and not mount["readOnly"]
+    } == {"sealer", "replicator", "pruner"}
+    assert found["Job", "t-init"]["metadata"]["annotations"]["helm.sh/hook"] == "pre-install,pre-upgrade"
+    policy_pass = found["CronJob", "t-policy-pass"]["spec"]["jobTemplate"]
+    assert container(policy_pass)["args"] == ["run", "expirer", "--once"]
+    assert settings(found["Deployment", "t-importer"]).ingest_url == "http://t-ingest:8421"
+
+
+def test_chart_with_a_hot_bucket_mounts_no_claim_and_adds_nothing_optional():
+    found = rendered("--set", "hot.url=s3://hot")
+    assert settings(found["Deployment", "t-sealer"]).hot_url.bucket == "hot"
+    assert "persistentVolumeClaim" not in json.dumps(list(found.values()))
+    assert not {("CronJob", "t-policy-pass"), ("Deployment", "t-importer")} & set(found)
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ("image.tag=1", "exactly one of"),
+        (f"{EVERYTHING},hot.url=s3://hot", "exactly one of"),
+        (f"{EVERYTHING},importer.source=postgresql://me:secret@engine/db", "PGPASSWORD"),
+    ],
+)
+def test_chart_refuses_values_that_cannot_work(values, complaint):
+    command = [program("helm"), "template", CHART, "--set", values]
+    assert complaint in subprocess.run(command, capture_output=True, text=True).stderr

@@ -1,0 +1,22 @@
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.staging import stage
+
+
+@pytest.fixture
+def events_of(tmp_path: Path) -> Callable[..., list[dict[str, Any]]]:
+    """The events that a file with this content would send."""
+
+    def read(content: str | bytes, **options: Any) -> list[dict[str, Any]]:
+        path = tmp_path / "export"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        with stage(str(path), ImportOptions(**options)) as staged:
+            return [json.loads(line) for batch in staged.batches for line in batch.lines.splitlines()]
+
+    return read
