@@ -48,7 +48,7 @@ class Copier:
         """An archive that is out of reach halts the pass, and is not held against any execution."""
         identity, archive = self._context.bus.identity, self._archive
         try:
-            if (await self._views.look_up(read_progress, identity)).archived:
+            if (await self._views.run(read_progress, identity)).archived:
                 # Without its marker this is not the archive, but perhaps the empty folder below a mount.
                 await check_store(archive, "archive", identity)
             elif self._settings.archive_url:

@@ -212,7 +212,7 @@ class Expirer(Worker):
     async def _show(self) -> bool:
         """Set the gauges, and return whether anything was ever decided."""
         await self._catch_up.wait()
-        progress = await self._views.look_up(read_progress, self._context.bus.identity)
+        progress = await self._views.run(read_progress, self._context.bus.identity)
         pending = await self._views.run(summarise_pending)
         self._pending_since = pending.oldest_erasure_since
         self._pending.set(pending.count)
