@@ -22,7 +22,7 @@ from ebbtide.views import tables
 from ebbtide.views.database import Views
 from ebbtide.views.governance import with_uncounted_refs
 from ebbtide.views.migrate import migrate
-from ebbtide_expirer.expiring import make_plan
+from ebbtide_expirer.policy_pass import make_plan
 from ebbtide_projector.executions import as_json
 
 NOW = 20_000 * DAY

@@ -25,13 +25,13 @@ from ebbtide.views.database import Views
 from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import CatchUp
 from ebbtide_archiver.abandoning import Abandoner
-from ebbtide_archiver.auditing import TrailVerifier
 from ebbtide_archiver.claims import Claims, Due
 from ebbtide_archiver.copying import NotArchivable
 from ebbtide_archiver.crew import Crew
 from ebbtide_archiver.drain import Drain
 from ebbtide_archiver.executing import Copier
 from ebbtide_archiver.retrying import retry_failed
+from ebbtide_archiver.trail_verifier import TrailVerifier
 from ebbtide_archiver.verifying import ArchiveVerifier
 
 log = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ from ebbtide.views.governance import summarise_pending
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_expirer.commands import Governor, NotAllowed
 from ebbtide_expirer.deciding import Decisions
-from ebbtide_expirer.expiring import Expiration, Expiring, LongRefs, describe_plan, make_plan
+from ebbtide_expirer.policy_pass import Expiration, Expiring, LongRefs, describe_plan, make_plan
 from ebbtide_expirer.removing import Remover
 
 log = logging.getLogger(__name__)
