@@ -15,7 +15,6 @@ from ebbtide.config.urls import StoreUrl
 from ebbtide.stores import staging, tree
 from ebbtide.stores.base import Entry, ShortRead, Space, Stored, StoreDenied, StoreError, StoreFull
 from ebbtide.stores.keys import STAGING
-from ebbtide.stores.resident import ResidentFiles
 
 T = TypeVar("T")
 
@@ -38,19 +37,14 @@ class DirectoryBackend:
         self._path = url.path
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="store")
         self._swept = False
-        self._resident = ResidentFiles(url.path)
 
     async def make_root(self) -> None:
         await self._run("create the directory", lambda: _make_durably(Path(self._path)))
 
     async def get(self, key: str) -> Stored | None:
-        if (data := await self._from_memory(key)) is not None:
-            return tree.stored(data)
         return await self._in_root(f"read {key}", lambda root: tree.get(root, key))
 
     async def get_range(self, key: str, start: int, length: int) -> bytes | None:
-        if (data := await self._from_memory(key, start, length)) is not None:
-            return data
         data = await self._in_root(f"read {key}", lambda root: tree.get_range(root, key, start, length))
         if data is not None and len(data) != length:
             raise ShortRead(f"{self._name}: {key} has {len(data)} of the {length} bytes asked for at {start}")
@@ -83,10 +77,6 @@ class DirectoryBackend:
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False)
-
-    async def _from_memory(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
-        await asyncio.sleep(0)  # Or a long run of such reads would starve every other task.
-        return self._resident.read(key, start, length)
 
     def _delete(self, root: int, keys: Sequence[str]) -> None:
         failures: dict[str, OSError] = {}
@@ -138,7 +128,6 @@ class DirectoryBackend:
         except FileNotFoundError:
             raise StoreError(f"{self._name}: the directory does not exist; is its volume mounted?") from None
         try:
-            self._resident.note_root(root)
             yield root
         finally:
             os.close(root)

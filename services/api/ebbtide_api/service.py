@@ -21,7 +21,6 @@ from ebbtide_api.explanations import ExplanationRoutes
 from ebbtide_api.governance import GovernanceRoutes
 from ebbtide_api.lifecycle import LifecycleRoutes
 from ebbtide_api.room import Bounded
-from ebbtide_api.shortcut import Shortcut
 from ebbtide_api.status import StatusRoutes
 
 
@@ -34,8 +33,7 @@ class Api(Worker):
         reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
         StatusRoutes(context, views).add_to(app.router)
-        executions = ExecutionRoutes(context, views, reader, reads)
-        executions.add_to(app.router)
+        ExecutionRoutes(context, views, reader, reads).add_to(app.router)
         ExplanationRoutes(context, views, reader).add_to(app.router)
         GovernanceRoutes(context.bus.identity, views).add_to(app.router)
         ArchiveRoutes(archive, reads).add_to(app.router)
@@ -47,7 +45,6 @@ class Api(Worker):
             reads.labels("not_found").inc()
             return problem(404, error.code, str(error), source="not_found")
 
-        app.add_middleware(Shortcut, executions.history, app.exception_handlers)
         self._app = Measured(Bounded(Guard(app, context.settings)), context.metrics)
 
     def not_ready(self) -> str | None:
