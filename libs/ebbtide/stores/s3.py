@@ -211,7 +211,6 @@ class S3Backend:
                 )
                 client.meta.events.register("before-sign.s3.PutObject", _send_small_body_at_once)
                 client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
-                _resolve_endpoint_once(client)
                 self._client = client
         return self._client
 
@@ -228,14 +227,6 @@ class S3Backend:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-
-
-def _resolve_endpoint_once(client: Any) -> None:
-    """No endpoint rule reads the key, yet the SDK caches by it, and spends a fifth of its time on them.
-
-    There is no public way to say so. Should these private names change, requests only get slower again.
-    """
-    getattr(getattr(client, "_ruleset_resolver", None), "_param_definitions", {}).pop("Key", None)
 
 
 def _md5(data: bytes) -> str:

@@ -1,12 +1,9 @@
 import asyncio
-import json
-import re
 import threading
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
 import pytest
-from botocore.loaders import Loader
 from prometheus_client import CollectorRegistry
 
 from ebbtide.config.urls import parse_store_url
@@ -248,10 +245,3 @@ async def test_a_server_that_ignores_conditions_shows_by_creating_twice(
 ) -> None:
     s3_proxy.inject(proxy.strip_conditions)
     assert await store.create("a", b"1") and await store.create("a", b"2")
-
-
-def test_no_endpoint_rule_of_the_sdk_reads_the_key():
-    """The back end leaves the key out of the endpoint's resolution."""
-    rules = json.dumps(Loader().load_service_model("s3", "endpoint-rule-set-1")["rules"])
-    assert '"ref": "Bucket"' in rules
-    assert not re.search(r'"ref": "Key"|\{Key[}#]', rules)
