@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
@@ -66,7 +66,7 @@ async def open_any_bus(connection: Connection, settings: Settings, clock: Clock)
     """For an operator, who need not know the shard count."""
     state = await JetStream(connection, Names(settings.log).lifecycle_stream).state()
     return await open_bus(
-        connection, replace(settings, shard_count=int(state.metadata.get("shard_count", 1))), clock
+        connection, settings.with_changes(shard_count=int(state.metadata.get("shard_count", 1))), clock
     )
 
 

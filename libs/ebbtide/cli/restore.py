@@ -3,7 +3,6 @@
 import asyncio
 import os
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -45,7 +44,7 @@ def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
         if data_dir is not None:
             # Else `up` would say that it is ready, and answer 503 until its projector had caught up.
             try:
-                asyncio.run(rebuild(replace(given, snapshot_url=None)))
+                asyncio.run(rebuild(given.with_changes(snapshot_url=None)))
             except EbbtideError as error:
                 complain("Warning", f"the views are left for the projector to build: {error}")
     if as_json:

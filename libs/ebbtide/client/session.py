@@ -11,7 +11,7 @@ from ebbtide.client.http import Http
 from ebbtide.client.patience import persist
 from ebbtide.client.queries import Queries
 from ebbtide.client.shapes import Fact
-from ebbtide.config.settings import Settings
+from ebbtide.config.variables import DEFAULT_API_URL, DEFAULT_INGEST_URL
 from ebbtide.domain.errors import UsageError
 
 # Whatever needs NATS is imported where it is used, so that a client of HTTP alone never loads it.
@@ -24,15 +24,15 @@ RETRY_SECONDS = 60.0
 
 
 class Session:
-    def __init__(self, settings: Settings, via: Via, retry_seconds: float) -> None:
+    def __init__(self, settings: dict[str, Any], via: Via, retry_seconds: float) -> None:
         if via not in ("http", "nats"):
             raise UsageError(f"via must be 'http' or 'nats', not {via!r}")
         if not retry_seconds >= 0:
             raise UsageError(f"retry_seconds must be 0 or more, not {retry_seconds!r}")
         self._settings = settings
         self._retry_seconds = retry_seconds
-        self._api = Http("api", settings.api_url, settings.token)
-        self._ingest = Http("ingest", settings.ingest_url, settings.token)
+        self._api = Http("api", settings.get("api_url", DEFAULT_API_URL), settings.get("token"))
+        self._ingest = Http("ingest", settings.get("ingest_url", DEFAULT_INGEST_URL), settings.get("token"))
         self._batcher = Batcher(self._ingest.send if via == "http" else self._send_direct, retry_seconds)
         self._closed = False
 
@@ -74,8 +74,9 @@ class Session:
     @cached_property
     def _link(self) -> "Link":
         from ebbtide.client.link import Link
+        from ebbtide.config.settings import Settings
 
-        return Link(self._settings)
+        return Link(Settings(**self._settings))
 
     @cached_property
     def _direct(self) -> "Direct":

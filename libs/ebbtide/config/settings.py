@@ -2,95 +2,120 @@
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
 from itertools import combinations
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import quote, urlencode
+
+from pydantic import Field, PlainValidator, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from ebbtide.config import values
 from ebbtide.config.tokens import Token, parse_tokens
 from ebbtide.config.urls import StoreUrl, overlap
+from ebbtide.config.variables import DEFAULT_API_URL, DEFAULT_INGEST_URL
+from ebbtide.config.variables import PREFIX as PREFIX
+from ebbtide.config.variables import variable as variable
 from ebbtide.domain.errors import UsageError
 
-PREFIX = "EBBTIDE_"
 NOETL_PREFIX = "NOETL_EHDB_"
 MIB = 1024 * 1024
 
 T = TypeVar("T")
 
 
-def setting(default: T, parse: Callable[[str], T | None], *, noetl: bool = False, secret: bool = False) -> T:
-    return field(default=default, repr=not secret, metadata={"parse": parse, "noetl": noetl})
+def _parsed(parse: Callable[[str], object]) -> PlainValidator:
+    """Pydantic's own conversions are looser: they take `1_0` for ten, and `y` for a yes."""
+    return PlainValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Each field is read from the variable of its name, in upper case, behind the prefix."""
+Bytes = Annotated[int, _parsed(values.byte_size)]
+Count = Annotated[int, _parsed(values.count)]
+File = Annotated[Path, _parsed(values.path)]
+Flag = Annotated[bool, _parsed(values.flag)]
+Hours = Annotated[float, _parsed(values.hours)]
+HttpUrl = Annotated[str, _parsed(values.http_url)]
+Seconds = Annotated[float, _parsed(values.seconds)]
+Store = Annotated[StoreUrl, _parsed(values.store_url)]
+Word = Annotated[str, _parsed(values.token)]
 
-    log: str = setting("ebbtide", values.log_name)
-    nats_url: str = setting("nats://127.0.0.1:8422", values.nats_url, secret=True)
-    nats_user: str | None = setting(None, values.token)
-    nats_password: str | None = setting(None, values.token, secret=True)
-    nats_password_file: Path | None = setting(None, values.path)
-    nats_token: str | None = setting(None, values.token, secret=True)
-    nats_token_file: Path | None = setting(None, values.path)
-    nats_creds_file: Path | None = setting(None, values.path)
-    nats_ca_file: Path | None = setting(None, values.path)
-    nats_cert_file: Path | None = setting(None, values.path)
-    nats_key_file: Path | None = setting(None, values.path)
-    nats_replicas: int = setting(1, values.integer(1, 5))
-    nats_monitor_urls: tuple[str, ...] = setting((), values.http_urls, secret=True)
-    nats_server: Path | None = setting(None, values.path)
-    database_url: str | None = setting(None, values.database_url, secret=True)
-    shard_count: int = setting(1, values.count)
 
-    host: str = setting("127.0.0.1", values.host)
-    port: int | None = setting(None, values.integer(0, 65535))
-    scratch_dir: Path | None = setting(None, values.path)
-    log_level: str = setting("INFO", values.one_of("DEBUG", "INFO", "WARNING", "ERROR"))
-    log_format: str = setting("text", values.one_of("text", "json"))
+class Settings(BaseSettings):
+    """All that an operator can set. A field that may hold a secret is left out of the repr."""
 
-    api_url: str = setting("http://127.0.0.1:8420", values.http_url, secret=True)
-    ingest_url: str = setting("http://127.0.0.1:8421", values.http_url, secret=True)
-    token: str | None = setting(None, values.token, secret=True)
-    api_tokens: tuple[Token, ...] = setting((), parse_tokens, secret=True)
-    api_tokens_file: Path | None = setting(None, values.path, secret=True)
+    model_config = SettingsConfigDict(frozen=True, enable_decoding=False, hide_input_in_errors=True)
 
-    hot_url: StoreUrl | None = setting(None, values.store_url)
-    archive_url: StoreUrl | None = setting(None, values.store_url)
-    snapshot_url: StoreUrl | None = setting(None, values.store_url)
-    replica_urls: tuple[StoreUrl, ...] = setting((), values.store_urls)
+    log: Annotated[str, _parsed(values.log_name)] = "ebbtide"
+    nats_url: Annotated[str, _parsed(values.nats_url)] = Field("nats://127.0.0.1:8422", repr=False)
+    nats_user: Word | None = None
+    nats_password: Word | None = Field(None, repr=False)
+    nats_password_file: File | None = None
+    nats_token: Word | None = Field(None, repr=False)
+    nats_token_file: File | None = None
+    nats_creds_file: File | None = None
+    nats_ca_file: File | None = None
+    nats_cert_file: File | None = None
+    nats_key_file: File | None = None
+    nats_replicas: Annotated[int, _parsed(values.integer(1, 5))] = 1
+    nats_monitor_urls: Annotated[tuple[str, ...], _parsed(values.http_urls)] = Field((), repr=False)
+    nats_server: File | None = None
+    database_url: Annotated[str | None, _parsed(values.database_url)] = Field(None, repr=False)
+    shard_count: Count = 1
 
-    seal_max_age_secs: float | None = setting(60.0, values.seconds_or_off, noetl=True)
-    seal_tick_secs: float = setting(1.0, values.seconds, noetl=True)
-    seal_max_bytes: int = setting(8 * MIB, values.byte_size)
-    seal_max_records: int = setting(65_536, values.count)
-    tail_max_bytes: int = setting(1024 * MIB, values.byte_size)
+    host: Annotated[str, _parsed(values.host)] = "127.0.0.1"
+    port: Annotated[int | None, _parsed(values.integer(0, 65535))] = None
+    scratch_dir: File | None = None
+    log_level: Annotated[str, _parsed(values.one_of("DEBUG", "INFO", "WARNING", "ERROR"))] = "INFO"
+    log_format: Annotated[str, _parsed(values.one_of("text", "json"))] = "text"
 
-    retention_hours: float = setting(48.0, values.hours, noetl=True)
-    archive_enabled: bool = setting(False, values.flag, noetl=True)
-    archive_interval_secs: float = setting(900.0, values.seconds, noetl=True)
-    archive_max_per_pass: int = setting(200, values.count, noetl=True)
-    archive_concurrency: int = setting(64, values.count)
-    archive_compression: str = setting("none", values.one_of("none", "gzip", "zstd"))
-    abandon_after_hours: float | None = setting(None, values.hours)
+    api_url: HttpUrl = Field(DEFAULT_API_URL, repr=False)
+    ingest_url: HttpUrl = Field(DEFAULT_INGEST_URL, repr=False)
+    token: Word | None = Field(None, repr=False)
+    api_tokens: Annotated[tuple[Token, ...], _parsed(parse_tokens)] = Field((), repr=False)
+    api_tokens_file: File | None = Field(None, repr=False)
 
-    prune_enabled: bool = setting(False, values.flag, noetl=True)
-    prune_interval_secs: float = setting(60.0, values.seconds)
-    prune_grace_secs: float = setting(60.0, values.seconds)
-    compact_enabled: bool = setting(True, values.flag)
-    compact_max_parts: int = setting(20, values.count)
-    compact_max_bytes: int = setting(256 * MIB, values.byte_size)
-    hot_target_bytes: int | None = setting(None, values.byte_size)
-    hot_min_free_percent: float | None = setting(None, values.percent)
+    hot_url: Store | None = None
+    archive_url: Store | None = None
+    snapshot_url: Store | None = None
+    replica_urls: Annotated[tuple[StoreUrl, ...], _parsed(values.store_urls)] = ()
 
-    expire_enabled: bool = setting(False, values.flag)
-    policy_file: Path | None = setting(None, values.path)
-    expire_schedule: str = setting("0 3 * * *", values.cron)
+    seal_max_age_secs: Annotated[float | None, _parsed(values.seconds_or_off)] = 60.0
+    seal_tick_secs: Seconds = 1.0
+    seal_max_bytes: Bytes = 8 * MIB
+    seal_max_records: Count = 65_536
+    tail_max_bytes: Bytes = 1024 * MIB
 
-    lifecycle_keep_hours: float = setting(720.0, values.hours)
-    snapshot_interval_secs: float = setting(3600.0, values.seconds)
+    retention_hours: Hours = 48.0
+    archive_enabled: Flag = False
+    archive_interval_secs: Seconds = 900.0
+    archive_max_per_pass: Count = 200
+    archive_concurrency: Count = 64
+    archive_compression: Annotated[str, _parsed(values.one_of("none", "gzip", "zstd"))] = "none"
+    abandon_after_hours: Hours | None = None
+
+    prune_enabled: Flag = False
+    prune_interval_secs: Seconds = 60.0
+    prune_grace_secs: Seconds = 60.0
+    compact_enabled: Flag = True
+    compact_max_parts: Count = 20
+    compact_max_bytes: Bytes = 256 * MIB
+    hot_target_bytes: Bytes | None = None
+    hot_min_free_percent: Annotated[float | None, _parsed(values.percent)] = None
+
+    expire_enabled: Flag = False
+    policy_file: File | None = None
+    expire_schedule: Annotated[str, _parsed(values.cron)] = "0 3 * * *"
+
+    lifecycle_keep_hours: Hours = 720.0
+    snapshot_interval_secs: Seconds = 3600.0
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """A constructor takes only its arguments, never the process's environment."""
+        return (sources["init_settings"],)
+
+    def with_changes(self, **changes: Any) -> Self:
+        return type(self)(**dict(self) | changes)
 
 
 # NoETL's way to spell a gs:// URL: each bucket setting, with the settings that qualify it.
@@ -99,12 +124,11 @@ _BUCKETS = {
     "replica_gcs_bucket": ("replica_gcs_endpoint", "replica_gcs_prefix"),
 }
 _BUCKET_PARTS = [*_BUCKETS, *(part for parts in _BUCKETS.values() for part in parts)]
-_NOETL_NAMES = {*_BUCKET_PARTS, *(each.name for each in fields(Settings) if each.metadata["noetl"])}
-
-
-def variable(name: str) -> str:
-    """The environment variable of a setting."""
-    return PREFIX + name.upper()
+_NOETL_NAMES = {
+    *_BUCKET_PARTS,
+    *("seal_max_age_secs", "seal_tick_secs", "retention_hours", "prune_enabled"),
+    *("archive_enabled", "archive_interval_secs", "archive_max_per_pass"),
+}
 
 
 def spellings(name: str) -> list[str]:
@@ -119,11 +143,11 @@ def given_as(environ: Mapping[str, str], name: str) -> list[str]:
 
 def load_settings(environ: Mapping[str, str], *, for_a_service: bool = True) -> Settings:
     """Raises UsageError, naming the variable, for anything that can't be taken exactly as written."""
-    given: dict[str, Any] = {
-        each.name: _read(environ, each.name, each.metadata["parse"])
-        for each in fields(Settings)
-        if given_as(environ, each.name)
-    }
+    given = _settings_behind(PREFIX, environ)
+    noetl = {spelling: environ[spelling] for name in _NOETL_NAMES for spelling in given_as(environ, name)}
+    for name, value in _settings_behind(NOETL_PREFIX, noetl).items():
+        if given.setdefault(name, value) != value:
+            raise _disagreement(environ, name)
     stores = dict(_stores(environ, given))
     _refuse_overlaps(stores)
     given["archive_url"] = next((url for (_, role), url in stores.items() if role == "archive"), None)
@@ -146,7 +170,7 @@ def check_flags(settings: Settings, environ: Mapping[str, str]) -> None:
 
 def unknown_variables(environ: Mapping[str, str]) -> list[str]:
     """A warning for each variable that looks like a setting and has no effect."""
-    known = [name.upper() for name in (*(each.name for each in fields(Settings)), *_BUCKET_PARTS)]
+    known = [name.upper() for name in (*Settings.model_fields, *_BUCKET_PARTS)]
     warnings = [
         f"{name} is not a setting; did you mean "
         f"{PREFIX}{difflib.get_close_matches(name.removeprefix(PREFIX).upper(), known, 1, 0)[0]}?"
@@ -166,6 +190,22 @@ def _named(environ: Mapping[str, str], name: str) -> str:
     return " and ".join(given_as(environ, name)) or variable(name)
 
 
+def _disagreement(environ: Mapping[str, str], name: str) -> UsageError:
+    return UsageError(f"{_named(environ, name)} disagree: set one of them, or both alike")
+
+
+def _settings_behind(prefix: str, environ: Mapping[str, str]) -> dict[str, Any]:
+    source = EnvSettingsSource(Settings, env_prefix=prefix)
+    # The source would read the process's environment, and take names in any case.
+    source.env_vars = {name.lower(): text.strip() or None for name, text in environ.items() if name.isupper()}
+    try:
+        settings = Settings(**source())
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        raise UsageError(f"{prefix}{str(error['loc'][0]).upper()} {error['ctx']['error']}") from None
+    return {name: value for name, value in settings if name in settings.model_fields_set}
+
+
 def _read(environ: Mapping[str, str], name: str, parse: Callable[[str], T]) -> T | None:
     found = []
     for spelling in given_as(environ, name):
@@ -174,7 +214,7 @@ def _read(environ: Mapping[str, str], name: str, parse: Callable[[str], T]) -> T
         except ValueError as error:
             raise UsageError(f"{spelling} {error}") from None
     if any(value != found[0] for value in found):
-        raise UsageError(f"{_named(environ, name)} disagree: set one of them, or both alike")
+        raise _disagreement(environ, name)
     return found[0] if found else None
 
 

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import subprocess
-from dataclasses import replace
 
 import nats
 
@@ -37,7 +36,7 @@ async def test_an_open_system_passes_with_its_excess_reported_and_nothing_left_b
 async def test_each_fault_is_named_with_a_remedy_and_hides_no_other(rig):
     log = await rig()
     (log.folder / "archive" / "ebbtide.json").unlink()
-    broken = replace(log.settings, log="other", database_url=f"sqlite:///{log.folder}/absent.db")
+    broken = log.settings.with_changes(log="other", database_url=f"sqlite:///{log.folder}/absent.db")
     found = await failures(broken, "archiver")
     assert len(found) == 3 and all(each.remedy for each in found)
     for result, cause in zip(found, ("no stream other-lifecycle", "no marker", "absent.db"), strict=True):

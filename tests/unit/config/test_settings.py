@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 
 import pytest
@@ -26,7 +25,7 @@ def test_nothing_is_archived_or_deleted_by_default():
 
 
 def test_blank_means_unset():
-    assert load(**{field.name.upper(): " " for field in dataclasses.fields(Settings)}) == Settings()
+    assert load(**{name.upper(): " " for name in Settings.model_fields}) == Settings()
 
 
 @pytest.mark.parametrize(
@@ -58,10 +57,10 @@ def test_value_is_read(name, text, value):
 @pytest.mark.parametrize(
     "name",
     [
-        field.name.upper()
-        for field in dataclasses.fields(Settings)
-        if field.name.endswith(("_hours", "_secs", "_bytes", "_percent", "_count", "_records", "_parts"))
-        or field.name in ("archive_max_per_pass", "archive_concurrency", "nats_replicas")
+        name.upper()
+        for name in Settings.model_fields
+        if name.endswith(("_hours", "_secs", "_bytes", "_percent", "_count", "_records", "_parts"))
+        or name in ("archive_max_per_pass", "archive_concurrency", "nats_replicas")
     ],
 )
 def test_window_interval_or_bound_must_be_a_real_positive_number(name, text):
@@ -174,3 +173,34 @@ def test_unknown_variable_suggests_the_nearest_name():
 def test_prefix_without_its_bucket_is_reported():
     [warning] = unknown_variables({"NOETL_EHDB_REPLICA_GCS_PREFIX": "parts"})
     assert "EBBTIDE_REPLICA_GCS_BUCKET" in warning
+
+
+def test_only_the_given_mapping_is_read_and_only_in_upper_case(monkeypatch):
+    for name in ("EBBTIDE_RETENTION_HOURS", "NOETL_EHDB_RETENTION_HOURS", "RETENTION_HOURS"):
+        monkeypatch.setenv(name, "1")
+    assert load().retention_hours == Settings().retention_hours == 48
+    assert load_settings({"ebbtide_retention_hours": "1"}).retention_hours == 48
+
+
+def test_copy_has_its_changes_and_refuses_a_mistyped_name():
+    settings = load(HOT_URL="/data/hot", SEAL_MAX_AGE_SECS="off")
+    assert settings.with_changes(shard_count=2) == load(
+        HOT_URL="/data/hot", SEAL_MAX_AGE_SECS="off", SHARD_COUNT="2"
+    )
+    with pytest.raises(ValueError, match="shards"):
+        settings.with_changes(shards=2)
+
+
+@pytest.mark.parametrize("name", ["TOKEN", "NATS_PASSWORD", "API_TOKENS"])
+def test_refused_secret_is_not_in_the_error_behind_the_refusal(name):
+    with pytest.raises(UsageError) as raised:
+        load(**{name: "hunter2 x:y"})
+    assert "hunter2" not in f"{raised.value!r} {raised.value.__context__!r}"
+
+
+def test_folder_whose_name_is_not_utf_8_is_taken():
+    settings = load(DATABASE_URL="sqlite:////data/\udcff.db", SCRATCH_DIR="/data/\udcff")
+    assert (settings.database_url, settings.scratch_dir) == (
+        "sqlite:////data/\udcff.db",
+        Path("/data/\udcff"),
+    )

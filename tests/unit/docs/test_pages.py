@@ -1,7 +1,6 @@
 """The manual's links lead somewhere, and it names every setting."""
 
 import re
-from dataclasses import fields
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -41,4 +40,4 @@ def test_every_relative_link_and_anchor_resolves():
 def test_every_setting_has_a_row():
     first_cells = re.findall(r"^\|([^|]*)\|", prose(ROOT / "docs/settings.md"), re.M)
     listed = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
-    assert {each.name.upper() for each in fields(Settings)} - listed == set()
+    assert {name.upper() for name in Settings.model_fields} - listed == set()
