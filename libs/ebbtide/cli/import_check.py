@@ -43,7 +43,9 @@ def report_check(
         ):
             expected = verdict.expected
             # A bad row's execution is unknown, so it could be any.
-            safe = verdict.present and verdict.archived and not bad_rows
+            archived = verdict.present and verdict.archived and not bad_rows
+            safe = archived and not expected.unsafe
+            tally.update(kept=archived and not safe)
             tally.update(executions=1, events=expected.rows, lacking=not verdict.present, safe=safe)
             if not verdict.present:
                 click.echo(plain(f"{expected.execution_id}: {_describe(verdict)}"))
@@ -59,6 +61,8 @@ def report_check(
         click.echo(
             f"Wholly in a verified archive, and so safe to drop: {counted(tally['safe'], 'execution')}."
         )
+    if tally["kept"]:
+        click.echo(f"Archived, but left off the lists as not safe: {counted(tally['kept'], 'execution')}.")
     if bad_rows:
         raise EbbtideError(f"{counted(bad_rows, 'row')} can't be events, so no execution counts as safe")
     if tally["lacking"]:

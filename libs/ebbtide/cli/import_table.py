@@ -33,6 +33,7 @@ from ebbtide.importers.table.estimating import estimate
 from ebbtide.importers.table.mapping import BadTableRow, TableMapper
 from ebbtide.importers.table.monitor import monitoring
 from ebbtide.importers.table.scanning import every_row
+from ebbtide.importers.table.side_effects import find_side_effects
 
 _REPORT_EVERY_SECONDS = 10
 _NOTHING_FINISHES = (
@@ -101,7 +102,25 @@ class TableImport:
                 )
                 done += len(rows)
                 show(done, max(done, total))
+        self._mark_side_effects(census)
         report_check(census, safe_ids, safe_rows, live=True, bad_rows=self._bad_rows)
+
+    def _mark_side_effects(self, census: Census) -> None:
+        self._on_bad = lambda _: None  # They are counted already.
+        column = self._mapper.columns.get("execution_id")
+        for effect in self._database.read(
+            partial(find_side_effects, table=self._table, execution_column=column)
+        ):
+            if effect.rows is None:
+                census.mark_all_unsafe()
+                click.echo(plain(f"Not safe to delete any row: {effect.description}."))
+                continue
+            count = 0
+            for rows in every_row(self._database, self._table, effect.rows):
+                census.mark_unsafe(event.execution_id for event, _ in filter(None, self._mapper.page(rows)))
+                count += len(rows)
+            if count:
+                click.echo(plain(f"Not safe to delete {counted(count, 'row')}: {effect.description}."))
 
     def copy(self) -> None:
         given, table, stack = self._given, self._table, self._stack

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import StrEnum
 
 from psycopg import sql
 
@@ -41,6 +42,16 @@ WHERE relkind <> 'p'
 """
 
 
+class Kind(StrEnum):
+    """What sort of relation a table is, in the catalog's own letters."""
+
+    ORDINARY = "r"
+    PARTITIONED = "p"
+    VIEW = "v"
+    MATERIALIZED_VIEW = "m"
+    FOREIGN = "f"
+
+
 @dataclass(frozen=True, slots=True)
 class Column:
     name: str
@@ -58,18 +69,22 @@ class Table:
     identity: list[Column]
     """What tells rows apart: the named id column, or else the primary key."""
     tie_break: list[Column]
-    kind: str
+    kind: Kind
     origin: str
     """The cluster and the database, since copies of one schema give their tables the same oids."""
     warnings: list[str]
 
     @property
     def has_xmin(self) -> bool:
-        return self.kind in "rp"
+        return self.kind in (Kind.ORDINARY, Kind.PARTITIONED)
 
     @property
     def can_be_locked(self) -> bool:
-        return self.kind in "rpv"
+        return self.kind in (Kind.ORDINARY, Kind.PARTITIONED, Kind.VIEW)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
 
     @property
     def name(self) -> str:
@@ -108,10 +123,19 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
     tie_break = [column for column in primary or named if column != cursor]
     origin = _origin(connection)
     table = Table(
-        oid, schema, relation, list(columns.values()), cursor, named or primary, tie_break, kind, origin, []
+        oid,
+        schema,
+        relation,
+        list(columns.values()),
+        cursor,
+        named or primary,
+        tie_break,
+        Kind(kind),
+        origin,
+        [],
     )
     indexed = any(keys[0] == cursor.name for _, _, keys in indexes)
-    if not indexed and kind != "v":
+    if not indexed and kind != Kind.VIEW:
         advice = sql.SQL("CREATE INDEX CONCURRENTLY ON {} ({})").format(
             table.identifier, sql.Identifier(cursor.name)
         )

@@ -34,6 +34,8 @@ class Expected:
     row_digest: int = 0
     unfit_rows: int = 0
     """Rows that can't be events, or that Ebbtide could not tell from another row."""
+    unsafe: bool = False
+    """Deleting its rows would reach data that was not archived."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,7 @@ class Census:
             f"""
             PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -{_CACHE_KIB};
             CREATE TABLE events (execution_id TEXT, fingerprint BLOB, event_id TEXT, digest INTEGER);
+            CREATE TABLE unsafe (execution_id TEXT PRIMARY KEY);
             """
         )
 
@@ -75,14 +78,23 @@ class Census:
     def add_lines(self, lines: bytes) -> None:
         self.add((_decode_event(line), 0) for line in lines.split(b"\n") if line)
 
+    def mark_unsafe(self, execution_ids: Iterable[str]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO unsafe VALUES (?)", zip(execution_ids))
+
+    def mark_all_unsafe(self) -> None:
+        self._database.execute("INSERT OR IGNORE INTO unsafe SELECT execution_id FROM events")
+
     def count_executions(self) -> int:
         return int(self._database.execute("SELECT count(DISTINCT execution_id) FROM events").fetchone()[0])
 
     def executions(self) -> Iterator[Expected]:
-        ordered = self._database.execute("SELECT * FROM events ORDER BY execution_id")
-        for execution_id, rows in groupby(ordered, itemgetter(0)):
-            expected = Expected(execution_id)
-            for _, mark, event_id, digest in rows:
+        ordered = self._database.execute(
+            "SELECT execution_id, execution_id IN unsafe, fingerprint, event_id, digest "
+            "FROM events ORDER BY execution_id"
+        )
+        for (execution_id, unsafe), rows in groupby(ordered, itemgetter(0, 1)):
+            expected = Expected(execution_id, unsafe=bool(unsafe))
+            for _, _, mark, event_id, digest in rows:
                 expected.unfit_rows += self._rows_are_distinct and mark in expected.events
                 expected.events[mark] = event_id
                 expected.rows, expected.row_digest = expected.rows + 1, expected.row_digest + digest

@@ -38,13 +38,13 @@ def _decoder_of(names: list[str]) -> Callable[[bytes], msgspec.Struct] | None:
 class TableMapper:
     def __init__(self, table: Table, options: ImportOptions, on_bad: Callable[[BadTableRow], None]) -> None:
         self._table = table
-        self._map = row_mapper([column.name for column in table.columns], options)
+        self._map = row_mapper(table.column_names, options)
         self._keeps_own_id = options.format == "noetl" or "event_id" in options.columns
         self._on_bad = on_bad
         self.columns = dict(self._map.columns)
         self._mapped = mapped = sorted(set(self.columns.values()))
         # NoETL's rules and dotted paths look beyond the mapped columns.
-        plain = options.format != "noetl" and set(mapped) <= {column.name for column in table.columns}
+        plain = options.format != "noetl" and set(mapped) <= set(table.column_names)
         self._decode = _decoder_of(mapped) if plain else None
         if not self._keeps_own_id:
             self.columns["event_id"] = "+".join(column.name for column in table.identity)

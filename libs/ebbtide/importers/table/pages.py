@@ -41,6 +41,8 @@ class Stretch:
     written_since: int | None = None
     null_cursor: bool = False
     limit: int = PAGE_ROWS
+    where: sql.Composable | None = None
+    """A further condition on the table `t`."""
 
 
 def read_page(connection: Connection, table: Table, stretch: Stretch) -> Page:
@@ -109,6 +111,8 @@ def _query(table: Table, stretch: Stretch, xmin: int) -> sql.Composed:
                     keys[0][0], values[0], _listed([k for k, _ in keys]), _listed(values)
                 )
             )
+    if stretch.where is not None:
+        conditions.append(sql.SQL("({})").format(stretch.where))
     if stretch.from_cursor is not None:
         conditions.append(sql.SQL("{} >= {}").format(cursor, _value(stretch.from_cursor, table.cursor.type)))
     json: sql.Composable = sql.SQL("to_json(t.*)::text")

@@ -11,6 +11,7 @@ from functools import partial
 
 from cachetools import FIFOCache
 from msgspec.structs import replace
+from psycopg import sql
 
 from ebbtide.importers.table.catalog import Table
 from ebbtide.importers.table.checkpoint import Position
@@ -134,11 +135,11 @@ class Scanner:
         return self._database.read(partial(read_page, table=self._table, stretch=stretch))
 
 
-def every_row(database: Database, table: Table) -> Iterator[list[Row]]:
+def every_row(database: Database, table: Table, where: sql.Composable | None = None) -> Iterator[list[Row]]:
     """Yield the rows that are there now, those without a cursor too."""
     newest = database.read(partial(newest_key, table=table))
-    stretches = [Stretch(through=newest)] if newest else []
-    for stretch in stretches + ([] if table.cursor.required else [Stretch(null_cursor=True)]):
+    stretches = [Stretch(through=newest, where=where)] if newest else []
+    for stretch in stretches + ([] if table.cursor.required else [Stretch(null_cursor=True, where=where)]):
         while True:
             page = database.read(partial(read_page, table=table, stretch=stretch))
             yield page.rows
