@@ -19,6 +19,8 @@ _REMEDY = "sign in as the user {} of deploy/nats/users.conf, written for this LO
 
 
 class Rule(msgspec.Struct):
+    """The subjects that NATS allows and denies a user, for publishing or for subscribing."""
+
     allow: list[str] | None = None
     deny: list[str] | None = None
 
@@ -82,8 +84,15 @@ async def check_permissions(connection: Connection, settings: Settings, role: st
         held = msgspec.json.decode(reply.data, type=_Answer).data.permissions or _Permissions()
     except (BusError, msgspec.DecodeError) as error:
         remedy = f"let the user publish to {OWN_PERMISSIONS} and subscribe to {inbox_prefix(settings)}.>"
-        return [*results, Result("untried", f"NATS does not say what else this user may do: {error}", remedy)]
+        results.append(Result("untried", f"NATS does not say what else this user may do: {error}", remedy))
+        if unknown := ", ".join(_never_tried(needed)):
+            results.append(Result("untried", f"NATS: a trial could destroy, so none was made of {unknown}"))
+        return results
     return [*results, *_looked_up(held, needed, denied, settings, role)]
+
+
+def _never_tried(needed: Subjects) -> list[str]:
+    return [subject for subject in needed.publish if not trial_of(subject)]
 
 
 def _tried(needed: Subjects, denied: dict[str, list[str]], role: str) -> Iterator[Result]:
@@ -110,7 +119,7 @@ def _looked_up(
             yield Result("failed", f"{source}: may not {verb} to {', '.join(lacking)}", remedy)
         elif verb not in denied:
             yield Result("ok", f"{source}: may {verb} to all that the {role} needs")
-        elif verb == "publish" and (spared := [s for s in own if not trial_of(s)]):
+        elif verb == "publish" and (spared := _never_tried(needed)):
             yield Result("ok", f"{source}: may publish to {', '.join(spared)}")
         foreign = (subject for subject in others if not any(overlaps(subject, each) for each in own))
         if excess := sorted(filter(rule.grants_some, foreign)):

@@ -14,27 +14,33 @@ from ebbtide.bus.stream import BusError
 
 _RESERVED_REPLY = "$JS.ACK.ebbtide-check"
 _TIMEOUT_SECONDS = 10
+_API = "$JS.API."
+# No other request of the API is sent, in any form. Its permission is only looked up.
+_CANNOT_DESTROY = (
+    "STREAM.INFO.",
+    "STREAM.MSG.GET.",
+    "STREAM.CREATE.",
+    "CONSUMER.CREATE.",
+    "CONSUMER.MSG.NEXT.",
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """A message that is sent only to learn whether the user may publish to its subject."""
+
     subject: str
     body: bytes
     headers: dict[str, str]
 
 
 def trial_of(pattern: str) -> Trial | None:
-    """A message that would do nothing even if it were delivered. None where that is not sure enough."""
-    if pattern.startswith("$JS.API.STREAM.DELETE."):
+    """Return a message that would do nothing even if it were delivered; None if the subject is not tried."""
+    if pattern.startswith(_API) and not pattern.removeprefix(_API).startswith(_CANNOT_DESTROY):
         return None
     name = f"check-{secrets.token_hex(8)}"
     subject = ".".join(name if token in ("*", ">") else token for token in pattern.split("."))
-    body = b"{"
-    if pattern.startswith("$JS.API.STREAM.PURGE."):
-        # A purge whose body is not understood may take everything. This one is well formed, is invalid for
-        # having both `seq` and `keep`, and names a subject that no stream holds.
-        body = b'{"filter":"%s","seq":2,"keep":1}' % name.encode()
-    return Trial(subject, body, {"Nats-Expected-Stream": name})
+    return Trial(subject, b"{", {"Nats-Expected-Stream": name})
 
 
 async def refused(
