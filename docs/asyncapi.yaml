@@ -241,6 +241,16 @@ channels:
     messages:
       ExecutionExpired:
         $ref: '#/components/messages/ExecutionExpired'
+  AgeCorrected:
+    address: '{log}.lifecycle.AgeCorrected.{shard}'
+    parameters:
+      log:
+        $ref: '#/components/parameters/log'
+      shard:
+        $ref: '#/components/parameters/shard'
+    messages:
+      AgeCorrected:
+        $ref: '#/components/messages/AgeCorrected'
   ExecutionErased:
     address: '{log}.lifecycle.ExecutionErased.{shard}'
     parameters:
@@ -414,6 +424,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/ExecutionExpired'
+  sendAgeCorrected:
+    action: send
+    channel:
+      $ref: '#/channels/AgeCorrected'
   sendExecutionErased:
     action: send
     channel:
@@ -593,6 +607,12 @@ components:
         $ref: '#/components/schemas/CloudEventsHeaders'
       payload:
         $ref: '#/components/schemas/ExecutionExpired'
+    AgeCorrected:
+      name: ebbtide.lifecycle.v1.AgeCorrected
+      headers:
+        $ref: '#/components/schemas/CloudEventsHeaders'
+      payload:
+        $ref: '#/components/schemas/AgeCorrected'
     ExecutionErased:
       name: ebbtide.lifecycle.v1.ExecutionErased
       headers:
@@ -1072,6 +1092,8 @@ components:
       - policy_digest
       - reason
       - by
+      - kind
+      - status
       properties:
         execution_id:
           type: string
@@ -1090,6 +1112,27 @@ components:
         by:
           type: string
         decided_at:
+          type: string
+          format: date-time
+        kind:
+          type: string
+          description: With `workflow`, what the rule matched. Empty in the facts of release 0.1.0.
+        status:
+          type: string
+    AgeCorrected:
+      description: An execution was kept, because its archived records show it to be younger than the views had it.
+      type: object
+      required:
+      - execution_id
+      - through
+      properties:
+        execution_id:
+          type: string
+        through:
+          type: string
+          pattern: ^[0-9]+$
+          description: The records were read through this sequence.
+        ages_from:
           type: string
           format: date-time
     ExecutionErased:

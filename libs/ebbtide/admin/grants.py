@@ -18,7 +18,7 @@ _FACTS = {
     "ArchiveDamaged ArchiveRequested QuarantineCleansed",
     "projector": "ViewsSnapshotted",
     "expirer": "HoldPlaced HoldReleased ExecutionExpired ExecutionErased TombstoneDropped DecisionStored "
-    "RemovalsChecked ErasureCompleted SealRequested",
+    "RemovalsChecked ErasureCompleted SealRequested AgeCorrected",
     "operator": "*",
 }
 _COMMITS = {"pruner": "parts", "expirer": "governance", "operator": "parts governance pauses"}
@@ -31,7 +31,7 @@ _COMMANDS = {
     "projector": "rebuild-views advance-views verify-snapshots",
     "expirer": "policy-plan policy-confirm hold-place hold-release erase audit",
 }
-# The archiver appends the event that abandons an execution, and the expirer pads the tail after an erasure.
+# The archiver and the expirer append events that end executions, and the expirer pads the tail.
 _APPENDERS = ("ingest", "producer", "archiver", "expirer", "operator")
 _TAIL_READERS = ("sealer", "replicator", "archiver", "pruner", "expirer", "api", "operator")
 

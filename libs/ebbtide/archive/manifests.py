@@ -6,7 +6,7 @@ from ebbtide.archive.keys import date_reference_key
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.manifest import Manifest, Segment, Tombstone
 from ebbtide.domain.summary import Ending, Summary
-from ebbtide.domain.times import format_date, format_time, parse_time
+from ebbtide.domain.times import format_date, format_time, is_unset, parse_time
 
 
 def describe(
@@ -74,6 +74,8 @@ def summary_of(manifest: Manifest) -> Summary:
         parse_time(text) if text else 0
         for text in (manifest.started_at, manifest.completed_at, manifest.archived_at)
     )
+    # An unset end stays unset: dated by its archiving, it would outrank executions that are newer.
+    received_at = completed_at if is_unset(completed_at) else archived_at
     return Summary(
         started_at=started_at,
         last_received_at=archived_at,
@@ -82,7 +84,7 @@ def summary_of(manifest: Manifest) -> Summary:
         parent_id=manifest.parent_id,
         labels=manifest.labels,
         refs=manifest.refs,
-        endings=[Ending(completed_at, manifest.max_sequence, manifest.status, archived_at, "")]
+        endings=[Ending(completed_at, manifest.max_sequence, manifest.status, received_at, "")]
         if manifest.completed_at
         else [],
     )

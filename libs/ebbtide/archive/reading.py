@@ -7,9 +7,10 @@ import msgspec
 
 from ebbtide.archive import keys
 from ebbtide.archive.codec import date_reference, decode_manifest, decode_segment
+from ebbtide.domain.ages import Age
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.manifest import Manifest, Segment
-from ebbtide.domain.records import Record
+from ebbtide.domain.records import Record, unpack
 from ebbtide.stores.base import Reader
 
 
@@ -35,6 +36,15 @@ async def read_manifest(archive: Reader, execution_id: str) -> Manifest | None:
 async def read_segment(archive: Reader, segment: Segment) -> list[Record]:
     stored = await archive.get(segment.data_key)
     return decode_segment(stored.data if stored else None, segment)
+
+
+async def read_age_start(archive: Reader, manifest: Manifest) -> int:
+    """Return the instant from which the archived history's age counts."""
+    age = Age()
+    for segment in manifest.segments:
+        for record in await read_segment(archive, segment):
+            age.add(unpack(record))
+    return age.start
 
 
 def segment_chunks(archive: Reader, segments: list[Segment]) -> list[Chunk]:

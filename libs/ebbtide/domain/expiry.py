@@ -1,7 +1,8 @@
 """Planning an expiry, and checking a piece of the plan against current facts before it is committed."""
 
 from array import array
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cache
@@ -24,6 +25,22 @@ class Candidate(NamedTuple):
     archived_bytes: int
     archived: bool
     """The archive covers every sealed record of it, and is not known to be damaged."""
+    ages_from: int | None = None
+    """Where its age starts, if that is known to differ from its end."""
+
+    @property
+    def age_start(self) -> int:
+        """Of one that has ended."""
+        end = self.ended_at or 0
+        return end if self.ages_from is None else max(end, self.ages_from)
+
+
+class ExpiredAs(NamedTuple):
+    """What the rule matched an expired history by, as far as that is known."""
+
+    workflow: str | None = None
+    kind: str | None = None
+    status: str | None = None
 
 
 class Expiry(NamedTuple):
@@ -80,17 +97,21 @@ def plan_expiry(
     """`references` pairs each execution with each that it names as its parent or in its refs."""
     plan, sizes = Plan(), array("q")
     governing = cache(policy.governing)
-    ranks: Counter[tuple[int, str | None, str]] = Counter()
+    ends: defaultdict[tuple[int, str | None, str], array[int]] = defaultdict(lambda: array("q"))
     for each in newest_first:
         number = governing(each.workflow, each.kind, each.status)
         if each.ended_at is None or number is None:
             verdict = "running" if each.ended_at is None else "no_rule"
         else:
-            rule, age, series = policy.rules[number], now - each.ended_at, (number, each.workflow, each.kind)
-            ranks[series] += 1
-            if not rule.is_past_maximum(age, ranks[series]):
+            rule, start = policy.rules[number], each.age_start
+            # Only an end outranks: a late event keeps its own execution, and pushes no newer one out.
+            newer = ends[number, each.workflow, each.kind]
+            age = now - start
+            rank = 1 + (len(newer) if start == each.ended_at else bisect_left(newer, -start))
+            newer.append(-each.ended_at)
+            if not rule.is_past_maximum(age, rank):
                 verdict = "not_due"
-            elif rule.is_within_minimum(age, ranks[series]):
+            elif rule.is_within_minimum(age, rank):
                 verdict = "minimum"
             elif holds.on(each.execution_id, each.workflow):
                 verdict = "held"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from sys import maxsize
 
 from ebbtide.domain.times import DAY
 
@@ -43,6 +44,10 @@ class Rule:
         return (self.older_than_days is not None and age > self.older_than_days * DAY) or (
             self.beyond_newest is not None and rank > self.beyond_newest
         )
+
+    def can_expire(self, age: int) -> bool:
+        """Whether one of this age expires, given enough newer ones."""
+        return self.is_past_maximum(age, maxsize) and not self.is_within_minimum(age, maxsize)
 
     def newer_needed(self, age: int) -> int:
         """How many newer executions its series must have for one of this age to expire."""

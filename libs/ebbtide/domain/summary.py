@@ -6,7 +6,7 @@ import msgspec
 
 from ebbtide.domain.events import DEFAULT_KIND, Event
 from ebbtide.domain.records import fingerprint
-from ebbtide.domain.times import parse_time
+from ebbtide.domain.times import is_unset, parse_time
 
 RUNNING = "running"
 MAX_SUMMARY_LABELS = 64
@@ -50,8 +50,11 @@ class Summary(msgspec.Struct, omit_defaults=True):
 
     @property
     def ended_at(self) -> int | None:
-        """The end that retention counts from: never after receipt, so a clock set to 2099 pins nothing."""
-        return min(self.endings[-1].time, self.endings[-1].received_at) if self.endings else None
+        """The outcome's time, or its receipt if that time is unset or later: 2099 pins nothing."""
+        if not self.endings:
+            return None
+        last = self.endings[-1]
+        return last.received_at if is_unset(last.time) else min(last.time, last.received_at)
 
 
 def observe(summary: Summary | None, event: Event, sequence: int, received_at: int) -> Summary:

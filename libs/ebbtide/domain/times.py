@@ -65,6 +65,11 @@ def is_instant(value: int) -> bool:
     return -62_135_596_800 * SECOND <= value < 253_402_300_800 * SECOND
 
 
+def is_unset(instant: int) -> bool:
+    """Whether it is what programs send for no time: 1 January 1970 in any zone, or an earlier epoch."""
+    return instant < DAY
+
+
 def format_time(instant: int) -> str:
     return to_datetime(instant).isoformat().removesuffix("+00:00") + "Z"
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Result, Row, and_, bindparam, func, or_, select
+from sqlalchemy import Connection, Result, Row, and_, bindparam, func, literal_column, or_, select
 
-from ebbtide.domain.expiry import Candidate
+from ebbtide.domain.events import DEFAULT_KIND
+from ebbtide.domain.expiry import Candidate, ExpiredAs
 from ebbtide.domain.policy import Hold, Holds
 from ebbtide.domain.removals import ERASED, Removal
 from ebbtide.domain.summary import MAX_SUMMARY_REFS, Summary
@@ -18,8 +19,9 @@ _e, _r = executions.c, removals.c
 _ROWS_AT_ONCE = 5000
 _HOLDS = select(holds).order_by(holds.c.placed_at, holds.c.key)
 _CANDIDATES = select(
-    *(_e[name] for name in Candidate._fields[:-1]),
+    *(_e[name] for name in Candidate._fields[:-2]),
     and_(_e.archived_through >= _e.last_sequence, _e.damage.is_(None)),
+    _e.ages_from,
 ).where(_e.source != "removed")
 _UNSTORED = select(decisions).order_by(decisions.c.sequence)
 _AMONG = _r.execution_id.in_(bindparam("ids", expanding=True))
@@ -82,14 +84,14 @@ def with_uncounted_refs(connection: Connection) -> dict[str, int]:
 
 
 def count_newer(connection: Connection, than: Candidate, statuses: Sequence[str], limit: int) -> int:
-    """Count, up to a limit, the executions of the same workflow and kind that ended later."""
+    """Count, up to a limit, the executions of the same workflow and kind that ended since its age began."""
     query = select(_e.execution_id).where(
         _e.workflow == than.workflow,
         _e.kind == than.kind,
         _e.status.in_(statuses),
         _e.execution_id != than.execution_id,
-        _e.ended_at >= than.ended_at,
-        or_(_e.ended_at > than.ended_at, _e.last_sequence >= than.last_sequence),
+        _e.ended_at >= than.age_start,
+        or_(_e.ended_at > than.age_start, _e.last_sequence >= than.last_sequence),
     )
     latest = query.order_by(_e.started_at.desc()).limit(limit).subquery()
     return connection.scalar(select(func.count()).select_from(latest)) or 0
@@ -102,6 +104,27 @@ def find_candidates(connection: Connection, ids: Iterable[str]) -> dict[str, Can
         for row in connection.execute(_CANDIDATES.where(_e.execution_id.in_(some)))
     )
     return {row.execution_id: Candidate._make(row) for row in rows}
+
+
+def silent_since_expiry(connection: Connection, heard_before: int) -> list[Candidate]:
+    """Return the histories that followed an expiry and have no end, each as if its last event were one.
+
+    What it does not say of itself, it takes from the expired history.
+    """
+    query = select(_e.execution_id, _e.last_sequence, _e.summary, _e.expired_as).where(
+        _e.ended_at.is_(None),
+        _e.source != literal_column("'removed'"),
+        _e.last_received_at <= heard_before,
+        _e.removed_through > 0,
+    )
+    found = []
+    for row in connection.execute(query):
+        own = msgspec.json.decode(row.summary, type=Summary)
+        old = msgspec.json.decode(row.expired_as or "[]", type=ExpiredAs)
+        workflow, kind = own.workflow or old.workflow, own.kind or old.kind or DEFAULT_KIND
+        status, end = old.status or "abandoned", own.last_received_at
+        found.append(Candidate(row.execution_id, workflow, kind, status, end, row.last_sequence, 0, False))
+    return found
 
 
 def references_to(

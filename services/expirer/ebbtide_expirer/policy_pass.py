@@ -8,20 +8,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message as Fact
 from prometheus_client import Counter
 from sqlalchemy import Connection
 
-from ebbtide.archive.reading import read_manifest
+from ebbtide.archive.reading import read_age_start, read_manifest
+from ebbtide.domain.ages import CLOSING_TYPE
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.events import OUTCOMES
+from ebbtide.domain.events import OUTCOMES, encode_event, parse_event, shard_of
 from ebbtide.domain.expiry import NO_RULE, Candidate, Expiry, Plan, plan_expiry, still_expirable
-from ebbtide.domain.policy import Policy
+from ebbtide.domain.policy import Policy, Rule
 from ebbtide.domain.records import event_of
 from ebbtide.domain.removals import EXPIRED, Gone
+from ebbtide.domain.times import HOUR, format_time, parse_time
 from ebbtide.history.reader import HistoryReader, Incomplete, NotFound, Reading
 from ebbtide.history.tail_ids import TailNames
 from ebbtide.lifecycle.convert import stamp
@@ -52,6 +55,13 @@ class _TooLarge(Exception):
     """For one commit."""
 
 
+class _ArchivedAge(NamedTuple):
+    """Where the archive says that an age starts; or, if not `exact`, the latest that it can."""
+
+    start: int
+    exact: bool
+
+
 @dataclass(slots=True)
 class Expiration:
     """One plan being carried out."""
@@ -62,6 +72,8 @@ class Expiration:
     expired: int = 0
     left: collections.Counter[str] = field(default_factory=collections.Counter)
     """Those that the plan would remove but that can't go, by reason."""
+    ages: dict[str, _ArchivedAge] = field(default_factory=dict)
+    """Of the batch in hand."""
 
 
 def make_plan(connection: Connection, context: Context, policy: Policy, refs: Refs) -> Plan:
@@ -140,9 +152,11 @@ class Expiring:
             if self._context.stopping.is_set():
                 break
             await check_store(self._archive, "archive", self._context.bus.identity)
-            covered = await self._covered([each for group in groups for each in group])
-            work.left["not_archived"] += sum(map(len, groups)) - len(covered)
-            await self._commit([[each for each in group if each in covered] for group in groups], work)
+            batch = [each for group in groups for each in group]
+            work.ages = await self._read_ages(batch, work.policy)
+            work.left["not_archived"] += len(batch) - len(work.ages)
+            await self._commit([[e for e in group if e.execution_id in work.ages] for group in groups], work)
+        await self._close_stragglers(work.policy)
 
     async def _commit(self, groups: list[list[Expiry]], work: Expiration) -> None:
         batch = [each for group in groups for each in group]
@@ -160,29 +174,73 @@ class Expiring:
                     len(batch) - 1,
                 )
             return
+        kept = {each.execution_id: each.through for each in batch}
         for fact in (fact for fact in decided.facts if isinstance(fact, pb.ExecutionExpired)):
             log.info("expired %r by %r", fact.execution_id, fact.rule)
+            del kept[fact.execution_id]
         work.expired += len(decided.facts)
         self._removed.labels(EXPIRED).inc(len(decided.facts))
+        await self._correct_views(kept, work.ages)
 
-    async def _covered(self, batch: list[Expiry]) -> set[Expiry]:
-        covered: set[Expiry] = set()
+    async def _read_ages(self, batch: list[Expiry], policy: Policy) -> dict[str, _ArchivedAge]:
+        """Leave out those that the archive does not cover."""
+        ages: dict[str, _ArchivedAge] = {}
         for start in range(0, len(batch), _CONCURRENCY):
             some = batch[start : start + _CONCURRENCY]
-            answers = await asyncio.gather(*map(self._is_covered, some))
-            covered.update(each for each, yes in zip(some, answers, strict=True) if yes)
-        return covered
+            answers = await asyncio.gather(*(self._read_age(each, policy.rules[each.rule]) for each in some))
+            ages |= {each.execution_id: age for each, age in zip(some, answers, strict=True) if age}
+        return ages
 
-    async def _is_covered(self, expiry: Expiry) -> bool:
+    async def _read_age(self, expiry: Expiry, rule: Rule) -> _ArchivedAge | None:
         """An expiry reaches exactly as far as the manifest does. One that can't be read stops only itself."""
         try:
             manifest = await read_manifest(self._archive, expiry.execution_id)
         except EbbtideError as error:
             log.warning("%r is not expired: %s", expiry.execution_id, error)
-            return False
+            return None
         if manifest is None:
             log.warning("%r is not expired: it has no manifest; see `ebbtide verify`", expiry.execution_id)
-        return manifest is not None and manifest.covered_through == expiry.through
+        if manifest is None or manifest.covered_through != expiry.through or manifest.archived_at is None:
+            return None
+        # Every record arrived before it was archived. If even that is long enough ago, none need be read.
+        archived_at = parse_time(manifest.archived_at)
+        least_age = self._context.clock.now() - archived_at
+        if not rule.can_expire(least_age) or rule.newer_needed(least_age):
+            try:
+                return _ArchivedAge(await read_age_start(self._archive, manifest), exact=True)
+            except EbbtideError as error:
+                log.warning("%r ages from its archiving: %s", expiry.execution_id, error)
+        return _ArchivedAge(archived_at, exact=False)
+
+    async def _correct_views(self, kept: dict[str, int], ages: dict[str, _ArchivedAge]) -> None:
+        """So that no later plan names again what the archive showed to be too young."""
+        bus = self._context.bus
+        for name, known in (await self._views.run(queries.find_candidates, kept)).items():
+            if (age := ages[name]).exact and age.start > known.age_start:
+                fact = pb.AgeCorrected(execution_id=name, through=kept[name], ages_from=stamp(age.start))
+                await bus.lifecycle.publish(fact, shard_of(name, bus.identity.shard_count))
+
+    async def _close_stragglers(self, policy: Policy) -> None:
+        """Events that follow an expiry may never get an outcome, and without one could never go."""
+        bus = self._context.bus
+        if due := await self._views.run(self._due_stragglers, policy):
+            in_tail, _ = await self._tail_names.look(await self._views.run(self._shards))
+            # The views again, after the tail: what was sealed meanwhile shows in one of them.
+            for each in set(due) & set(await self._views.run(self._due_stragglers, policy)):
+                if each.execution_id not in in_tail and not self._context.stopping.is_set():
+                    shard = shard_of(each.execution_id, bus.identity.shard_count)
+                    await bus.tails[shard].append(bus.names.events(shard), _closing_event(each))
+                    log.info("closed %r, which followed an expiry and has no outcome", each.execution_id)
+
+    def _due_stragglers(self, connection: Connection, policy: Policy) -> list[Candidate]:
+        now = self._context.clock.now()
+        heard_before = now - int(self._context.settings.retention_hours * HOUR)
+        return [
+            each
+            for each in queries.silent_since_expiry(connection, heard_before)
+            if (rule := policy.governing(each.workflow, each.kind, each.status)) is not None
+            and _is_due(connection, policy, rule, each, now)
+        ]
 
     async def _choose(self, batch: list[Expiry], work: Expiration, now: int) -> list[Fact]:
         if self._context.policy.read().digest != work.policy.digest:
@@ -203,44 +261,71 @@ class Expiring:
     ) -> list[Fact]:
         read_progress(connection, self._context.bus.identity)
         ids = {each.execution_id for each in batch}
-        current, holds = queries.find_candidates(connection, ids), queries.read_holds(connection)
+        current = {
+            name: each._replace(ages_from=max(each.age_start, work.ages[name].start))
+            for name, each in queries.find_candidates(connection, ids).items()
+        }
+        holds = queries.read_holds(connection)
         further = (
             (source, target)
             for source in queries.find_candidates(connection, work.refs)
             for target in work.refs[source] & ids
         )
         references = chain(queries.references_to(connection, ids), further)
-        ranked = _still_outranked(connection, work.policy, batch, current, now)
+        due = _due_among(connection, work.policy, batch, current, now)
         return [
             pb.ExecutionExpired(
                 execution_id=each.execution_id,
                 through=each.through,
                 workflow=current[each.execution_id].workflow or "",
+                kind=current[each.execution_id].kind,
+                status=current[each.execution_id].status,
                 rule=work.policy.rules[each.rule].name,
                 policy_digest=work.policy.digest,
                 reason="past the rule's maximum",
                 by=work.by,
                 decided_at=stamp(now),
             )
-            for each in still_expirable(ranked, current, holds, references, in_tail)
+            for each in still_expirable(due, current, holds, references, in_tail)
         ]
 
 
-def _still_outranked(
+def _due_among(
     connection: Connection, policy: Policy, batch: list[Expiry], current: Mapping[str, Candidate], now: int
 ) -> list[Expiry]:
-    """An erasure, or a later outcome, may have taken newer executions out of a series since the plan."""
+    """The archive may show one to be younger than planned, and newer ones may have left its series."""
     found = [(each, current[each.execution_id]) for each in batch if each.execution_id in current]
-    found.sort(key=lambda pair: (pair[1].ended_at or 0, pair[1].last_sequence), reverse=True)
+    found.sort(key=lambda pair: (pair[1].age_start, pair[1].last_sequence), reverse=True)
     passed: set[tuple[int, str | None, str]] = set()
-    outranked = []
+    due = []
     for each, candidate in found:
         series = (each.rule, candidate.workflow, candidate.kind)
-        if series not in passed:  # What holds for one holds for all that are older.
-            needed = policy.rules[each.rule].newer_needed(now - (candidate.ended_at or now))
-            statuses = [s for s in OUTCOMES if policy.governing(*series[1:], s) == each.rule]
-            if needed and queries.count_newer(connection, candidate, statuses, int(needed)) < needed:
-                continue
+        # What holds for one holds for all that are older.
+        if series in passed or _is_due(connection, policy, each.rule, candidate, now):
             passed.add(series)
-        outranked.append(each)
-    return outranked
+            due.append(each)
+    return due
+
+
+def _is_due(connection: Connection, policy: Policy, number: int, candidate: Candidate, now: int) -> bool:
+    rule, age = policy.rules[number], now - candidate.age_start
+    if not rule.can_expire(age):
+        return False
+    statuses = [s for s in OUTCOMES if policy.governing(candidate.workflow, candidate.kind, s) == number]
+    needed = int(rule.newer_needed(age))
+    return not needed or queries.count_newer(connection, candidate, statuses, needed) >= needed
+
+
+def _closing_event(straggler: Candidate) -> bytes:
+    silent_since = format_time(straggler.age_start)
+    event = {
+        "execution_id": straggler.execution_id,
+        "event_type": CLOSING_TYPE,
+        # Of two passes that both decide so, the second writes a repeat.
+        "event_id": f"{CLOSING_TYPE}:{silent_since}",
+        "time": silent_since,
+        "outcome": straggler.status,
+        "workflow": straggler.workflow,
+        "kind": straggler.kind,
+    }
+    return encode_event(parse_event(msgspec.json.encode(event)))

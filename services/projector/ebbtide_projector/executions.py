@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table, and_, bindparam, delete, insert
 
+from ebbtide.domain.ages import estimate_start
 from ebbtide.domain.eligibility import AT_ONCE, PARKED, waits_since
 from ebbtide.domain.executions import Failure
 from ebbtide.domain.manifest import Segment
@@ -78,8 +79,10 @@ class ExecutionRows:
         row = self.rows.ensure(fact.execution_id)
         if fact.covered_through < row["archived_through"] or fact.covered_through <= row["removed_through"]:
             return
+        # The archiver's summary, not the row's: it has no repeats, which must not renew an execution.
+        summary = unpack_summary(fact.summary)
+        _postpone_age(row, estimate_start(summary))
         if fact.restored or not row["summary"]:
-            summary = unpack_summary(fact.summary)
             self._learn(row, combine(_summary(row["summary"]), summary), summary.last_received_at)
             row["first_sequence"] = min(segment.min_sequence for segment in fact.segments)
             row["left_hot_through"] = max(row["left_hot_through"], fact.covered_through)
@@ -99,6 +102,10 @@ class ExecutionRows:
             damage=None,
             **_NO_FAILURE,
         )
+
+    def age_corrected(self, fact: pb.AgeCorrected) -> None:
+        if (row := self.rows.get(fact.execution_id)) and fact.through > row["removed_through"]:
+            _postpone_age(row, instant(fact.ages_from))
 
     def skipped(self, fact: pb.ArchiveSkipped) -> None:
         if row := self.rows.get(fact.execution_id):
@@ -131,6 +138,7 @@ class ExecutionRows:
         self._update(
             row,
             removed_through=through,
+            ages_from=None,
             segments=as_json(segments),
             archived_bytes=sum(segment.size_bytes for segment in segments),
             archived_at=row["archived_at"] if segments else None,
@@ -226,6 +234,11 @@ class ExecutionRows:
             )
         if added:
             self._connection.execute(insert(table), [dict(zip(names, entry, strict=True)) for entry in added])
+
+
+def _postpone_age(row: Row, start: int | None) -> None:
+    if start is not None and (row["ages_from"] is None or start > row["ages_from"]):
+        row["ages_from"] = start
 
 
 def _summary(stored: str | None) -> Summary | None:

@@ -60,6 +60,8 @@ class _Fold:
                 self.governance.archiver_failed(fact.execution_id, at)
             case pb.ArchiveDamaged():
                 self.executions.damaged(fact)
+            case pb.AgeCorrected():
+                self.executions.age_corrected(fact)
             case pb.PartSealed():
                 self.parts.sealed(fact, at)
                 for extent in fact.part.executions:

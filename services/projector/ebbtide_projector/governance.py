@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from ebbtide.archive.audit import encode_entry, time_of
 from ebbtide.bus.lifecycle import Recorded, decisions_in
 from ebbtide.domain.events import shard_of
+from ebbtide.domain.expiry import ExpiredAs
 from ebbtide.domain.records import END_OF_LOG
 from ebbtide.domain.removals import ERASED, EXPIRED, next_look
 from ebbtide.lifecycle.convert import instant
@@ -142,12 +143,20 @@ class GovernanceRows:
         if execution["date_references"] != "[]":
             row["date_references"] = execution["date_references"]
         self._reopen(row, at.time, _UNCHECKED)
+        expired = isinstance(fact, pb.ExecutionExpired) and _expired_as(fact, execution)
+        execution["expired_as"] = as_json(expired) if expired else None
         self._executions.removed(execution, cause, through, workflow)
 
     def _reopen(self, row: Row, now: int, remaining: str) -> None:
         row.update(
             pending_since=row["pending_since"] or now, completed_at=None, recheck_at=None, remaining=remaining
         )
+
+
+def _expired_as(fact: pb.ExecutionExpired, execution: Row) -> ExpiredAs:
+    """The row stands in for what a fact of release 0.1.0 does not say."""
+    status = None if execution["ended_at"] is None else execution["status"]
+    return ExpiredAs(fact.workflow or None, fact.kind or execution["kind"] or None, fact.status or status)
 
 
 def _subject(fact: pb.HoldPlaced | pb.HoldReleased) -> tuple[str, str]:

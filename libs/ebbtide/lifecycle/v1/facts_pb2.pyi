@@ -377,7 +377,7 @@ class HoldReleased(_message.Message):
     def __init__(self, execution_id: _Optional[str] = ..., workflow_pattern: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class ExecutionExpired(_message.Message):
-    __slots__ = ("execution_id", "through", "workflow", "rule", "policy_digest", "reason", "by", "decided_at")
+    __slots__ = ("execution_id", "through", "workflow", "rule", "policy_digest", "reason", "by", "decided_at", "kind", "status")
     EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
     THROUGH_FIELD_NUMBER: _ClassVar[int]
     WORKFLOW_FIELD_NUMBER: _ClassVar[int]
@@ -386,6 +386,8 @@ class ExecutionExpired(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
     execution_id: str
     through: int
     workflow: str
@@ -394,7 +396,19 @@ class ExecutionExpired(_message.Message):
     reason: str
     by: str
     decided_at: _timestamp_pb2.Timestamp
-    def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ..., workflow: _Optional[str] = ..., rule: _Optional[str] = ..., policy_digest: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    kind: str
+    status: str
+    def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ..., workflow: _Optional[str] = ..., rule: _Optional[str] = ..., policy_digest: _Optional[str] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., kind: _Optional[str] = ..., status: _Optional[str] = ...) -> None: ...
+
+class AgeCorrected(_message.Message):
+    __slots__ = ("execution_id", "through", "ages_from")
+    EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    AGES_FROM_FIELD_NUMBER: _ClassVar[int]
+    execution_id: str
+    through: int
+    ages_from: _timestamp_pb2.Timestamp
+    def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ..., ages_from: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class ExecutionErased(_message.Message):
     __slots__ = ("execution_id", "pointed_to_by", "reason", "by", "decided_at")
