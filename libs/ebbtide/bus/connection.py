@@ -17,12 +17,12 @@ from ebbtide.bus.cluster import NO_STREAM, is_final
 from ebbtide.bus.credentials import inbox_prefix, security_of
 from ebbtide.bus.stream import BusError
 from ebbtide.config.settings import Settings
+from ebbtide.domain.backoff import backoff_seconds
 
 log = logging.getLogger(__name__)
 
 REQUEST_TIMEOUT_SECONDS = 10.0
 _READS = ("STREAM.INFO.", "STREAM.MSG.GET.")
-_FIRST_WAIT_SECONDS = 0.2
 _DENIALS_TO_BELIEVE = 3
 _DENIED = re.compile(r'permissions violation for \w+ to "([^"]+)"', re.IGNORECASE)
 
@@ -151,13 +151,13 @@ class Connection:
         repeated and nobody says otherwise.
         """
         loop = asyncio.get_running_loop()
-        deadline, wait = loop.time() + timeout_seconds, _FIRST_WAIT_SECONDS
+        deadline, silences = loop.time() + timeout_seconds, 0
         doubted: list[dict[str, Any]] = []
         inbox = await self.client.subscribe(self.client.new_inbox())
         try:
             while loop.time() < deadline and self.connected:
                 await self.client.publish(subject, body, inbox.subject)
-                again_at = min(loop.time() + wait, deadline)
+                again_at = min(loop.time() + backoff_seconds(silences, 1.0, first_seconds=0.2), deadline)
                 with contextlib.suppress(nats.errors.TimeoutError):
                     while (left := again_at - loop.time()) > 0:
                         if data := (await inbox.next_msg(timeout=left)).data:
@@ -168,7 +168,7 @@ class Connection:
                 denials = sum(each.get("error", {}).get("err_code") == NO_STREAM for each in doubted)
                 if denials == len(doubted) >= _DENIALS_TO_BELIEVE:
                     return doubted[-1]
-                wait = wait if doubted else min(2 * wait, 1.0)
+                silences += not doubted
         finally:
             with contextlib.suppress(nats.errors.Error):
                 await inbox.unsubscribe()

@@ -1,18 +1,17 @@
 """Appending to ingest, and waiting out a full tail or a restart."""
 
-import random
-import time
 from collections.abc import Callable
 
 import msgspec
+from tenacity import Retrying
 
 from ebbtide.client.connection import PASSING_STATUSES, Connection, Refused, Unreachable
+from ebbtide.client.patience import patiently
 
 RETRY_SECONDS = 120.0
 
 # A service that never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 10.0
-_LONGEST_WAIT_SECONDS = 5.0
 
 
 class _Receipt(msgspec.Struct):
@@ -33,30 +32,25 @@ class Ingest(Connection):
         on_first_wait: Callable[[str], None] = lambda reason: None,
     ) -> int:
         """Return once JSON lines are durable. Each event needs an id, since it may be sent twice."""
-        started = time.monotonic()
-        attempts = 0
-        while True:
-            try:
-                return self._post(lines)
-            except (Refused, Unreachable) as error:
-                wait = min(0.1 * 2 ** min(attempts, 10), _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
-                if isinstance(error, Refused):
-                    if error.status not in PASSING_STATUSES:
-                        raise
-                    self._has_answered = True
-                    wait = max(wait, error.retry_after_seconds)
-                patience = retry_seconds if self._has_answered else min(retry_seconds, _FIRST_CONTACT_SECONDS)
-                left = started + patience - time.monotonic()
-                if left <= 0:
-                    raise
-                if not attempts:
-                    on_first_wait(f"{error}; trying again for up to {patience:g} seconds")
-            attempts += 1
-            time.sleep(min(wait, left))
+
+        def patience_seconds() -> float:
+            return retry_seconds if self._has_answered else min(retry_seconds, _FIRST_CONTACT_SECONDS)
+
+        def on_wait(error: BaseException, failures: int) -> None:
+            if failures == 1:
+                on_first_wait(f"{error}; trying again for up to {patience_seconds():g} seconds")
+
+        return patiently(Retrying, self._may_pass, patience_seconds, on_wait)(self._post, lines)
 
     def identify(self, *, retry_seconds: float, on_first_wait: Callable[[str], None]) -> str:
         self.append(b"[]", retry_seconds=retry_seconds, on_first_wait=on_first_wait)
         return self.log_id
+
+    def _may_pass(self, error: BaseException) -> bool:
+        if isinstance(error, Refused) and error.status in PASSING_STATUSES:
+            self._has_answered = True
+            return True
+        return isinstance(error, Unreachable)
 
     def _post(self, lines: bytes) -> int:
         headers = {"Content-Type": "application/x-ndjson"}

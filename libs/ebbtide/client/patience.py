@@ -1,30 +1,54 @@
-"""How long, and how often, to try again."""
+"""Trying again until the time is up."""
 
-import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable
-from itertools import count
 from typing import TypeVar
 
+from tenacity import AsyncRetrying, BaseRetrying, RetryCallState, retry_if_exception
+
 from ebbtide.client.errors import Unavailable
+from ebbtide.domain.backoff import backoff_seconds
 
 T = TypeVar("T")
+Loop = TypeVar("Loop", bound=BaseRetrying)
 
 _LONGEST_WAIT_SECONDS = 2.0
 
 
-def wait_seconds(failures: int, error: Unavailable) -> float:
-    backoff = min(0.1 * (1 << min(failures, 10)), _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
-    return max(backoff, error.retry_after_seconds)
+def wait_seconds(retries: int, error: BaseException) -> float:
+    backoff = backoff_seconds(retries, _LONGEST_WAIT_SECONDS, draw=random.random())
+    return max(backoff, getattr(error, "retry_after_seconds", 0))
+
+
+def patiently(
+    loop: type[Loop],
+    may_pass: Callable[[BaseException], bool],
+    patience_seconds: Callable[[], float],
+    on_wait: Callable[[BaseException, int], None] = lambda error, failures: None,
+) -> Loop:
+    """A blocking or an asynchronous loop. It tries once more as patience ends, and raises that error."""
+
+    def error_of(state: RetryCallState) -> BaseException:
+        error = state.outcome.exception() if state.outcome else None
+        assert error is not None
+        return error
+
+    def left(state: RetryCallState) -> float:
+        return patience_seconds() - (state.seconds_since_start or 0)
+
+    return loop(
+        retry=retry_if_exception(may_pass),
+        stop=lambda state: left(state) <= 0,
+        wait=lambda state: min(wait_seconds(state.attempt_number - 1, error_of(state)), left(state)),
+        before_sleep=lambda state: on_wait(error_of(state), state.attempt_number),
+        reraise=True,
+    )
 
 
 async def persist(attempt: Callable[[], Awaitable[T]], retry_seconds: float) -> T:
-    deadline, failures = time.monotonic() + retry_seconds, count()
-    while True:
-        try:
-            return await attempt()
-        except Unavailable as error:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise
-            await asyncio.sleep(min(wait_seconds(next(failures), error), left))
+    async def call() -> T:
+        # Tenacity awaits only what it can tell is a coroutine function, which a lambda is not.
+        return await attempt()
+
+    loop = patiently(AsyncRetrying, lambda error: isinstance(error, Unavailable), lambda: retry_seconds)
+    return await loop(call)

@@ -11,6 +11,7 @@ from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.keys import manifest_key
 from ebbtide.archive.reading import read_manifest, segment_chunks
 from ebbtide.bus.bus import Bus
+from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import shard_of
@@ -107,7 +108,7 @@ class HistoryReader:
                     reading.avoid_parts = moved = info is not None and info.archived_through > 0
                 if not moved or attempt == _ATTEMPTS:
                     raise
-                await asyncio.sleep(0.02 * (attempt - 1) ** 2)
+                await asyncio.sleep(backoff_seconds(attempt - 1, first_seconds=0.02))
 
     async def describe(self, execution_id: str) -> Known:
         attempt = 0
@@ -119,7 +120,7 @@ class HistoryReader:
                 attempt += 1
                 if attempt == _ATTEMPTS:
                     raise
-                await asyncio.sleep(0.02 * (attempt - 1) ** 2)
+                await asyncio.sleep(backoff_seconds(attempt - 1, first_seconds=0.02))
 
     async def _check_not_removed(self, execution_id: str, removed_through: int) -> None:
         """A slow read must neither outlast a removal, nor go on into the history after one."""

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.local.nats_server import LOOPBACK
 from ebbtide.local.processes import Process, Report
 
-_FIRST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 10.0
 _STEADY_SECONDS = 30.0
 
@@ -20,7 +20,7 @@ class Supervised:
         self._probe = probe
         self._report = report
         self._restart_at: float | None = None
-        self._wait_seconds = _FIRST_WAIT_SECONDS
+        self._retries = 0
         self.process = spawn()
         self.name = self.process.name
         self.ready = False
@@ -37,7 +37,7 @@ class Supervised:
         elif (code := self.process.exit_code) is not None:
             # A kill from outside says nothing against the next start; a crash soon after starting does.
             if steady or (self.ready and code < 0):
-                self._wait_seconds = _FIRST_WAIT_SECONDS
+                self._retries = 0
             self.ready = False
             self.deaths += 1
             self._postpone(f"{self.name} {self.process.ending()}")
@@ -54,9 +54,10 @@ class Supervised:
             self._postpone(str(error))
 
     def _postpone(self, reason: str) -> None:
-        self._report("up", f"{reason}; starting it again in {self._wait_seconds:.1f} s")
-        self._restart_at = time.monotonic() + self._wait_seconds
-        self._wait_seconds = min(2 * self._wait_seconds, _LONGEST_WAIT_SECONDS)
+        wait = backoff_seconds(self._retries, _LONGEST_WAIT_SECONDS)
+        self._report("up", f"{reason}; starting it again in {wait:.1f} s")
+        self._restart_at = time.monotonic() + wait
+        self._retries += 1
 
 
 def service_is_ready(port: int) -> bool:

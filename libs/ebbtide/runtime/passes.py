@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from ebbtide.bus.pausing import Paused
+from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime.service import Pass, Worker
 
@@ -55,7 +56,7 @@ class Passes:
             if outcome is None and Paused.code in self._halted:
                 await wait_for(self.woken, _LONGEST_RETRY_SECONDS)
             elif outcome is None:
-                await wait_for(self._stopping, min(0.1 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS))
+                await wait_for(self._stopping, backoff_seconds(failures, _LONGEST_RETRY_SECONDS))
             elif outcome.again:
                 await asyncio.sleep(0)
             else:

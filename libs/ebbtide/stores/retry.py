@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.stores.backend import TimedOut, Transient
 from ebbtide.telemetry.store_metrics import RetryCost
 
@@ -26,6 +27,7 @@ class Retry:
 
     async def run(self, attempt: Callable[[], Awaitable[T]], cost: RetryCost) -> T:
         """A request that is cancelled has no result, and is not measured."""
+        # Not tenacity's loop, which keeps a failed request, and the part in it, until a garbage collection.
         attempts = timeouts = 0
         first_began = began = self.seconds()
         while True:
@@ -48,7 +50,8 @@ class Retry:
                 cost.attempted("ok", answered_at - began)
                 cost.ended("ok", attempts > 1, answered_at - first_began)
                 return answer
-            # Half of each wait is fixed, so that waits grow; half is random, so that writers spread out.
-            await self.sleep(self.first_wait_seconds * 2 ** (attempts - 1) * (1 + self.random()) / 2)
+            await self.sleep(
+                backoff_seconds(attempts - 1, first_seconds=self.first_wait_seconds, draw=self.random())
+            )
             began = self.seconds()
             cost.wasted_seconds.inc(began - failed_at)

@@ -1,13 +1,14 @@
 """Short, read-only transactions on the user's database. No message from here holds a password."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from tenacity import Retrying
 
+from ebbtide.client.patience import patiently
 from ebbtide.domain.errors import EbbtideError, UsageError
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -19,7 +20,6 @@ _SESSION = (
     "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres'; "
     "SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = 'hex'"
 )
-_LONGEST_WAIT_SECONDS = 5.0
 
 
 class SourceError(EbbtideError):
@@ -48,37 +48,35 @@ class Database:
 
     def read(self, query: Callable[[Connection], T]) -> T:
         """Run a query in one snapshot, again and again while the server is away."""
-        started, attempts = time.monotonic(), 0
-        while True:
-            try:
-                connection = self._connected()
-                with connection.transaction():
-                    connection.execute(_SESSION)
-                    result = query(connection)
-            except psycopg.Error as error:
-                cause = f"{self.name}: {self._scrubbed(error)}"
-                passing = isinstance(error, psycopg.OperationalError)
-                # A server that never answered is more likely a wrong address or password than a restart.
-                if (
-                    not (passing and self._has_answered)
-                    or time.monotonic() - started > self._patience_seconds
-                ):
-                    raise SourceError(cause) from None
-                self.close()
-                self._on_wait(cause)
-                time.sleep(min(0.1 * 2 ** min(attempts, 10), _LONGEST_WAIT_SECONDS))
-                attempts += 1
-            else:
-                self._has_answered = True
-                if attempts:
-                    self._on_wait(None)
-                return result
+        loop = patiently(Retrying, self._may_pass, lambda: self._patience_seconds, self._note_absence)
+        try:
+            result: T = loop(self._read_once, query)
+        except psycopg.Error as error:
+            raise SourceError(self._cause(error)) from None
+        self._has_answered = True
+        if loop.statistics["attempt_number"] > 1:
+            self._on_wait(None)
+        return result
 
     def close(self) -> None:
         if self._connection is not None:
             with suppress(psycopg.Error):
                 self._connection.close()
         self._connection = None
+
+    def _read_once(self, query: Callable[[Connection], T]) -> T:
+        connection = self._connected()
+        with connection.transaction():
+            connection.execute(_SESSION)
+            return query(connection)
+
+    def _may_pass(self, error: BaseException) -> bool:
+        # A server that never answered is more likely a wrong address or password than a restart.
+        return self._has_answered and isinstance(error, psycopg.OperationalError)
+
+    def _note_absence(self, error: BaseException, failures: int) -> None:
+        self.close()
+        self._on_wait(self._cause(error))
 
     def _connected(self) -> Connection:
         if self._connection is None:
@@ -93,7 +91,7 @@ class Database:
             self._connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         return self._connection
 
-    def _scrubbed(self, error: psycopg.Error) -> str:
+    def _cause(self, error: BaseException) -> str:
         text = " ".join(str(error).split())
         password = self._parts.get("password")
-        return text.replace(password, "***") if password else text
+        return f"{self.name}: " + (text.replace(password, "***") if password else text)
