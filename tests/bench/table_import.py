@@ -17,8 +17,8 @@ from ebbtide.client.ingest import Ingest
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.table.catalog import describe_table
 from ebbtide.importers.table.database import Database
-from ebbtide.importers.table.mapping import TableMapper
-from ebbtide.importers.table.scanning import every_row
+from ebbtide.importers.table.mapper import TableMapper
+from ebbtide.importers.table.scanner import every_row
 from tests.support.postgres import best_server
 from tests.support.system import EBBTIDE, System, environment
 

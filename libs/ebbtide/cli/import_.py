@@ -16,17 +16,20 @@ from ebbtide.cli.seal import request_seal
 from ebbtide.cli.terminal import complain, counted, plain, print_json
 from ebbtide.client.ingest import RETRY_SECONDS, Ingest
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.importers.comparison import SourceEvents
+from ebbtide.importers.files.endings import NOTHING_FINISHES
 from ebbtide.importers.files.folders import find_files
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.skipped import SkippedRows
-from ebbtide.importers.files.staging import NOTHING_FINISHES, Staged, refuse, stage
-from ebbtide.importers.table.checking import Census
+from ebbtide.importers.files.staged_file import StagedFile, refuse, stage
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TABLE_OPTIONS = ("table", "cursor_column", "follow", "max_rate", "checkpoint", "restart")
 
 
 class _Source(click.Path):
+    """An argument that is a path or a PostgreSQL URL."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if ("://" in value or "password=" in value) and not os.path.exists(value):
             # The usual message would repeat the URL, and with it any password.
@@ -121,7 +124,7 @@ def import_(
                 table.rehearse()
             else:
                 table.copy()
-        _conclude(table.standing.sent, table.standing.finishing)
+        _conclude(table.status.sent, table.status.finishing)
         return
     if named := [name for name in _TABLE_OPTIONS if given[name]] + ["safe_rows"] * bool(safe_rows):
         raise UsageError(f"--{named[0].replace('_', '-')} is for a postgresql:// source")
@@ -132,11 +135,11 @@ def import_(
         if safe_ids and skip_bad_rows:
             raise UsageError("a skipped row could belong to any execution, so none could be called safe")
         forget_earlier(safe_ids)
-        with closing(Census(rows_are_distinct=False)) as census:
+        with closing(SourceEvents(rows_are_distinct=False)) as source:
             for staged in _checked(paths, options, skip_bad_rows, to_stderr=False):
                 for batch in staged.batches:
-                    census.add_lines(batch.lines)
-            report_check(census, safe_ids, None, live=False)
+                    source.add_lines(batch.lines)
+            report_check(source, safe_ids, None, live=False)
         return
     if dry_run or print_events:
         for staged in _checked(paths, options, skip_bad_rows, to_stderr=print_events):
@@ -175,7 +178,7 @@ def _paths(files: tuple[str, ...], skipped_path: str | None) -> list[str]:
 
 def _checked(
     paths: list[str], options: ImportOptions, skipped_path: str | None, *, to_stderr: bool
-) -> Iterator[Staged]:
+) -> Iterator[StagedFile]:
     """Check and describe each file, the next only once the caller has done with this one."""
     events = finished = 0
     with ExitStack() as whole:
@@ -199,7 +202,7 @@ def _checked(
 
 def _check(
     path: str, options: ImportOptions, skipped: SkippedRows | None, stack: ExitStack, files_after: int
-) -> Staged:
+) -> StagedFile:
     rest = f", or from the {counted(files_after, 'file')} after it" if files_after else ""
     try:
         with progress(f"Checking {path}") as show:
@@ -209,7 +212,7 @@ def _check(
         raise
 
 
-def _describe(staged: Staged, *, to_stderr: bool) -> None:
+def _describe(staged: StagedFile, *, to_stderr: bool) -> None:
     lines = [staged.name, f"  format      {staged.format}"]
     if staged.columns:
         lines.append(
@@ -224,7 +227,7 @@ def _describe(staged: Staged, *, to_stderr: bool) -> None:
             complain("Warning", f"{staged.name}: {warning}")
 
 
-def _send(staged: Staged, ingest: Ingest, retry_seconds: float) -> None:
+def _send(staged: StagedFile, ingest: Ingest, retry_seconds: float) -> None:
     sent = last_line = 0
 
     def how_far() -> str:

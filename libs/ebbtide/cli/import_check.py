@@ -14,7 +14,7 @@ from ebbtide.cli.context import api
 from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import counted, plain
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.importers.table.checking import Census, Verdict, compare_all
+from ebbtide.importers.comparison import Comparison, SourceEvents, compare_all
 
 _IDS_SHOWN = 3
 
@@ -29,26 +29,26 @@ def forget_earlier(*paths: Path | None) -> None:
 
 
 def report_check(
-    census: Census, safe_ids: Path | None, safe_rows: Path | None, *, live: bool, bad_rows: int = 0
+    source: SourceEvents, safe_ids: Path | None, safe_rows: Path | None, *, live: bool, bad_rows: int = 0
 ) -> None:
     tally: Counter[str] = Counter()
-    total, lists_safe = census.count_executions(), bool(safe_ids or safe_rows)
+    total, lists_safe = source.count_executions(), bool(safe_ids or safe_rows)
     with ExitStack() as stack:
         ids, rows = (
             stack.enter_context(_whole_or_absent(path)) if path else None for path in (safe_ids, safe_rows)
         )
         show = stack.enter_context(progress("Comparing"))
-        for verdict in compare_all(
-            stack.enter_context(api()), census.executions(), in_archive=lists_safe, live=live
+        for comparison in compare_all(
+            stack.enter_context(api()), source.executions(), in_archive=lists_safe, live=live
         ):
-            expected = verdict.expected
+            expected = comparison.expected
             # A bad row's execution is unknown, so it could be any.
-            archived = verdict.present and verdict.archived and not bad_rows
+            archived = comparison.present and comparison.archived and not bad_rows
             safe = archived and not expected.unsafe
             tally.update(kept=archived and not safe)
-            tally.update(executions=1, events=expected.rows, lacking=not verdict.present, safe=safe)
-            if not verdict.present:
-                click.echo(plain(f"{expected.execution_id}: {_describe(verdict)}"))
+            tally.update(executions=1, events=expected.rows, lacking=not comparison.present, safe=safe)
+            if not comparison.present:
+                click.echo(plain(f"{expected.execution_id}: {_describe(comparison)}"))
             if safe and ids:
                 ids.write(f"{expected.execution_id}\n")
             if safe and rows:
@@ -70,13 +70,15 @@ def report_check(
     click.echo("Ebbtide has every one of them.")
 
 
-def _describe(verdict: Verdict) -> str:
-    problems = [verdict.error] if verdict.error else []
-    for ids, what in ((verdict.missing, "missing"), (verdict.differing, "different")):
+def _describe(comparison: Comparison) -> str:
+    problems = [comparison.error] if comparison.error else []
+    for ids, what in ((comparison.missing, "missing"), (comparison.differing, "different")):
         if ids:
             shown = ", ".join(ids[:_IDS_SHOWN]) + (", …" if len(ids) > _IDS_SHOWN else "")
-            problems.append(f"{len(ids):,} of {counted(verdict.expected.rows, 'event')} {what} (ids {shown})")
-    if unfit := verdict.expected.unfit_rows:
+            problems.append(
+                f"{len(ids):,} of {counted(comparison.expected.rows, 'event')} {what} (ids {shown})"
+            )
+    if unfit := comparison.expected.unfit_rows:
         problems.append(f"{counted(unfit, 'row')} equal to another under the same id, and stored once")
     return "; ".join(problems)
 

@@ -23,26 +23,26 @@ from ebbtide.cli.progress import progress
 from ebbtide.cli.terminal import complain, counted, plain
 from ebbtide.client.ingest import Ingest
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.importers.comparison import SourceEvents, row_digest
+from ebbtide.importers.files.endings import NOTHING_FINISHES
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.table.catalog import Table, describe_table, estimate_rows
-from ebbtide.importers.table.checking import Census, row_digest
 from ebbtide.importers.table.checkpoint import Checkpoint, Position, default_path
-from ebbtide.importers.table.copying import Copier, Standing
+from ebbtide.importers.table.copier import ImportStatus, TableCopier
 from ebbtide.importers.table.database import Database
-from ebbtide.importers.table.estimating import estimate
-from ebbtide.importers.table.mapping import BadTableRow, TableMapper
+from ebbtide.importers.table.estimate import estimate
+from ebbtide.importers.table.mapper import BadTableRow, TableMapper
 from ebbtide.importers.table.monitor import monitoring
-from ebbtide.importers.table.scanning import every_row
+from ebbtide.importers.table.scanner import every_row
 from ebbtide.importers.table.side_effects import find_side_effects
 
 _REPORT_EVERY_SECONDS = 10
-_NOTHING_FINISHES = (
-    "no execution finishes, so none will be archived; name the types that end one with --completed-on"
-)
 
 
 @dataclass(frozen=True)
 class TableOptions:
+    """The options that only the import of a table has."""
+
     table: str
     cursor_column: str
     follow: bool
@@ -54,11 +54,13 @@ class TableOptions:
 
 
 class TableImport:
+    """One run of the command on a table: a dry run, a check or a copy."""
+
     def __init__(self, url: str, given: TableOptions, options: ImportOptions, stack: ExitStack) -> None:
         self._given = given
         self._stack = stack
         self._patience = math.inf if given.follow else given.retry_seconds
-        self.standing = Standing()
+        self.status = ImportStatus()
         self._database = stack.enter_context(closing(Database(url, self._patience, self._note_wait)))
         id_column = options.columns.get("event_id") or ("event_id" if options.format == "noetl" else None)
         self._table: Table = self._database.read(
@@ -86,38 +88,38 @@ class TableImport:
         time_needed = timedelta(seconds=math.ceil(found.seconds))
         click.echo(f"  time        {time_needed} or more, at the sample's rate of reading")
         if found.sampled_rows and not found.finished:
-            complain("Warning", _NOTHING_FINISHES)
+            complain("Warning", NOTHING_FINISHES)
         click.echo("Dry run: nothing was sent.")
 
     def check(self, safe_ids: Path | None, safe_rows: Path | None) -> None:
         self._on_bad = self._count
-        census = self._stack.enter_context(closing(Census(rows_are_distinct=True)))
+        source = self._stack.enter_context(closing(SourceEvents(rows_are_distinct=True)))
         done, total = 0, self._database.read(partial(estimate_rows, table=self._table))
         with progress(f"Reading {self._table.name}") as show:
             for rows in every_row(self._database, self._table):
-                census.add(
+                source.add(
                     (mapped[0], row_digest(row.json or ""))
                     for row, mapped in zip(rows, self._mapper.page(rows), strict=True)
                     if mapped
                 )
                 done += len(rows)
                 show(done, max(done, total))
-        self._mark_side_effects(census)
-        report_check(census, safe_ids, safe_rows, live=True, bad_rows=self._bad_rows)
+        self._mark_side_effects(source)
+        report_check(source, safe_ids, safe_rows, live=True, bad_rows=self._bad_rows)
 
-    def _mark_side_effects(self, census: Census) -> None:
+    def _mark_side_effects(self, source: SourceEvents) -> None:
         self._on_bad = lambda _: None  # They are counted already.
         column = self._mapper.columns.get("execution_id")
         for effect in self._database.read(
             partial(find_side_effects, table=self._table, execution_column=column)
         ):
             if effect.rows is None:
-                census.mark_all_unsafe()
+                source.mark_all_unsafe()
                 click.echo(plain(f"Not safe to delete any row: {effect.description}."))
                 continue
             count = 0
             for rows in every_row(self._database, self._table, effect.rows):
-                census.mark_unsafe(event.execution_id for event, _ in filter(None, self._mapper.page(rows)))
+                source.mark_unsafe(event.execution_id for event, _ in filter(None, self._mapper.page(rows)))
                 count += len(rows)
             if count:
                 click.echo(plain(f"Not safe to delete {counted(count, 'row')}: {effect.description}."))
@@ -129,9 +131,9 @@ class TableImport:
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(0.0005)
         if given.follow:
-            _stop_on_signals(stopping, self.standing)
+            _stop_on_signals(stopping, self.status)
             if (port := settings().port) is not None:
-                stack.enter_context(monitoring(self.standing, settings().host, port))
+                stack.enter_context(monitoring(self.status, settings().host, port))
         ingest = stack.enter_context(Ingest(settings().ingest_url, settings().token))
         target = ingest.identify(retry_seconds=self._patience, on_first_wait=self._note_wait)
         keys = [table.cursor.name, *(column.name for column in table.tie_break)]
@@ -141,19 +143,19 @@ class TableImport:
         checkpoint = stack.enter_context(
             closing(Checkpoint(path, f"{table.origin}/{table.oid} {keys}", self._mapper.digest))
         )
-        position, why_afresh = (Position(), None) if given.restart else checkpoint.load(target)
-        if why_afresh:
-            complain("Note", f"starting from the first row, since {why_afresh}; nothing is stored twice")
+        position, restart_reason = (Position(), None) if given.restart else checkpoint.load(target)
+        if restart_reason:
+            complain("Note", f"starting from the first row, since {restart_reason}; nothing is stored twice")
         resumed = f", resuming after {counted(position.rows, 'row')}" if position.frontier else ""
         click.echo(plain(f"  checkpoint  {path}{resumed}"))
         report = self._reporter(position.rows, self._database.read(partial(estimate_rows, table=table)))
-        copier = Copier(
+        copier = TableCopier(
             self._database,
             table,
             self._mapper,
             ingest,
             checkpoint,
-            self.standing,
+            self.status,
             stopping,
             given.max_rate,
             self._patience,
@@ -163,20 +165,20 @@ class TableImport:
         try:
             copier.run(target, position, follow=given.follow)
         except EbbtideError as error:
-            sent = counted(self.standing.sent, "row")
+            sent = counted(self.status.sent, "row")
             raise EbbtideError(
                 f"{error}\n{sent} were acknowledged. Run the same import again to go on."
             ) from None
         self._sum_up()
 
     def _sum_up(self) -> None:
-        standing = self.standing
-        click.echo(f"Sent {counted(standing.sent, 'event')}. Any that were there already count once.")
+        status = self.status
+        click.echo(f"Sent {counted(status.sent, 'event')}. Any that were there already count once.")
         if self._bad_rows:
             complain("Warning", f"{counted(self._bad_rows, 'bad row')} went to {self._given.skip_bad_rows}")
-        if standing.sent and not standing.finishing:
-            complain("Warning", _NOTHING_FINISHES)
-        if standing.open_transactions and not self._given.follow:
+        if status.sent and not status.finishing:
+            complain("Warning", NOTHING_FINISHES)
+        if status.open_transactions and not self._given.follow:
             complain("Note", "transactions are still open; the next run picks up whatever they commit")
 
     def _reporter(self, rows_before: int, total: int) -> Callable[[], None]:
@@ -185,12 +187,12 @@ class TableImport:
 
         def report() -> None:
             nonlocal reported
-            rows, now = self.standing.rows, time.monotonic()
+            rows, now = self.status.rows, time.monotonic()
             show(rows, max(rows, total))
             if (
                 not sys.stderr.isatty()
                 and now - reported > _REPORT_EVERY_SECONDS
-                and self.standing.caught_up_at is None
+                and self.status.caught_up_at is None
             ):
                 rate, reported = (rows - rows_before) / (now - started), now
                 left = timedelta(seconds=round(max(total - rows, 0) / max(rate, 1)))
@@ -199,9 +201,9 @@ class TableImport:
         return report
 
     def _note_wait(self, why: str | None) -> None:
-        if why and not self.standing.waiting:
+        if why and not self.status.waiting:
             complain("Waiting", why)
-        self.standing.waiting = why
+        self.status.waiting = why
 
     def _count(self, bad: BadTableRow) -> None:
         self._bad_rows += 1
@@ -220,10 +222,10 @@ def _stop_at(bad: BadTableRow) -> None:
     raise EbbtideError(f"{bad}\nMend the row, or collect such rows with --skip-bad-rows FILE.")
 
 
-def _stop_on_signals(stopping: threading.Event, standing: Standing) -> None:
+def _stop_on_signals(stopping: threading.Event, status: ImportStatus) -> None:
     def stop(*_: object) -> None:
         # The checkpoint is always behind what was acknowledged, so there is nothing to wait for.
-        if standing.waiting or stopping.is_set():
+        if status.waiting or stopping.is_set():
             os._exit(0)
         stopping.set()
 

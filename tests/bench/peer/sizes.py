@@ -10,7 +10,7 @@ import msgspec
 import psycopg
 
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.staged_file import stage
 from tests.bench.peer import ours
 from tests.bench.peer.events import Events
 from tests.bench.peer.report import Row

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg import sql
 
-from ebbtide.importers.table.checking import row_digest
+from ebbtide.importers.comparison import row_digest
 from tests.support.postgres import find_programs
 
 MANUAL = Path(__file__).parents[3] / "docs/postgresql.md"

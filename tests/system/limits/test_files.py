@@ -12,7 +12,7 @@ CHECK = """
 import os, sys
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.staged_file import stage
 
 for path in sys.argv[1:]:
     try:

@@ -12,7 +12,7 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import parse_event
 from ebbtide.importers.files.formats import FORMATS
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.staged_file import stage
 from tests.unit.fuzz.inputs import EVENT, LINEAGE, altered, damaged, dumps, examples
 
 TIME = "2020-01-01T00:00:00Z"

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.staged_file import stage
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from typing import Any
 import pytest
 
 from ebbtide.domain.errors import EbbtideError, UsageError
-from ebbtide.importers.files.reading import BadRow
+from ebbtide.importers.files.parsed_file import BadRow
 
 Read = Callable[..., list[dict[str, Any]]]
 

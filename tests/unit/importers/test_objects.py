@@ -12,8 +12,8 @@ from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.importers.files import text
 from ebbtide.importers.files.objects import objects
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.reading import BadRow
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.parsed_file import BadRow
+from ebbtide.importers.files.staged_file import stage
 
 Read = Callable[..., list[dict[str, Any]]]
 

@@ -12,7 +12,7 @@ from temporalio.client import WorkflowHistory
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.staged_file import stage
 
 DATA = Path(__file__).parents[4] / "shared/data"
 KOGITO = ImportOptions(columns={"execution_id": "kogitoprocinstanceid"})

@@ -58,6 +58,8 @@ def sought_names(options: ImportOptions) -> set[str]:
 
 
 class Columns:
+    """The columns of one source, matched to the fields of an event."""
+
     def __init__(
         self,
         source: str,

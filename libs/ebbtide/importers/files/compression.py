@@ -5,13 +5,25 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from enum import StrEnum
 
 import zstandard
 
 from ebbtide.domain.errors import EbbtideError
 
+
+class Compression(StrEnum):
+    """How a file is packed."""
+
+    GZIP = "gzip"
+    ZSTD = "zstd"
+
+
 # A zstd file may open with a skippable frame, as those of pzstd do.
-_MAGIC = {"gzip": re.compile(rb"\x1f\x8b"), "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")}
+_MAGIC = {
+    Compression.GZIP: re.compile(rb"\x1f\x8b"),
+    Compression.ZSTD: re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+}
 _BLOCK_BYTES = 256 * 1024
 # Four bytes of zstd can stand for 128 KiB, so this is what bounds one step's output.
 _ZSTD_STEP_BYTES = 512
@@ -20,14 +32,16 @@ MAX_RATIO = 10_000
 _ANY_RATIO_BYTES = 64 * 1024 * 1024
 
 
-def compression_of(head: bytes) -> str | None:
+def compression_of(head: bytes) -> Compression | None:
     return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
 class Unpacked(io.RawIOBase):
-    def __init__(self, name: str, compression: str, packed: io.BufferedIOBase) -> None:
+    """A compressed file, read as its plain bytes."""
+
+    def __init__(self, name: str, compression: Compression, packed: io.BufferedIOBase) -> None:
         self._problem = f"{name} is not whole {compression}"
-        self._blocks = _gzip_blocks(packed) if compression == "gzip" else _zstd_blocks(name, packed)
+        self._blocks = _gzip_blocks(packed) if compression is Compression.GZIP else _zstd_blocks(name, packed)
         self._left = memoryview(b"")
 
     def readable(self) -> bool:

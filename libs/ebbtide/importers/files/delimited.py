@@ -11,7 +11,7 @@ from ebbtide.domain.events import MAX_EVENT_BYTES, InvalidEvent
 from ebbtide.importers.files.columns import folded, sought_names
 from ebbtide.importers.files.noetl import is_noetl
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.reading import BadRow, Reading, Row
+from ebbtide.importers.files.parsed_file import BadRow, ParsedFile, Row
 from ebbtide.importers.files.rows import RowMapper, with_paths
 from ebbtide.importers.files.text import Text
 
@@ -23,6 +23,8 @@ _LONGEST_ROW = 2 * MAX_EVENT_BYTES
 
 @dataclass(frozen=True)
 class _Header:
+    """The row that names a file's columns, and the delimiter that it uses."""
+
     delimiter: str
     first_line: int
     last_line: int
@@ -54,14 +56,14 @@ class _RowText:
 
 
 class _EndlessRow(BadRow):
-    pass
+    """A row whose open quote swallows more than an event may take."""
 
 
-def read_delimited(text: Text, options: ImportOptions) -> Reading:
+def read_delimited(text: Text, options: ImportOptions) -> ParsedFile:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_EVENT_BYTES))
     header = _find_header(text, sought_names(options))
     if header is None:
-        return Reading("empty", iter(()))
+        return ParsedFile("empty", iter(()))
 
     def rows() -> Iterator[dict[str, str]]:
         return (row[1] for row in _rows(text, header) if not isinstance(row, BadRow))
@@ -75,7 +77,7 @@ def read_delimited(text: Text, options: ImportOptions) -> Reading:
     mapper = RowMapper(text.name, with_paths(names, options), options, values_of)
     title = "NoETL CSV" if options.format == "noetl" else "CSV"
     details = f"{_DELIMITERS[header.delimiter]}, {text.details}, header on line {header.first_line}"
-    return Reading(f"{title} ({details})", _events(text, header, mapper), mapper.columns, mapper.warnings)
+    return ParsedFile(f"{title} ({details})", _events(text, header, mapper), mapper.columns, mapper.warnings)
 
 
 def _find_header(text: Text, sought: set[str]) -> _Header | None:

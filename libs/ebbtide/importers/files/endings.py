@@ -6,8 +6,15 @@ from collections.abc import Iterable
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import Outcome
 
+NOTHING_FINISHES = (
+    "no execution finishes, so none will be archived; "
+    "name the event types that end one with --completed-on, --failed-on and --cancelled-on"
+)
+
 
 class Endings:
+    """The event types that end an execution, each with its outcome."""
+
     def __init__(self, endings: Iterable[tuple[str, Outcome]]) -> None:
         self._outcomes: dict[str, Outcome] = {}
         self._unmet: dict[str, str] = {}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ebbtide.domain.events import Event
 from ebbtide.importers.files.objects import Item, mapped, objects
 from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.parsed_file import BadRow, ParsedFile
 from ebbtide.importers.files.paths import Fields, leaf_paths, value_at
-from ebbtide.importers.files.reading import BadRow, Reading
 from ebbtide.importers.files.rows import RowMapper
 from ebbtide.importers.files.text import Text
 
@@ -15,7 +15,7 @@ _MOST_KEYS = 10_000
 _INHERITED = ("execution_id", "parent_execution_id")
 
 
-def read_flat(text: Text, options: ImportOptions) -> Reading:
+def read_flat(text: Text, options: ImportOptions) -> ParsedFile:
     def rows() -> Iterator[Fields]:
         return (_row(item) for item in objects(text, options) if isinstance(item, Item))
 
@@ -25,14 +25,14 @@ def read_flat(text: Text, options: ImportOptions) -> Reading:
     title = f"{_TITLES.get(options.format or '', 'flat JSON')} ({text.details})"
     keys = _keys(rows(), options)
     if keys is None:
-        return Reading(title, (item for item in objects(text, options) if isinstance(item, BadRow)))
+        return ParsedFile(title, (item for item in objects(text, options) if isinstance(item, BadRow)))
     mapper = RowMapper(text.name, keys, options, values_of)
 
     def event_of(item: Item, raw: bytes) -> Event:
         return mapper.event(_row(item), raw)
 
     events = mapped(text, objects(text, options), event_of)
-    return Reading(title, events, mapper.columns, mapper.warnings)
+    return ParsedFile(title, events, mapper.columns, mapper.warnings)
 
 
 def _row(item: Item) -> Fields:

@@ -13,13 +13,15 @@ _DATA = re.compile(r"([^.]*|.*\.(json|jsonl|ndjson|csv|tsv|txt|log)(\.\d+)?)(\.(
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundFiles:
+    """The files to import, and those in the same folders that hold no data."""
+
     files: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
 
 
-def find_files(paths: Iterable[str]) -> Found:
-    found = Found()
+def find_files(paths: Iterable[str]) -> FoundFiles:
+    found = FoundFiles()
     for path in paths:
         if path == STANDARD_INPUT or not os.path.isdir(path):
             found.files.append(path)

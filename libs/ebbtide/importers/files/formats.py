@@ -12,7 +12,7 @@ from ebbtide.importers.files.noetl import is_noetl
 from ebbtide.importers.files.objects import Item, objects
 from ebbtide.importers.files.openlineage import is_openlineage, read_openlineage
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.reading import Reading
+from ebbtide.importers.files.parsed_file import ParsedFile
 from ebbtide.importers.files.temporal import is_temporal, read_temporal
 from ebbtide.importers.files.text import Text
 
@@ -31,7 +31,7 @@ _OPENING_LINES = 2
 _OPENING_OBJECTS = 8
 
 
-def read(text: Text, options: ImportOptions) -> Reading:
+def read(text: Text, options: ImportOptions) -> ParsedFile:
     if options.format in (None, "noetl") and not _looks_like_json(text):
         return read_delimited(text, options)
     name = options.format or _json_format(text, options)

@@ -7,8 +7,8 @@ import msgspec
 from ebbtide.domain.events import OUTCOMES, Event, InvalidEvent, parse_event
 from ebbtide.importers.files.objects import Item, mapped, objects
 from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.parsed_file import ParsedFile, unused_options
 from ebbtide.importers.files.paths import Fields
-from ebbtide.importers.files.reading import Reading, unused_options
 from ebbtide.importers.files.text import LEGACY_ENCODING, Text
 
 _STAMPS = {"global_sequence", "received_at"}
@@ -27,7 +27,7 @@ def is_native(fields: Fields, options: ImportOptions) -> bool:
     return "execution_id" in fields and (meant or ("event_type" in fields and bool(misspelt)))
 
 
-def read_native(text: Text, options: ImportOptions) -> Reading:
+def read_native(text: Text, options: ImportOptions) -> ParsedFile:
     if text.encoding == LEGACY_ENCODING and not options.encoding:
         text.encoding = "UTF-8"  # Programs write these files, so a stray byte is damage.
 
@@ -40,7 +40,7 @@ def read_native(text: Text, options: ImportOptions) -> Reading:
             raise ValueError(f"{error}; if these are not native events, give --format json") from None
 
     events, warnings = mapped(text, objects(text, options), event_of), unused_options(options, "native")
-    return Reading(f"native JSON ({text.details})", events, warnings=warnings, repeats_are_meant=True)
+    return ParsedFile(f"native JSON ({text.details})", events, warnings=warnings, repeats_are_meant=True)
 
 
 def _event(fields: Fields, raw: bytes, execution_id: str | None) -> Event:

@@ -8,10 +8,10 @@ from typing import Any
 
 from ebbtide.domain.events import Event, InvalidEvent
 from ebbtide.importers.files.columns import folded, names_for
+from ebbtide.importers.files.json_scanner import JsonScanner, Malformed, Oversized
 from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.parsed_file import BadRow, Row
 from ebbtide.importers.files.paths import Fields, leaf_paths, value_at
-from ebbtide.importers.files.reading import BadRow, Row
-from ebbtide.importers.files.scanner import Malformed, Oversized, Scanner
 from ebbtide.importers.files.text import Text
 
 _ENVELOPE_KEYS = ("events", "history", "histories", "records", "result", "results", "rows", "items", "data")
@@ -23,6 +23,8 @@ _OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
 
 @dataclass(slots=True)
 class Item:
+    """One JSON object of a file, and where it stands."""
+
     line: int
     text: str
     fields: Fields
@@ -65,9 +67,11 @@ def mapped(
 
 
 class _Walk:
+    """One pass through a JSON file that yields its objects."""
+
     def __init__(self, text: Text, options: ImportOptions) -> None:
         self._name = text.name
-        self._scanner = Scanner(text.blocks())
+        self._scanner = JsonScanner(text.blocks())
         self._arrays = count(1)
         self._lined = _OBJECT_ON_A_LINE.search(text.head()) is not None
         self._bare = False

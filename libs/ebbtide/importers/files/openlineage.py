@@ -10,8 +10,8 @@ from ebbtide.domain.events import MAX_NAME_BYTES, MAX_REFS, Event, InvalidEvent,
 from ebbtide.domain.records import fingerprint
 from ebbtide.importers.files.objects import mapped, objects
 from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.parsed_file import ParsedFile, unused_options
 from ebbtide.importers.files.paths import Fields, text_at, value_at
-from ebbtide.importers.files.reading import Reading, unused_options
 from ebbtide.importers.files.text import Text
 from ebbtide.importers.files.timestamps import TimeReader
 
@@ -27,10 +27,12 @@ def is_openlineage(fields: Fields) -> bool:
     return "eventTime" in fields and any(value_at(fields, path) is not None for path in paths)
 
 
-def read_openlineage(text: Text, options: ImportOptions) -> Reading:
+def read_openlineage(text: Text, options: ImportOptions) -> ParsedFile:
     times = TimeReader(options)
     events = mapped(text, objects(text, options), lambda item, raw: lineage_event(item.fields, raw, times))
-    return Reading(f"OpenLineage ({text.details})", events, warnings=unused_options(options, "OpenLineage"))
+    return ParsedFile(
+        f"OpenLineage ({text.details})", events, warnings=unused_options(options, "OpenLineage")
+    )
 
 
 def lineage_event(fields: Fields, raw: bytes, times: TimeReader) -> Event:

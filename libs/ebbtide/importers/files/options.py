@@ -21,6 +21,8 @@ COLUMN_OPTIONS = {
 
 @dataclass(frozen=True)
 class ImportOptions:
+    """The options that say how to read a source."""
+
     format: str | None = None
     encoding: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)

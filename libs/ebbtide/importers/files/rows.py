@@ -13,6 +13,8 @@ _NAMES = {"noetl": noetl.NAMES, "cloudevents": cloudevents.NAMES}
 
 
 class RowMapper:
+    """Turns the rows of one source into events."""
+
     def __init__(
         self,
         source: str,

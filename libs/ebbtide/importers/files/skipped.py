@@ -3,10 +3,12 @@
 import json
 from typing import IO
 
-from ebbtide.importers.files.reading import BadRow
+from ebbtide.importers.files.parsed_file import BadRow
 
 
 class SkippedRows:
+    """Writes each bad row to a file, with its cause."""
+
     def __init__(self, file: IO[str]) -> None:
         self._file = file
         self.count = 0

@@ -9,7 +9,7 @@ from ebbtide.client.batches import Batch
 
 
 class Spool:
-    """What is sent is what was checked, even if the source changes in between."""
+    """Batches kept on disk, so that what is sent is what was checked, even if the source changes."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

@@ -1,23 +1,18 @@
-"""Counting rows and executions in a temporary database, so that memory does not grow with the source."""
+"""The counts of a file's rows and executions, kept on disk."""
 
-import sqlite3
+from ebbtide.importers.scratch import scratch_database
 
-_CACHE_KIB = 48 * 1024
+_SCHEMA = """
+CREATE TABLE contents (digest BLOB PRIMARY KEY, seen INTEGER) WITHOUT ROWID;
+CREATE TABLE executions (id TEXT PRIMARY KEY, finished INTEGER) WITHOUT ROWID;
+"""
 
 
 class Tally:
+    """Counts a file's executions, and how often each content has occurred."""
+
     def __init__(self) -> None:
-        # With an empty name, SQLite spills to a file that no other process can see or must clean up.
-        self._database = sqlite3.connect("")
-        self._database.executescript(
-            f"""
-            PRAGMA journal_mode = OFF;
-            PRAGMA temp_store = FILE;
-            PRAGMA cache_size = -{_CACHE_KIB};
-            CREATE TABLE contents (digest BLOB PRIMARY KEY, seen INTEGER) WITHOUT ROWID;
-            CREATE TABLE executions (id TEXT PRIMARY KEY, finished INTEGER) WITHOUT ROWID;
-            """
-        )
+        self._database = scratch_database(_SCHEMA, cache_mib=48)
         self._execute = self._database.cursor().execute
         self._last_execution_id: str | None = None
 

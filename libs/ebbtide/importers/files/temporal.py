@@ -12,11 +12,16 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import MAX_NAME_BYTES, Event, InvalidEvent, Outcome, parse_event
 from ebbtide.importers.files.objects import Item, mapped, objects
 from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.parsed_file import BadRow, ParsedFile, Row, unused_options
 from ebbtide.importers.files.paths import DECODER, Fields, text_at, value_at
-from ebbtide.importers.files.reading import BadRow, Reading, Row, unused_options
 from ebbtide.importers.files.text import Text
 from ebbtide.importers.files.timestamps import TimeReader
+from ebbtide.importers.scratch import scratch_database
 
+_SCHEMA = """
+CREATE TABLE events (number, line, array, position, text);
+CREATE INDEX by_number ON events (number);
+"""
 _OUTCOMES: dict[str, Outcome] = {
     "WorkflowExecutionCompleted": "completed",
     "WorkflowExecutionContinuedAsNew": "completed",
@@ -34,9 +39,9 @@ def is_temporal(fields: Fields) -> bool:
     return "eventId" in fields and any(key.endswith(_ATTRIBUTES) for key in fields)
 
 
-def read_temporal(text: Text, options: ImportOptions) -> Reading:
+def read_temporal(text: Text, options: ImportOptions) -> ParsedFile:
     title, warnings = f"Temporal history ({text.details})", unused_options(options, "Temporal")
-    return Reading(title, _events(text, options), warnings=warnings, repeats_are_meant=True)
+    return ParsedFile(title, _events(text, options), warnings=warnings, repeats_are_meant=True)
 
 
 class _History:
@@ -87,14 +92,7 @@ class _History:
 
 def _events(text: Text, options: ImportOptions) -> Iterator[Row | BadRow]:
     history: _History | None = None
-    with closing(sqlite3.connect("")) as database:
-        database.executescript(
-            """
-            PRAGMA journal_mode = OFF;
-            CREATE TABLE events (number, line, array, position, text);
-            CREATE INDEX by_number ON events (number);
-            """
-        )
+    with closing(scratch_database(_SCHEMA, cache_mib=2)) as database:
         for item in objects(text, options):
             if isinstance(item, BadRow):
                 yield item

@@ -15,7 +15,7 @@ from typing import IO
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import MAX_EVENT_BYTES
 from ebbtide.importers.files.compression import Unpacked, compression_of
-from ebbtide.importers.files.reading import BadRow
+from ebbtide.importers.files.parsed_file import BadRow
 
 STANDARD_INPUT = "-"
 LEGACY_ENCODING = "Windows-1252"
@@ -50,6 +50,8 @@ class _Cursor(io.RawIOBase):
 
 
 class Text:
+    """A source's decoded text, which any number of readers can go through."""
+
     def __init__(self, name: str, file: IO[bytes], encoding: str | None = None) -> None:
         self.name = name
         self._descriptor = file.fileno()

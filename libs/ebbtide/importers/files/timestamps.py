@@ -30,7 +30,7 @@ _LEAP_YEAR_DEFAULTS = [datetime.fromisoformat(day) for day in ("2000-01-01", "20
 
 
 class _AbbreviatedZone(Exception):
-    """CST and IST each name several zones."""
+    """A time whose zone is an abbreviation. CST and IST each name several zones."""
 
 
 class TimeReader:

@@ -1,1 +1,1 @@
-"""Moving a live PostgreSQL table into Ebbtide, and proving that a source is there."""
+"""The import of a live PostgreSQL table."""

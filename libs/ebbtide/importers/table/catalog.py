@@ -42,7 +42,7 @@ WHERE relkind <> 'p'
 """
 
 
-class Kind(StrEnum):
+class TableKind(StrEnum):
     """What sort of relation a table is, in the catalog's own letters."""
 
     ORDINARY = "r"
@@ -54,6 +54,8 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """One column of a table."""
+
     name: str
     type: str
     required: bool
@@ -61,6 +63,8 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """A table, with the columns that order and identify its rows."""
+
     oid: int
     schema: str
     relation: str
@@ -69,18 +73,18 @@ class Table:
     identity: list[Column]
     """What tells rows apart: the named id column, or else the primary key."""
     tie_break: list[Column]
-    kind: Kind
+    kind: TableKind
     origin: str
     """The cluster and the database, since copies of one schema give their tables the same oids."""
     warnings: list[str]
 
     @property
     def has_xmin(self) -> bool:
-        return self.kind in (Kind.ORDINARY, Kind.PARTITIONED)
+        return self.kind in (TableKind.ORDINARY, TableKind.PARTITIONED)
 
     @property
     def can_be_locked(self) -> bool:
-        return self.kind in (Kind.ORDINARY, Kind.PARTITIONED, Kind.VIEW)
+        return self.kind in (TableKind.ORDINARY, TableKind.PARTITIONED, TableKind.VIEW)
 
     @property
     def column_names(self) -> list[str]:
@@ -130,12 +134,12 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
         cursor,
         named or primary,
         tie_break,
-        Kind(kind),
+        TableKind(kind),
         origin,
         [],
     )
     indexed = any(keys[0] == cursor.name for _, _, keys in indexes)
-    if not indexed and kind != Kind.VIEW:
+    if not indexed and kind != TableKind.VIEW:
         advice = sql.SQL("CREATE INDEX CONCURRENTLY ON {} ({})").format(
             table.identifier, sql.Identifier(cursor.name)
         )

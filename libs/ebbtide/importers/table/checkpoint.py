@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 from collections.abc import Mapping
+from enum import StrEnum
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,16 @@ from ebbtide.domain.errors import EbbtideError, NewerFormat, UsageError
 FORMAT = 1
 
 
+class RestartReason(StrEnum):
+    """Why an import starts from the first row though it has a checkpoint."""
+
+    OTHER_LOG = "the log is another one, or was restored"
+    OTHER_TABLE = "the table or its key is another one"
+
+
 class Position(msgspec.Struct, frozen=True):
+    """How far the import of a table has come."""
+
     frontier: tuple[str, ...] | None = None
     """The key of the last row that was read in order."""
     low_water: str | None = None
@@ -24,6 +34,8 @@ class Position(msgspec.Struct, frozen=True):
 
 
 class _Stored(msgspec.Struct):
+    """The content of a checkpoint file."""
+
     format: int
     target: str
     source: str
@@ -37,7 +49,10 @@ def default_path(environ: Mapping[str, str], *names: str) -> Path:
 
 
 class Checkpoint:
-    """`target` names one life of one log, `source` one table, and `mapping` how its rows become events."""
+    """The file that holds an import's position.
+
+    `target` names one life of one log, `source` one table, and `mapping` how its rows become events.
+    """
 
     def __init__(self, path: Path, source: str, mapping: str) -> None:
         self.path = path
@@ -51,7 +66,7 @@ class Checkpoint:
             self._lock.close()
             raise EbbtideError(f"another import is using the checkpoint {path}") from None
 
-    def load(self, target: str) -> tuple[Position, str | None]:
+    def load(self, target: str) -> tuple[Position, RestartReason | None]:
         """Return where to go on, and why if that is the start though there is a checkpoint."""
         try:
             stored = msgspec.json.decode(self.path.read_bytes(), type=_Stored)
@@ -64,9 +79,9 @@ class Checkpoint:
         if stored.format > FORMAT:
             raise NewerFormat(f"{self.path} is from a later release. Upgrade.")
         if stored.target != target:
-            return Position(), "the log is another one, or was restored"
+            return Position(), RestartReason.OTHER_LOG
         if stored.source != self._source:
-            return Position(), "the table or its key is another one"
+            return Position(), RestartReason.OTHER_TABLE
         if stored.mapping != self._mapping:
             raise UsageError(
                 f"{self.path} was written with other options, so the same rows would become other events, "

@@ -23,10 +23,14 @@ _SESSION = (
 
 
 class SourceError(EbbtideError):
+    """The source database failed, or can't be reached."""
+
     code = "source_unavailable"
 
 
 class Database:
+    """A read-only connection to the source database, which reconnects by itself."""
+
     def __init__(self, url: str, patience_seconds: float, on_wait: Callable[[str | None], None]) -> None:
         """`on_wait` hears why the database is being waited for, and None once it answers again."""
         try:

@@ -13,16 +13,18 @@ from prometheus_client.registry import Collector
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.version import __version__
-from ebbtide.importers.table.copying import Standing
+from ebbtide.importers.table.copier import ImportStatus
 
 
 class _Metrics(Collector):
-    def __init__(self, standing: Standing) -> None:
-        self._standing = standing
+    """The import's status as Prometheus metrics."""
+
+    def __init__(self, import_status: ImportStatus) -> None:
+        self._status = import_status
         self._started_at = time.time()
 
     def collect(self) -> Iterator[Metric]:
-        now = self._standing
+        now = self._status
         build = GaugeMetricFamily("ebbtide_build_info", "The version.", labels=["service", "version"])
         build.add_metric(["import", __version__], 1)
         yield build
@@ -42,17 +44,20 @@ class _Metrics(Collector):
 
 
 @contextmanager
-def monitoring(standing: Standing, host: str, port: int) -> Iterator[None]:
+def monitoring(import_status: ImportStatus, host: str, port: int) -> Iterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Metrics(standing))
+    registry.register(_Metrics(import_status))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             status, kind, body = 200, "application/json", b'{"status":"ok"}'
             if self.path == "/metrics":
                 kind, body = CONTENT_TYPE_PLAIN_0_0_4, generate_latest(registry)
-            elif self.path == "/readyz" and standing.waiting:
-                status, body = 503, msgspec.json.encode({"error": "not_ready", "detail": standing.waiting})
+            elif self.path == "/readyz" and import_status.waiting:
+                status, body = (
+                    503,
+                    msgspec.json.encode({"error": "not_ready", "detail": import_status.waiting}),
+                )
             elif self.path not in ("/healthz", "/readyz"):
                 status, body = 404, b'{"error":"no_route","detail":"try /healthz, /readyz or /metrics"}'
             self.send_response(status)

@@ -16,6 +16,8 @@ _XID_REACH = 2**30
 
 
 class Row(msgspec.Struct, gc=False):
+    """One row of a table, as JSON, with its key."""
+
     json: str | None
     """None where the reading asked only for rows that were written lately, and this one was not."""
     identity: str | None
@@ -26,6 +28,8 @@ class Row(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """The rows that one query read."""
+
     rows: list[Row]
     xmin: int
     """Every transaction below this had ended when the page was read."""
@@ -34,6 +38,8 @@ class Page:
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
+    """The range of rows that a query asks for."""
+
     after: Key | None = None
     from_cursor: str | None = None
     through: Key | None = None

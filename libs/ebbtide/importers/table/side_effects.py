@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from ebbtide.importers.table.catalog import Kind, Table
+from ebbtide.importers.table.catalog import Table, TableKind
 from ebbtide.importers.table.database import Connection
 
 
@@ -99,7 +99,7 @@ class SideEffect:
 
 
 def find_side_effects(connection: Connection, table: Table, execution_column: str | None) -> list[SideEffect]:
-    if table.kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW):
+    if table.kind in (TableKind.VIEW, TableKind.MATERIALIZED_VIEW):
         (sources,) = connection.execute(_VIEW_TABLES, {"oid": table.oid}).fetchone() or ([],)
         return [SideEffect(f"{table.name} is a view, whose rows come from {', '.join(sources) or 'a query'}")]
     return [
@@ -112,7 +112,7 @@ def find_side_effects(connection: Connection, table: Table, execution_column: st
 def _of_members(connection: Connection, table: Table) -> Iterator[SideEffect]:
     for oid, name, kind, columns in connection.execute(_MEMBERS, {"oid": table.oid}):
         rows = None if oid == table.oid else _stored_in([oid])
-        if kind == Kind.FOREIGN:
+        if kind == TableKind.FOREIGN:
             yield SideEffect(f"{name} is a foreign table, whose keys and triggers can't be seen", rows)
         elif more := [column for column in columns if column not in table.column_names]:
             yield SideEffect(f"{name} has columns that are not imported: {', '.join(more)}", rows)
@@ -143,7 +143,7 @@ def _of_keys(connection: Connection, table: Table, execution_column: str | None)
                 another = sql.SQL('r.{0}::text COLLATE "C" IS DISTINCT FROM t.{0}::text')
                 conditions.append(another.format(sql.Identifier(execution_column)))
             # A key binds a table's partitions, but not its children.
-            source = sql.SQL(referrer if kind == Kind.PARTITIONED else f"ONLY {referrer}")
+            source = sql.SQL(referrer if kind == TableKind.PARTITIONED else f"ONLY {referrer}")
             rows = sql.SQL("{} AND EXISTS (SELECT FROM {} r WHERE {})")
             yield SideEffect(
                 description, rows.format(_stored_in(sources), source, sql.SQL(" AND ").join(conditions))

@@ -7,8 +7,8 @@ import pytest
 from ebbtide.client.batches import MAX_BATCH_EVENTS
 from ebbtide.domain.errors import UsageError
 from ebbtide.importers.files.options import ImportOptions
-from ebbtide.importers.files.reading import BadRow
-from ebbtide.importers.files.staging import stage
+from ebbtide.importers.files.parsed_file import BadRow
+from ebbtide.importers.files.staged_file import stage
 
 Read = Callable[..., list[dict[str, Any]]]
 

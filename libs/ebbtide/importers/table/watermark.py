@@ -25,6 +25,8 @@ _PREPARED = "SELECT 'prepared/' || transaction FROM pg_prepared_xacts WHERE data
 
 @dataclass(frozen=True, slots=True)
 class Activity:
+    """The transactions that are open in the database at one moment."""
+
     xmin: int
     xmax: int
     open: frozenset[str]
@@ -33,6 +35,8 @@ class Activity:
 
 @dataclass(slots=True)
 class _Mark:
+    """A cursor that was seen, and the transactions that may still write below it."""
+
     cursor: str
     xmax: int
     open: frozenset[str]
@@ -46,7 +50,9 @@ def read_activity(connection: Connection) -> Activity:
     return Activity(int(xmin), int(xmax), frozenset(running), prepared)
 
 
-class Settling:
+class Watermark:
+    """Tracks the cursor below which no row can still appear."""
+
     def __init__(self) -> None:
         self._marks: deque[_Mark] = deque()
         self.settled: str | None = None

@@ -17,7 +17,7 @@ from ebbtide.importers.table.catalog import Table
 from ebbtide.importers.table.checkpoint import Position
 from ebbtide.importers.table.database import Database
 from ebbtide.importers.table.pages import Key, Page, Row, Stretch, lesser_cursor, newest_key, read_page
-from ebbtide.importers.table.settling import Settling, read_activity
+from ebbtide.importers.table.watermark import Watermark, read_activity
 
 _REMEMBERED_ROWS = 200_000
 _PATIENT_POLLS = 10
@@ -28,7 +28,9 @@ Step = tuple[list[Row], Position]
 """Rows to send, and the position that holds once they are acknowledged."""
 
 
-class Scanner:
+class TableScanner:
+    """Reads a live table in order, and goes back for rows that commit late."""
+
     def __init__(self, database: Database, table: Table, position: Position, page_rows: int) -> None:
         self._database = database
         self._table = table
@@ -40,7 +42,7 @@ class Scanner:
         self._started = False
         self._sent: FIFOCache[tuple[Key, int], bool] = FIFOCache(_REMEMBERED_ROWS)
         """Only spares the sending of repeats: a row that it has forgotten is sent again, and dropped."""
-        self.settling = Settling()
+        self.watermark = Watermark()
         self.put_off_late_rows = False
 
     def catch_up(self, *, thoroughly: bool) -> Iterator[Step]:
@@ -54,15 +56,15 @@ class Scanner:
         more = newest is not None
         while more:
             stretch = Stretch(
-                self._position.frontier, None, newest, self.settling.settled, limit=self._page_rows
+                self._position.frontier, None, newest, self.watermark.settled, limit=self._page_rows
             )
             page = self._read(stretch)
             if page.rows:
                 yield self._advance(page)
             more = page.more
-            if more and self.settling.waiting_for and time.monotonic() - self._looked_at > 1:
+            if more and self.watermark.waiting_for and time.monotonic() - self._looked_at > 1:
                 self._look()
-                if not self.settling.waiting_for:
+                if not self.watermark.waiting_for:
                     yield from self._late_rows(thoroughly=True)
 
     def finish(self) -> Iterator[Step]:
@@ -72,16 +74,16 @@ class Scanner:
 
     def _look(self) -> Key | None:
         newest = self._database.read(partial(newest_key, table=self._table))
-        self.settling.observe(newest[0] if newest else None, self._database.read(read_activity))
+        self.watermark.observe(newest[0] if newest else None, self._database.read(read_activity))
         self._looked_at = time.monotonic()
         return newest
 
     def _wait_a_moment(self) -> None:
         for _ in range(_PATIENT_POLLS):
-            if not self.settling.waiting_for:
+            if not self.watermark.waiting_for:
                 return
             time.sleep(_POLL_SECONDS)
-            self.settling.observe(None, self._database.read(read_activity))
+            self.watermark.observe(None, self._database.read(read_activity))
 
     def _advance(self, page: Page) -> Step:
         last, position = page.rows[-1], self._position
@@ -99,7 +101,7 @@ class Scanner:
         return page.rows, self._position
 
     def _late_rows(self, thoroughly: bool) -> Iterator[Step]:
-        position, settled, started = self._position, self.settling.settled, time.monotonic()
+        position, settled, started = self._position, self.watermark.settled, time.monotonic()
         self.put_off_late_rows = self._unsettled and not thoroughly and started < self._rescan_after
         if not self._unsettled or position.frontier is None or self.put_off_late_rows:
             return

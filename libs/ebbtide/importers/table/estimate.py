@@ -8,8 +8,8 @@ from ebbtide.domain.records import Record, join_records, make_record
 from ebbtide.domain.times import format_time
 from ebbtide.importers.table.catalog import Table, estimate_rows
 from ebbtide.importers.table.database import Database
-from ebbtide.importers.table.mapping import TableMapper
-from ebbtide.importers.table.scanning import every_row
+from ebbtide.importers.table.mapper import TableMapper
+from ebbtide.importers.table.scanner import every_row
 from ebbtide.parts.format import compress
 
 _SAMPLE_ROWS = 50_000
@@ -23,6 +23,8 @@ _REQUESTS_EACH = 7
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """What the import of a whole table would take."""
+
     rows: int
     sampled_rows: int
     executions: int

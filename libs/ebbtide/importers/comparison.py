@@ -1,7 +1,6 @@
 """Comparing a source with Ebbtide, execution by execution, by count and content."""
 
 import hashlib
-import sqlite3
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -16,15 +15,19 @@ from ebbtide.client.api import Api
 from ebbtide.client.connection import Refused
 from ebbtide.domain.events import Event
 from ebbtide.domain.records import fingerprint
+from ebbtide.importers.scratch import scratch_database
 
-_CACHE_KIB = 32 * 1024
+_SCHEMA = """
+CREATE TABLE events (execution_id TEXT, fingerprint BLOB, event_id TEXT, digest INTEGER);
+CREATE TABLE unsafe (execution_id TEXT PRIMARY KEY);
+"""
 _CONCURRENCY = 6
 _CATCH_UP_SECONDS = 2.0
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
 @dataclass(slots=True)
-class Expected:
+class SourceExecution:
     """One execution of the source."""
 
     execution_id: str
@@ -39,8 +42,10 @@ class Expected:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    expected: Expected
+class Comparison:
+    """What Ebbtide lacks of one execution of the source."""
+
+    expected: SourceExecution
     missing: list[str]
     differing: list[str]
     archived: bool = False
@@ -56,20 +61,13 @@ def row_digest(json: str) -> int:
     return int(hashlib.md5(json.encode(), usedforsecurity=False).hexdigest()[:15], 16)
 
 
-class Census:
+class SourceEvents:
     """The source's events, on disk, since their executions come interleaved."""
 
     def __init__(self, *, rows_are_distinct: bool) -> None:
         """In files, an event that comes twice is an overlap. In a table it is a second row, not stored."""
         self._rows_are_distinct = rows_are_distinct
-        self._database = sqlite3.connect("")
-        self._database.executescript(
-            f"""
-            PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -{_CACHE_KIB};
-            CREATE TABLE events (execution_id TEXT, fingerprint BLOB, event_id TEXT, digest INTEGER);
-            CREATE TABLE unsafe (execution_id TEXT PRIMARY KEY);
-            """
-        )
+        self._database = scratch_database(_SCHEMA, cache_mib=32)
 
     def add(self, events: Iterable[tuple[Event, int]]) -> None:
         rows = ((event.execution_id, fingerprint(event), event.event_id, digest) for event, digest in events)
@@ -87,13 +85,13 @@ class Census:
     def count_executions(self) -> int:
         return int(self._database.execute("SELECT count(DISTINCT execution_id) FROM events").fetchone()[0])
 
-    def executions(self) -> Iterator[Expected]:
+    def executions(self) -> Iterator[SourceExecution]:
         ordered = self._database.execute(
             "SELECT execution_id, execution_id IN unsafe, fingerprint, event_id, digest "
             "FROM events ORDER BY execution_id"
         )
         for (execution_id, unsafe), rows in groupby(ordered, itemgetter(0, 1)):
-            expected = Expected(execution_id, unsafe=bool(unsafe))
+            expected = SourceExecution(execution_id, unsafe=bool(unsafe))
             for _, _, mark, event_id, digest in rows:
                 expected.unfit_rows += self._rows_are_distinct and mark in expected.events
                 expected.events[mark] = event_id
@@ -105,20 +103,20 @@ class Census:
 
 
 def compare_all(
-    api: Api, executions: Iterable[Expected], *, in_archive: bool, live: bool
-) -> Iterator[Verdict]:
+    api: Api, executions: Iterable[SourceExecution], *, in_archive: bool, live: bool
+) -> Iterator[Comparison]:
     """With a `live` source, what is missing at first gets until a moment after the start to arrive."""
     patient_until = time.monotonic() + (_CATCH_UP_SECONDS if live else 0)
 
-    def compare(expected: Expected) -> Verdict:
+    def compare(expected: SourceExecution) -> Comparison:
         while True:
             last_try = time.monotonic() >= patient_until
-            verdict = _compare(api, expected, in_archive)
-            if last_try or not verdict.missing:
-                return verdict
+            comparison = _compare(api, expected, in_archive)
+            if last_try or not comparison.missing:
+                return comparison
             time.sleep(max(patient_until - time.monotonic(), 0))
 
-    waiting: deque[Future[Verdict]] = deque()
+    waiting: deque[Future[Comparison]] = deque()
     with ThreadPoolExecutor(_CONCURRENCY) as pool:
         for expected in executions:
             waiting.append(pool.submit(compare, expected))
@@ -128,12 +126,12 @@ def compare_all(
             yield waiting.popleft().result()
 
 
-def _compare(api: Api, expected: Expected, in_archive: bool) -> Verdict:
+def _compare(api: Api, expected: SourceExecution, in_archive: bool) -> Comparison:
     if in_archive:
         try:
             with api.archived(expected.execution_id) as history:
                 if not _unmatched(expected, history.records)[0]:
-                    return Verdict(expected, [], [], archived=True)
+                    return Comparison(expected, [], [], archived=True)
         except Refused as error:
             if error.status not in (404, 410, 500):
                 raise
@@ -144,13 +142,15 @@ def _compare(api: Api, expected: Expected, in_archive: bool) -> Verdict:
         if error.status not in (404, 410, 500):
             raise
         if error.status != 404:
-            return Verdict(expected, [], [], error=str(error))
+            return Comparison(expected, [], [], error=str(error))
         left, others = expected.events, Counter()
     ids = sorted(event_id or "" for event_id in left.values())
-    return Verdict(expected, [key for key in ids if not others[key]], [key for key in ids if others[key]])
+    return Comparison(expected, [key for key in ids if not others[key]], [key for key in ids if others[key]])
 
 
-def _unmatched(expected: Expected, records: Iterable[bytes]) -> tuple[dict[bytes, str | None], Counter[str]]:
+def _unmatched(
+    expected: SourceExecution, records: Iterable[bytes]
+) -> tuple[dict[bytes, str | None], Counter[str]]:
     """Return the source's events that no record equals, and the ids that records of other content share."""
     left, ids = dict(expected.events), set(expected.events.values())
     others: Counter[str] = Counter()

@@ -15,6 +15,8 @@ from ebbtide.importers.table.pages import Row
 
 
 class BadTableRow(EbbtideError):
+    """A row of a table that can't become an event."""
+
     code = "bad_row"
 
     def __init__(self, table: Table, row: Row, cause: object) -> None:
@@ -36,6 +38,8 @@ def _decoder_of(names: list[str]) -> Callable[[bytes], msgspec.Struct] | None:
 
 
 class TableMapper:
+    """Turns a table's rows into events, a page at a time."""
+
     def __init__(self, table: Table, options: ImportOptions, on_bad: Callable[[BadTableRow], None]) -> None:
         self._table = table
         self._map = row_mapper(table.column_names, options)

@@ -12,6 +12,8 @@ Row = tuple[int, Event, str]
 
 
 class BadRow(EbbtideError):
+    """A row of a file that can't become an event."""
+
     code = "bad_row"
 
     def __init__(self, source: str, line: int, cause: str, text: str = "") -> None:
@@ -20,8 +22,11 @@ class BadRow(EbbtideError):
 
 
 @dataclass(frozen=True)
-class Reading:
-    """`rows` gives a bad row in place of its event, so that the caller may stop or go on."""
+class ParsedFile:
+    """A file as the reader of its format understands it.
+
+    `rows` gives a bad row in place of its event, so that the caller may stop or go on.
+    """
 
     format: str
     rows: Iterator[Row | BadRow]

@@ -13,7 +13,7 @@ from ebbtide.importers.table.catalog import describe_table
 from ebbtide.importers.table.checkpoint import Position
 from ebbtide.importers.table.database import Database, SourceError
 from ebbtide.importers.table.pages import Stretch, lesser_cursor, read_page
-from ebbtide.importers.table.scanning import Scanner
+from ebbtide.importers.table.scanner import TableScanner
 
 ADD = "INSERT INTO events (execution_id, created_at) VALUES ('a', now())"
 
@@ -25,7 +25,7 @@ class Reader:
         self.restart()
 
     def restart(self):
-        self._scanner = Scanner(self.database, self.table, self.position, page_rows=3)
+        self._scanner = TableScanner(self.database, self.table, self.position, page_rows=3)
 
     def poll(self):
         found = []

@@ -11,19 +11,21 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.importers.table.catalog import Table
 from ebbtide.importers.table.checkpoint import Checkpoint, Position
 from ebbtide.importers.table.database import Database
-from ebbtide.importers.table.mapping import TableMapper
+from ebbtide.importers.table.mapper import TableMapper
 from ebbtide.importers.table.pages import PAGE_ROWS
-from ebbtide.importers.table.scanning import Scanner, Step
+from ebbtide.importers.table.scanner import Step, TableScanner
 
 _POLL_SECONDS = 0.5
 
 
 class LogReplaced(EbbtideError):
+    """Ingest now writes to another log than the one that the import began with."""
+
     code = "log_replaced"
 
 
 @dataclass
-class Standing:
+class ImportStatus:
     """How the import is doing. Whoever shows it reads it from another thread."""
 
     rows: int = 0
@@ -37,13 +39,15 @@ class Standing:
 
 
 @dataclass
-class Copier:
+class TableCopier:
+    """Sends a table's rows to ingest, and saves the checkpoint behind them."""
+
     database: Database
     table: Table
     mapper: TableMapper
     ingest: Ingest
     checkpoint: Checkpoint
-    standing: Standing
+    status: ImportStatus
     stopping: threading.Event
     max_rate: float | None
     patience_seconds: float
@@ -52,17 +56,17 @@ class Copier:
 
     def run(self, target: str, position: Position, *, follow: bool) -> None:
         page_rows = PAGE_ROWS if self.max_rate is None else max(1, min(PAGE_ROWS, int(self.max_rate / 4)))
-        scanner = Scanner(self.database, self.table, position, page_rows)
-        self.standing.rows, self._saved = position.rows, position
+        scanner = TableScanner(self.database, self.table, position, page_rows)
+        self.status.rows, self._saved = position.rows, position
         with ThreadPoolExecutor(1) as sender:
             while not self.stopping.is_set():
                 began = time.time()
                 self._send_all(scanner.catch_up(thoroughly=not follow), target, sender)
                 if not follow:
                     self._send_all(scanner.finish(), target, sender)
-                self.standing.open_transactions = scanner.settling.waiting_for
+                self.status.open_transactions = scanner.watermark.waiting_for
                 if not (self.stopping.is_set() or scanner.put_off_late_rows):
-                    self.standing.caught_up_at = began
+                    self.status.caught_up_at = began
                 if not follow:
                     return
                 self.stopping.wait(_POLL_SECONDS)
@@ -81,7 +85,7 @@ class Copier:
                     self.stopping.wait(not_before - time.monotonic())
                 if self.stopping.is_set():
                     break
-                self.standing.finishing += sum(event.outcome is not None for event, _ in mapped)
+                self.status.finishing += sum(event.outcome is not None for event, _ in mapped)
                 sending = sender.submit(self._send, [line for _, line in mapped], position, target)
         finally:
             if sending:
@@ -100,5 +104,5 @@ class Copier:
         if position != self._saved:
             self.checkpoint.save(target, position)
             self._saved = position
-        self.standing.rows, self.standing.sent = position.rows, self.standing.sent + len(lines)
+        self.status.rows, self.status.sent = position.rows, self.status.sent + len(lines)
         self.on_progress()

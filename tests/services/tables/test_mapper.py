@@ -6,7 +6,7 @@ import pytest
 
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.table.catalog import Column
-from ebbtide.importers.table.mapping import TableMapper
+from ebbtide.importers.table.mapper import TableMapper
 from ebbtide.importers.table.pages import Row
 
 USUAL_AND_ODD = {

@@ -17,17 +17,23 @@ _SPACE = re.compile("[ \t\r\n\ufeff\x1e]*")
 
 
 class Malformed(Exception):
+    """Text that is not valid JSON."""
+
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
 
 
 class Oversized(Malformed):
+    """A JSON value that is larger than an event may be."""
+
     def __init__(self, line: int) -> None:
         super().__init__(line, f"an event may take {MAX_EVENT_BYTES:,} bytes at most")
 
 
-class Scanner:
+class JsonScanner:
+    """Reads JSON text a value at a time, in bounded memory."""
+
     def __init__(self, blocks: Iterator[str]) -> None:
         self._blocks = blocks
         self._window = ""
