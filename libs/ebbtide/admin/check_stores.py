@@ -1,6 +1,5 @@
 """Trying a store's permissions in ways that change nothing in it."""
 
-import secrets
 from collections.abc import AsyncIterator, Awaitable
 
 from prometheus_client import CollectorRegistry
@@ -8,6 +7,7 @@ from prometheus_client import CollectorRegistry
 from ebbtide.admin.check_result import Result
 from ebbtide.admin.grants import STORE_GRANTS, StoreGrants
 from ebbtide.config.urls import StoreUrl
+from ebbtide.deletion.trials import try_delete
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.identity import Identity
 from ebbtide.markers.marker import MARKER_KEY, Role, Unmarked, check_store, probe_store
@@ -69,9 +69,8 @@ async def _trials(
     # In a directory, whoever can write can delete.
     if not directory:
         for prefix in _PREFIXES[kind]:
-            absent = f"{prefix}check-{secrets.token_hex(16)}"
             yield await trial(
-                f"delete {prefix}*", store.delete([absent]), prefix in grants.delete.get(kind, ())
+                f"delete {prefix}*", try_delete(store, prefix), prefix in grants.delete.get(kind, ())
             )
 
 
