@@ -30,7 +30,7 @@ def test_a_page_maps_as_its_rows_do_one_by_one(options):
     columns = [Column(name, "text", False) for name in USUAL_AND_ODD]
     bad, random, at_once = [], Random(1), 0
     mapper = TableMapper(
-        SimpleNamespace(name="t", columns=columns, identity=columns[:1]), options, bad.append
+        SimpleNamespace(name="t", column_names=list(USUAL_AND_ODD), identity=columns[:1]), options, bad.append
     )
     for _ in range(300):
         cells = [

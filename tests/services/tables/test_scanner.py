@@ -8,7 +8,6 @@ from functools import partial
 import psycopg
 import pytest
 
-from ebbtide.importers.table import scanning
 from ebbtide.importers.table.catalog import describe_table
 from ebbtide.importers.table.checkpoint import Position
 from ebbtide.importers.table.database import Database, SourceError
@@ -42,7 +41,7 @@ def stack():
 
 @pytest.fixture
 def reader(db, postgres_url, stack, monkeypatch):
-    monkeypatch.setattr(scanning, "_POLL_SECONDS", 0)
+    monkeypatch.setattr("ebbtide.importers.table.scanner._POLL_SECONDS", 0)
     database = stack.enter_context(closing(Database(postgres_url, 0, print)))
     return lambda cursor="id", table="events": Reader(database, table, cursor)
 
