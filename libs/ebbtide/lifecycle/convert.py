@@ -3,6 +3,7 @@
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from ebbtide.domain.manifest import Manifest, Segment
+from ebbtide.domain.policy import Hold
 from ebbtide.domain.summary import Ending, Summary
 from ebbtide.domain.times import SECOND, parse_time
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -70,6 +71,11 @@ def execution_archived(manifest: Manifest, summary: Summary) -> pb.ExecutionArch
         archived_at=stamp(parse_time(manifest.archived_at)) if manifest.archived_at else None,
         incomplete=manifest.incomplete,
     )
+
+
+def hold_placed(hold: Hold) -> pb.HoldPlaced:
+    subject = {"execution_id" if hold.on == "execution" else "workflow_pattern": hold.target}
+    return pb.HoldPlaced(**subject, reason=hold.reason, by=hold.by, decided_at=stamp(hold.placed_at))
 
 
 def unpack_segment(message: pb.Segment) -> Segment:

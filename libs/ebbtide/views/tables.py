@@ -242,6 +242,15 @@ class Decision(View, table=True):
     entry: str = words("")
 
 
+class AuditEntry(View, table=True):
+    """Every commit of holds and removals. The text is kept for an operator's; a policy's are too many."""
+
+    __tablename__ = "audit_entries"
+    key: str = words(key=True)
+    sequence: int = number()
+    entry: str | None = words()
+
+
 class Removal(View, table=True):
     __tablename__ = "removals"
     __table_args__ = (
@@ -277,4 +286,5 @@ pointers = metadata.tables["pointers"]
 workflows = metadata.tables["workflows"]
 holds = metadata.tables["holds"]
 decisions = metadata.tables["decisions"]
+audit_entries = metadata.tables["audit_entries"]
 removals = metadata.tables["removals"]

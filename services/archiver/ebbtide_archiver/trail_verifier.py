@@ -1,23 +1,29 @@
-"""Checking the audit trail against the digests in its keys, and tombstones against the views."""
+"""Checking the audit trail against the log and the digests in its keys, and tombstones against the views."""
 
 from contextlib import suppress
+from math import inf
 
-from ebbtide.archive.audit import entry_keys, is_sound, read_entry
+from google.protobuf.message import Message as Fact
+
+from ebbtide.archive.audit import encode_entry, entry_key, entry_keys, is_sound, read_entry, time_of
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.keys import manifest_key
 from ebbtide.archive.reading import read_manifest
+from ebbtide.bus.lifecycle import Recorded, decisions_in, decode
 from ebbtide.domain.errors import EbbtideError, NewerFormat
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.removals import Removal
-from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.convert import hold_placed, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, StoreError, Writer
 from ebbtide.stores.proven import put_proven
+from ebbtide.views import trail
 from ebbtide.views.database import Views
-from ebbtide.views.governance import all_removals, find_removals
+from ebbtide.views.governance import all_removals, find_removals, read_holds
 from ebbtide.views.log import CatchUp, read_progress
+from ebbtide.views.trail import LoggedEntry
 
 _PAGE = 200
 
@@ -36,18 +42,25 @@ class TrailVerifier:
         self._archive = archive
         self._writable = writable
         self._replicas = replicas
+        self._unlisted: dict[str, LoggedEntry] | None = None
 
     async def verify_entries(self, check: Check) -> Page:
         page = Page()
         if (archive := await self._opened()) is None:
             return page
+        # The log before the stores: an entry that it calls written is in any listing made afterwards.
+        logged = await self._logged(check.after)
+        unstored = await self._views.run(trail.unstored_keys)
         listed = {archive: await _some_keys(archive, check.after)}
         for replica in self._replicas:
             with suppress(StoreError):  # The check of the parts reports a replica that is out of reach.
                 listed[replica] = await _some_keys(replica, check.after)
-        keys = sorted(set().union(*listed.values()))[:_PAGE]
+        keys = sorted(set(logged).union(*listed.values()))[:_PAGE]
         page.examined, page.next = len(keys), keys[-1] if len(keys) == _PAGE else None
-        for key in filter(check.picks, keys):
+        for key in keys:
+            lost = key not in listed[archive] and key not in unstored
+            if not (lost or (key in listed[archive] and check.picks(key))):
+                continue
             # A replica may lack an entry for a while: the expirer fills it.
             for store in (store for store, held in listed.items() if store is archive or key in held):
                 page.objects += 1
@@ -55,7 +68,7 @@ class TrailVerifier:
                     if store is not archive:
                         finding.problem += "; delete it, and the expirer copies it again"
                     elif check.repair:
-                        await self._repair(finding, list(listed))
+                        await self._repair(finding, logged.get(key, LoggedEntry()), list(listed))
                     page.findings.append(finding)
         return page
 
@@ -66,16 +79,18 @@ class TrailVerifier:
         removals = await self._views.run(all_removals, check.after, _PAGE)
         page.examined = len(removals)
         page.next = removals[-1].execution_id if len(removals) == _PAGE else None
-        for removal in (r for r in removals if "archive" not in r.remaining and check.picks(r.execution_id)):
-            page.objects += 2
-            if removal.audit_key and not await self._is_anywhere(archive, removal.audit_key):
-                finding = Finding("audit entry", archive.name, removal.audit_key, "is missing everywhere")
-                page.findings += [] if finding in page.findings else [finding]
+        for removal in (each for each in removals if check.picks(each.execution_id)):
+            page.objects += 1
+            key = manifest_key(removal.execution_id)
+            if not removal.audit_key:
+                gap = "has no audit entry: the trail had a gap when the log was restored"
+                page.findings.append(Finding("tombstone", archive.name, key, gap))
+            if "archive" in removal.remaining:
+                continue
             if (problem := await _tombstone_problem(archive, removal)) and await self._stands(removal):
                 if check.repair:
                     await self._reopen(removal)
                     problem += "; the expirer was asked to write it again"
-                key = manifest_key(removal.execution_id)
                 page.findings.append(Finding("tombstone", archive.name, key, problem))
         return page
 
@@ -90,20 +105,48 @@ class TrailVerifier:
         await check_store(self._archive, "archive", bus.identity)
         return self._archive
 
-    async def _repair(self, finding: Finding, sources: list[Reader]) -> None:
+    async def _repair(self, finding: Finding, logged: LoggedEntry, sources: list[Reader]) -> None:
         try:
             if self._writable is None:
                 raise EbbtideError("archiving is off, so the archiver writes nothing")
-            await put_proven(self._writable, finding.key, await read_entry(sources, finding.key))
+            await put_proven(self._writable, finding.key, await self._text_of(finding.key, logged, sources))
             finding.repaired = True
         except EbbtideError as error:
             finding.problem += f"; not repaired: {error}"
 
-    async def _is_anywhere(self, archive: Reader, key: str) -> bool:
-        for store in (archive, *self._replicas):
-            if await store.size(key) is not None:
-                return True
-        return False
+    async def _text_of(self, key: str, logged: LoggedEntry, stores: list[Reader]) -> bytes:
+        """Return an entry from the log, or else from a replica. Only bytes that match its key will do."""
+        text = (logged.text or "").encode()
+        if not text and logged.sequence and (commit := await self._commit_at(logged.sequence)):
+            text = encode_entry(decisions_in(commit))
+        return text if is_sound(key, text) else await read_entry(stores, key)
+
+    async def _logged(self, after: str) -> dict[str, LoggedEntry]:
+        """Return at least the next page of the entries that the log has recorded."""
+        if self._unlisted is None:
+            self._unlisted = await self._find_unlisted()
+        unlisted = {key: entry for key, entry in self._unlisted.items() if key > after}
+        return unlisted | await self._views.run(trail.logged_entries, after, _PAGE)
+
+    async def _find_unlisted(self) -> dict[str, LoggedEntry]:
+        """Views from release 0.1.0 have no list of its entries, but its removals, holds and commits tell."""
+        found = dict.fromkeys(await self._views.run(trail.unlisted_removal_keys), LoggedEntry())
+        listed_from = min(map(time_of, await self._views.run(trail.logged_entries, "", 1)), default=inf)
+        for hold in (await self._views.run(read_holds)).all:
+            # The views spell a NUL as backslash and zero, so a text with those may not be the entry's own.
+            if hold.placed_at < listed_from and "\\0" not in hold.reason + hold.by:
+                facts: list[Fact] = [hold_placed(hold)]
+                found[entry_key(facts, hold.placed_at)] = LoggedEntry(text=encode_entry(facts).decode())
+        sequence = await self._views.run(trail.first_listed_commit)
+        while sequence and (at := await self._commit_at(sequence)) and isinstance(at.fact, pb.Commit):
+            if key := at.fact.audit_key:
+                found[key] = found.get(key, LoggedEntry())._replace(sequence=sequence)
+            sequence = at.fact.follows
+        return found
+
+    async def _commit_at(self, sequence: int) -> Recorded | None:
+        message = await self._context.bus.lifecycle.stream.get(sequence)
+        return decode(message) if message else None
 
     async def _stands(self, removal: Removal) -> bool:
         """The expirer may have dropped or raised the tombstone just then."""

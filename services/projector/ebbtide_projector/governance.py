@@ -29,14 +29,18 @@ class GovernanceRows:
         self._holds = Rows(connection, tables.holds)
         self._removals = Rows(connection, tables.removals)
         self._decisions = Rows(connection, tables.decisions)
+        self._entries = Rows(connection, tables.audit_entries)
 
     def commit(self, commit: pb.Commit, at: Recorded) -> None:
         facts = decisions_in(at)
         self._totals["last_decision"] = at.sequence
         self._totals["last_decided_at"] = max(self._totals["last_decided_at"], time_of(commit.audit_key))
         if commit.audit_key:
-            self._decisions.ensure(at.sequence).update(
-                audit_key=commit.audit_key, entry=encode_entry(facts).decode()
+            entry = encode_entry(facts).decode()
+            self._decisions.ensure(at.sequence).update(audit_key=commit.audit_key, entry=entry)
+            by_policy = all(isinstance(fact, pb.ExecutionExpired | pb.TombstoneDropped) for fact in facts)
+            self._entries.ensure(commit.audit_key).update(
+                sequence=at.sequence, entry=None if by_policy else entry
             )
         ids = [execution_id for fact in facts if (execution_id := getattr(fact, "execution_id", ""))]
         self._executions.rows.load(ids)
@@ -93,7 +97,7 @@ class GovernanceRows:
             self.touched_by_archiver(execution_id, execution["removed_through"], at)
 
     def flush(self) -> None:
-        for rows in (self._holds, self._removals, self._decisions):
+        for rows in (self._holds, self._removals, self._decisions, self._entries):
             rows.flush()
 
     def _decide(self, fact: Fact, audit_key: str, at: Recorded) -> None:

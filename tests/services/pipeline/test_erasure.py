@@ -343,4 +343,5 @@ async def test_verify_finds_a_damaged_audit_entry_or_tombstone_and_has_it_mended
     assert await found(log) == [("audit entry", False)]
     copy.unlink()
     entry.unlink()
-    assert await found(log, repair=True) == [("audit entry", False)]
+    assert await found(log, repair=True) == [("audit entry", True)]
+    assert contents([entry, tombstone]) == sound

@@ -7,6 +7,8 @@ from functools import partial
 from tests.soak.simulation.places import lines_in, marks_in_lines
 
 FOR_EVER = 2**63
+_CLOSING = "ebbtide.closed"
+"""The expirer's own event, which no caller is owed."""
 _STAMPS = ("global_sequence", "received_at")
 
 
@@ -55,6 +57,7 @@ class Model:
     def check_history(self, key, records, as_of=None):
         """`as_of` is what `so_far` gave when a read began; what came later it may have or lack."""
         count, seen = as_of or self.so_far(key)
+        records = [record for record in records if record["event_type"] != _CLOSING]
         sequences = [record["global_sequence"] for record in records]
         if sequences != sorted(set(sequences)):
             raise Broken("out of order", f"{key} reads {sequences}")
@@ -125,6 +128,8 @@ class Model:
     def _appended(self, shard, message):
         for index, line in enumerate(message.data.strip().splitlines()):
             event = json.loads(line)
+            if event["event_type"] == _CLOSING:
+                continue
             self.stored[event["execution_id"]].append((message.sequence * 1024 + index, event))
             self._shards[event["execution_id"]] = shard
         tail = self._world.tails[shard]
