@@ -9,7 +9,8 @@ import msgspec
 from ebbtide.cli.context import api_get
 from ebbtide.cli.status_text import status_lines
 from ebbtide.cli.terminal import complain, plain, print_json
-from ebbtide.client.connection import Refused, Unreachable
+from ebbtide.client.connection import Refused
+from ebbtide.client.errors import Unavailable
 
 _WATCH_SECONDS = 2
 
@@ -25,7 +26,7 @@ def status(as_json: bool, watch: bool, workflow: str | None) -> None:
         time.sleep(_WATCH_SECONDS)
         try:
             _show(as_json, workflow, clear=True)
-        except (Unreachable, Refused) as error:
+        except (Unavailable, Refused) as error:
             complain("Waiting", str(error))
 
 

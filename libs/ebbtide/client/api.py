@@ -8,7 +8,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from ebbtide.client.connection import Connection, Unreachable
+from ebbtide.client.connection import Connection
+from ebbtide.client.errors import Unavailable
 
 MAX_PAGE = 1000
 _NDJSON = "application/x-ndjson"
@@ -73,7 +74,7 @@ class Api(Connection):
             *lines, rest = (rest + chunk).split(b"\n")
             yield from filter(None, lines)
         if rest:
-            raise Unreachable(f"{self.description} broke off in the middle of a record")
+            raise Unavailable(f"{self.description} broke off in the middle of a record")
 
     def _fetch(self, shape: type[Answer], path: str, params: Mapping[str, Any]) -> Answer:
         with self.request("GET", path, params=params) as response:

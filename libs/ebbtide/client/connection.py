@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from types import TracebackType
 from typing import Any, ClassVar, Self
 
 import httpx
 
+from ebbtide.client.errors import Rejected, Unavailable
 from ebbtide.domain.errors import EbbtideError
 
-TIMEOUT = httpx.Timeout(120, connect=5)
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
-PASSING_STATUSES = (429, 502, 503, 504)
-
-
-class Unreachable(EbbtideError):
-    """No whole answer came, so the request may or may not have taken effect."""
-
-    code = "unreachable"
+_TIMEOUT = httpx.Timeout(120, connect=5)
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_PASSING_STATUSES = (429, 502, 503, 504)
 
 
 class Refused(EbbtideError):
@@ -34,62 +28,71 @@ class Refused(EbbtideError):
             detail = f"{service} answered {response.reason_phrase}"
         advice = "; check EBBTIDE_TOKEN" if self.status in (401, 403) else ""
         super().__init__(f"{detail} ({self.status} {self.code}){advice}")
+        self.may_pass = self.status in _PASSING_STATUSES and self.code != "archive_unconfigured"
 
 
-class Connection:
-    service: ClassVar[str]
+class Endpoint:
+    """A service's address and token, and the words for its failures. Every HTTP client is made from one."""
 
-    def __init__(self, url: str, token: str | None = None) -> None:
+    def __init__(self, service: str, url: str, token: str | None) -> None:
         address = httpx.URL(url)
-        self.description = f"{self.service} at {address.copy_with(username=None, password=None)}"
-        self._http = httpx.Client(
-            base_url=address,
-            headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
-            timeout=TIMEOUT,
+        self.description = f"{service} at {address.copy_with(username=None, password=None)}"
+        self._advice = f"check its address (EBBTIDE_{service.upper()}_URL)"
+        self._options: dict[str, Any] = {
+            "base_url": address,
+            "headers": {"Authorization": f"Bearer {token}"} if token else None,
+            "timeout": _TIMEOUT,
             # A proxy named in the environment has a loopback of its own.
-            trust_env=address.host not in LOOPBACK,
+            "trust_env": address.host not in _LOOPBACK,
+        }
+
+    def unexpected_answer(self) -> Rejected:
+        return Rejected(
+            f"the answer of {self.description} is cut short or not Ebbtide's; {self._advice}", "bad_answer"
         )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._http.close()
-
     @contextmanager
-    def request(
-        self,
-        method: str,
-        path: str,
-        *,
-        params: Mapping[str, Any] | None = None,
-        headers: Mapping[str, str] | None = None,
-        content: bytes | None = None,
-    ) -> Iterator[httpx.Response]:
-        """Yield a successful response whose body is still to be read."""
-        given = {name: value for name, value in (params or {}).items() if value is not None}
+    def _answering(self) -> Iterator[None]:
         try:
-            with self._http.stream(
-                method, path, params=given or None, headers=headers, content=content
-            ) as response:
-                if not response.is_success:
-                    response.read()
-                    raise Refused(self.description, response)
-                yield response
+            yield
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol) as error:
-            raise Unreachable(
-                f"can't reach {self.description} ({error}); start it with `ebbtide up`, "
-                f"or set EBBTIDE_{self.service.upper()}_URL"
+            raise Unavailable(
+                f"can't reach {self.description} ({error}); start it with `ebbtide up`, or {self._advice}"
             ) from None
         except httpx.RequestError as error:
-            raise Unreachable(
+            raise Unavailable(
                 f"{self.description} broke off before its answer was complete "
                 f"({str(error) or type(error).__name__})"
             ) from None
 
-    def unexpected_answer(self) -> EbbtideError:
-        return EbbtideError(
-            f"the answer of {self.description} is not Ebbtide's; check EBBTIDE_{self.service.upper()}_URL"
-        )
+
+class Connection(Endpoint):
+    """An endpoint for the commands, which block, and stream what they read."""
+
+    service: ClassVar[str]
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        super().__init__(self.service, url, token)
+        self._http = httpx.Client(**self._options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    @contextmanager
+    def request(
+        self, method: str, path: str, *, params: Mapping[str, Any] | None = None, **options: Any
+    ) -> Iterator[httpx.Response]:
+        """Yield a successful response whose body is still to be read."""
+        with self._answering(), self._http.stream(method, path, params=query(params), **options) as response:
+            if not response.is_success:
+                response.read()
+                raise Refused(self.description, response)
+            yield response
+
+
+def query(params: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Without those that are None, which httpx would send as empty."""
+    return {name: value for name, value in (params or {}).items() if value is not None} or None

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import msgspec
 
-from ebbtide.client.connection import LOOPBACK, PASSING_STATUSES, TIMEOUT, Refused
+from ebbtide.client.connection import Endpoint, Refused, query
 from ebbtide.client.encoding import Line
 from ebbtide.client.errors import Gone, NotFound, Rejected, Unavailable
 from ebbtide.client.traces import trace_headers
@@ -17,22 +17,12 @@ from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.events import InvalidEvent
 
 
-class Http:
-    def __init__(self, service: str, url: str, token: str | None) -> None:
-        self._url = httpx.URL(url)
-        self._token = token
-        self._description = f"{service} at {self._url.copy_with(username=None, password=None)}"
-        self._advice = f"check {service}_url or EBBTIDE_{service.upper()}_URL"
+class Http(Endpoint):
+    """An endpoint for the public client, which raises only the public errors."""
 
     @cached_property
     def _client(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
-            base_url=self._url,
-            headers={"Authorization": f"Bearer {self._token}"} if self._token else None,
-            timeout=TIMEOUT,
-            # A proxy named in the environment has a loopback of its own.
-            trust_env=self._url.host not in LOOPBACK,
-        )
+        return httpx.AsyncClient(**self._options)
 
     async def close(self) -> None:
         if "_client" in vars(self):
@@ -43,7 +33,7 @@ class Http:
         headers = {"Content-Type": "application/x-ndjson"} | trace
         body = await self._request("POST", "/api/events", content=content, headers=headers)
         if self._decode(body, ("accepted",), float)["accepted"] != len(lines):
-            raise self._foreign_answer()
+            raise self.unexpected_answer()
 
     async def get(
         self,
@@ -52,18 +42,14 @@ class Http:
         expected: tuple[str, ...],
         parse_float: Callable[[str], object] = float,
     ) -> dict[str, Any]:
-        given = {name: value for name, value in params.items() if value is not None}
-        body = await self._request("GET", path, params=given, headers=trace_headers())
+        body = await self._request("GET", path, params=query(params), headers=trace_headers())
         return self._decode(body, expected, parse_float)
 
     async def _request(self, method: str, path: str, **options: Any) -> bytes:
-        try:
+        with self._answering():
             response = await self._client.request(method, path, **options)
-        except httpx.RequestError as error:
-            cause = str(error) or type(error).__name__
-            raise Unavailable(f"no whole answer from {self._description} ({cause}); {self._advice}") from None
         if not response.is_success:
-            raise _sorted(Refused(self._description, response))
+            raise _sorted(Refused(self.description, response))
         return response.content
 
     def _decode(
@@ -76,20 +62,15 @@ class Http:
                 # Python reads an integer of over 4,300 digits only by way of a Decimal.
                 answer = json.loads(body, parse_float=parse_float, parse_int=lambda text: int(Decimal(text)))
         except msgspec.DecodeError:
-            raise self._foreign_answer() from None
+            raise self.unexpected_answer() from None
         if not isinstance(answer, dict) or not all(name in answer for name in expected):
-            raise self._foreign_answer()
+            raise self.unexpected_answer()
         return answer
-
-    def _foreign_answer(self) -> Rejected:
-        return Rejected(
-            f"the answer of {self._description} is cut short or not Ebbtide's; {self._advice}", "bad_answer"
-        )
 
 
 def _sorted(refusal: Refused) -> EbbtideError:
     detail, code = str(refusal), refusal.code
-    if refusal.status in PASSING_STATUSES and code != "archive_unconfigured":
+    if refusal.may_pass:
         return Unavailable(detail, code, refusal.retry_after_seconds)
     # By code, since a 404 from a wrong address says nothing about the execution.
     if code == "not_found":

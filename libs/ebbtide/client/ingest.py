@@ -5,7 +5,8 @@ from collections.abc import Callable
 import msgspec
 from tenacity import Retrying
 
-from ebbtide.client.connection import PASSING_STATUSES, Connection, Refused, Unreachable
+from ebbtide.client.connection import Connection, Refused
+from ebbtide.client.errors import Unavailable
 from ebbtide.client.patience import patiently
 
 RETRY_SECONDS = 120.0
@@ -47,10 +48,10 @@ class Ingest(Connection):
         return self.log_id
 
     def _may_pass(self, error: BaseException) -> bool:
-        if isinstance(error, Refused) and error.status in PASSING_STATUSES:
+        if isinstance(error, Refused) and error.may_pass:
             self._has_answered = True
             return True
-        return isinstance(error, Unreachable)
+        return isinstance(error, Unavailable)
 
     def _post(self, lines: bytes) -> int:
         headers = {"Content-Type": "application/x-ndjson"}

@@ -1,9 +1,10 @@
 """One process that is kept running: when it is ready, and when to start it again."""
 
-import http.client
+import ssl
 import time
 from collections.abc import Callable
-from contextlib import closing
+
+import httpx
 
 from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.domain.errors import EbbtideError
@@ -12,6 +13,8 @@ from ebbtide.local.processes import Process, Report
 
 _LONGEST_WAIT_SECONDS = 10.0
 _STEADY_SECONDS = 30.0
+# A probe speaks no TLS, and httpx would load every authority for each.
+_NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Supervised:
@@ -62,10 +65,7 @@ class Supervised:
 
 def service_is_ready(port: int) -> bool:
     try:
-        with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=1)) as connection:
-            connection.request("GET", "/readyz")
-            response = connection.getresponse()
-            response.read()
-            return response.status == 200
-    except (OSError, http.client.HTTPException):
+        url = f"http://{LOOPBACK}:{port}/readyz"
+        return httpx.get(url, timeout=1, trust_env=False, verify=_NO_AUTHORITIES).status_code == 200
+    except httpx.HTTPError:
         return False
