@@ -111,7 +111,7 @@ def subjects_of(role: str, log: str, shard_count: int, inbox: str | None = None)
     if role in ("subscriber", "operator"):
         publish += [names.subscriber("*"), *_api("STREAM.INFO", subscribers)]
         publish += _api("STREAM.MSG.GET", subscribers)
-        # `ebbtide watch --replay` uses an ordered consumer, which has a name and flow control.
+        # A subscriber's own NATS library may use an ordered consumer, which has a name and flow control.
         publish += [f"$JS.API.CONSUMER.CREATE.{lifecycle}.>", f"$JS.FC.{lifecycle}.>"]
     if role == "operator":
         every = (*tails, lifecycle, names.workers_stream, subscribers)

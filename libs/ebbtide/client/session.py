@@ -49,10 +49,10 @@ class Session:
     async def subscribe(
         self, types: Sequence[type], name: str | None, start: str, follow: bool
     ) -> AsyncIterator[Fact[Any]]:
-        from ebbtide.client.subscription import Subscription
+        from ebbtide.client.subscription import Subscription, of_types
 
         self._check_open()
-        subscription = Subscription(self._link, types, name, self._retry_seconds)
+        subscription = Subscription(self._link, of_types(types), name, self._retry_seconds)
         return subscription.facts(await subscription.begin(start), follow)
 
     async def unsubscribe(self, name: str) -> None:

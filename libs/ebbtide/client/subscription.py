@@ -1,10 +1,10 @@
 """Following the lifecycle stream. Every message is read, wanted or not, since only then does a gap show."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.lifecycle import decode_fact
@@ -19,17 +19,23 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.times import to_datetime
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 
+T = TypeVar("T")
+
 _POLL_SECONDS = 0.2
 _REMEDY = "catch up from `executions`, `unsubscribe` the name if there is one, and subscribe afresh"
 
 
-class Subscription:
-    def __init__(self, link: Link, types: Sequence[type], name: str | None, retry_seconds: float) -> None:
-        known = {getattr(pb, each): each for each in fact_names()}
-        for each in types:
-            if not isinstance(each, type) or each not in known:
-                raise UsageError(f"{each!r} is not a type of fact, such as ebbtide.facts.PartSealed")
-        self._wanted = {known[each] for each in types or known}
+class Subscription(Generic[T]):
+    """A reader of lifecycle facts, in order. `select` turns each into what is yielded, or None to skip it."""
+
+    def __init__(
+        self,
+        link: Link,
+        select: Callable[[Message, Position], T | None],
+        name: str | None,
+        retry_seconds: float,
+    ) -> None:
+        self._select = select
         self._link = link
         self._bookmark = None if name is None else Bookmark(link, name)
         self._retry_seconds = retry_seconds
@@ -51,18 +57,19 @@ class Subscription:
         await self._save(position)
         return position
 
-    async def facts(self, position: Position, follow: bool) -> AsyncIterator[Fact[Any]]:
+    async def facts(self, position: Position, follow: bool) -> AsyncIterator[T]:
         with suppress(Closed):
             async for fact in self._facts(position, follow):
                 yield fact
 
-    async def _facts(self, position: Position, follow: bool) -> AsyncIterator[Fact[Any]]:
+    async def _facts(self, position: Position, follow: bool) -> AsyncIterator[T]:
         while True:
             messages = await persist(partial(self._read, position), self._retry_seconds)
             saved = position
             for message in messages:
                 position = _advance(position, message.sequence)
-                if fact := self._wanted_fact(message, position):
+                is_fact = message.subject.split(".")[1] == "lifecycle"
+                if is_fact and (fact := self._select(message, position)):
                     yield fact
                     if self._link.closed:
                         return
@@ -98,15 +105,26 @@ class Subscription:
         if self._bookmark:
             await persist(partial(self._bookmark.save, position), self._retry_seconds)
 
-    def _wanted_fact(self, message: Message, position: Position) -> Fact[Any] | None:
-        _, family, name, shard = message.subject.split(".")
-        if family != "lifecycle" or name not in self._wanted or not shard.isdecimal():
+
+def of_types(types: Sequence[type]) -> Callable[[Message, Position], Fact[Any] | None]:
+    """Select the facts of these types, or of every type that this release knows, and decode them."""
+    known = {getattr(pb, each): each for each in fact_names()}
+    for each in types:
+        if not isinstance(each, type) or each not in known:
+            raise UsageError(f"{each!r} is not a type of fact, such as ebbtide.facts.PartSealed")
+    wanted = {known[each] for each in types or known}
+
+    def select(message: Message, position: Position) -> Fact[Any] | None:
+        _, _, name, shard = message.subject.split(".")
+        if name not in wanted or not shard.isdecimal():
             return None
         data = decode_fact(message)
         if data is None or data.DESCRIPTOR.name != name:
             return None
         identity = message.headers.get("ce-id", "")
         return Fact(data, identity, to_datetime(message.time), int(shard), str(position))
+
+    return select
 
 
 def _check(position: Position, state: StreamState) -> None:
