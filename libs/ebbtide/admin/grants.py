@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ebbtide.archive.interface import AUDIT, DATES, HISTORIES
 from ebbtide.bus.names import Names
 
 SERVICES = ("ingest", "sealer", "replicator", "archiver", "pruner", "projector", "expirer", "api")
@@ -62,7 +63,7 @@ STORE_GRANTS = {
         {"hot": (_MARKER, "parts/"), "replica": (_MARKER, "parts/", "notes/")},
         {"replica": ("parts/",)},
     ),
-    "archiver": StoreGrants(_TIERS, {"archive": (_MARKER, "execution_id=", "date=", "audit/")}),
+    "archiver": StoreGrants(_TIERS, {"archive": (_MARKER, HISTORIES, DATES, AUDIT)}),
     "pruner": StoreGrants(
         _TIERS, {"hot": (_MARKER, "parts/", "notes/", "quarantine/")}, {"hot": ("parts/", "quarantine/")}
     ),
@@ -71,8 +72,8 @@ STORE_GRANTS = {
     ),
     "expirer": StoreGrants(
         _TIERS,
-        {"archive": (_MARKER, "execution_id=", "audit/", "notes/"), "replica": ("audit/",)},
-        {"archive": ("execution_id=", "date=")},
+        {"archive": (_MARKER, HISTORIES, AUDIT, "notes/"), "replica": (AUDIT,)},
+        {"archive": (HISTORIES, DATES)},
     ),
     "api": StoreGrants(_TIERS),
     "operator": StoreGrants(STORE_ROLES, dict.fromkeys(STORE_ROLES, ("",))),

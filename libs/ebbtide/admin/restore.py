@@ -17,7 +17,15 @@ from prometheus_client import CollectorRegistry
 from ebbtide.admin.initialise import new_token, prepare_views
 from ebbtide.admin.rescue import Rescue
 from ebbtide.admin.restored_facts import announce_archive, announce_decisions, announce_parts, filler_name
-from ebbtide.admin.salvage import Progress, Salvage, find_decisions, find_manifests, find_parts, read_spooled
+from ebbtide.admin.salvage import (
+    Progress,
+    Salvage,
+    find_decisions,
+    find_manifests,
+    find_parts,
+    read_spooled,
+    rebuild_lost_manifests,
+)
 from ebbtide.bus.bus import Bus, Limits, bus_of, connected, open_bus, read_identity
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
@@ -115,6 +123,7 @@ class _Restore:
         if self.archive:
             await find_manifests(salvage, self.archive, spool, self._progress)
         await find_decisions(salvage, self._trails())
+        await rebuild_lost_manifests(salvage, self._trails(), spool)
         note = note or await self._first_note(salvage, held)
         # Those of an attempt that was cut short would hide whatever has gone missing since.
         fillers = {filler_name(shard, note.incarnation) for shard in self._shards}
@@ -254,7 +263,9 @@ class _Restore:
             listed = ", ".join(salvage.damaged_decisions[:_SHOWN])
             losses.append(f"these audit entries are damaged, so holds may be missing: {listed}")
         if salvage.damaged_manifests:
-            losses.append(f"these manifests are damaged: {', '.join(salvage.damaged_manifests[:_SHOWN])}")
+            losses.append(
+                f"these manifests are missing or damaged: {', '.join(salvage.damaged_manifests[:_SHOWN])}"
+            )
         return losses
 
     async def _rescue(self, rescues: list[Rescue]) -> None:

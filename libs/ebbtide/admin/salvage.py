@@ -1,25 +1,29 @@
 """Finding out what is left of a log, from its stores alone. Nothing here writes to any of them."""
 
-import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO
 
-from ebbtide.archive.audit import entry_keys, read_entry
-from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
-from ebbtide.archive.keys import EXECUTIONS_PREFIX, MANIFEST_NAME, manifest_key
+import msgspec
+
+from ebbtide.archive.audit import entry_keys, facts_of, read_entry
+from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.archive.interface import Archive
+from ebbtide.archive.remains import Remains
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
 from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
 from ebbtide.domain.ranges import Range, union
 from ebbtide.domain.records import END_OF_LOG, LINES_PER_MESSAGE
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.pruned import read_pruned
-from ebbtide.parts.format import Index, PartDamaged, check_whole
+from ebbtide.parts.format import Index, PartDamaged, check_whole, decode_index
+from ebbtide.parts.shelf import read_whole
 from ebbtide.stores.base import Reader
 
 Progress = Callable[[str, int, int], None]
-_MANIFESTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +49,9 @@ class Salvage:
     archived_executions: int = 0
     archived_records: int = 0
     damaged_parts: list[str] = field(default_factory=list)
+    remains: list[Remains] = field(default_factory=list)
     damaged_manifests: list[str] = field(default_factory=list)
+    """Those that are missing too, unless the parts hold all that lies beside them."""
     decisions: list[str] = field(default_factory=list)
     """The keys of the audit trail, in order."""
     damaged_decisions: list[str] = field(default_factory=list)
@@ -105,25 +111,63 @@ async def _take(salvage: Salvage, name: str, store: Reader) -> bool:
 
 async def find_manifests(salvage: Salvage, archive: Reader, spool: IO[bytes], progress: Progress) -> None:
     """Write every manifest of ours to `spool`, a line each: there may be millions."""
-    async for keys in _manifest_keys(archive):
-        for key, stored in zip(keys, await asyncio.gather(*map(archive.get, keys)), strict=True):
-            try:
-                manifest = decode_manifest(stored.data if stored else b"", key)
-            except ArchiveCorrupt:
-                salvage.damaged_manifests.append(key)
-                continue
-            if manifest.schema_version == SCHEMA_VERSION:
-                spool.write(manifest_key(manifest.execution_id).encode() + b" " + encode_manifest(manifest))
-                salvage.manifests += 1
-                salvage.archived_executions += bool(manifest.segments)
-                salvage.archived_records += manifest.record_count
-                seen = (
-                    manifest.max_sequence
-                    if manifest.covered_through == END_OF_LOG
-                    else manifest.covered_through
-                )
-                salvage.saw(shard_of(manifest.execution_id, salvage.shard_count), seen // LINES_PER_MESSAGE)
-        progress("Reading the archive", salvage.archived_executions, 0)
+    async for found in Archive(archive).survey():
+        if isinstance(found, Remains):
+            salvage.remains.append(found)
+        elif found.schema_version == SCHEMA_VERSION:
+            _spool(salvage, found, spool)
+            progress("Reading the archive", salvage.archived_executions, 0)
+
+
+async def rebuild_lost_manifests(salvage: Salvage, trails: list[Reader], spool: IO[bytes]) -> None:
+    """Without its manifest, an execution's later events would pass for its whole history.
+
+    Needs the parts and the decisions: segments are no loss if parts hold them, or if they were removed.
+    """
+    if not salvage.remains:
+        return
+    ids = {remains.execution_id for remains in salvage.remains if remains.execution_id}
+    removed, in_parts = await _removed_through(salvage, trails, ids), await _in_parts(salvage, ids)
+    for remains in salvage.remains:
+        execution_id, lost = remains.execution_id or "", remains.damaged or not remains.execution_id
+        if rebuilt := await remains.rebuild(removed.get(execution_id, 0)):
+            manifest, sequences = rebuilt
+            if not all(any(a <= each <= b for a, b in in_parts[execution_id]) for each in sequences):
+                _spool(salvage, manifest, spool)
+                lost = True
+        if lost:
+            salvage.damaged_manifests.append(remains.manifest_key)
+
+
+async def _removed_through(salvage: Salvage, trails: list[Reader], ids: set[str]) -> dict[str, int]:
+    removed: dict[str, int] = {}
+    for key in salvage.decisions:
+        for fact in facts_of(await read_entry(trails, key)):
+            if isinstance(fact, pb.ExecutionErased | pb.ExecutionExpired) and fact.execution_id in ids:
+                through = fact.through if isinstance(fact, pb.ExecutionExpired) else END_OF_LOG
+                removed[fact.execution_id] = max(removed.get(fact.execution_id, 0), through)
+    return removed
+
+
+async def _in_parts(salvage: Salvage, ids: set[str]) -> dict[str, list[Range]]:
+    """Return, for each execution, the stretches of sequences that the parts hold."""
+    found: dict[str, list[Range]] = defaultdict(list)
+    for part in salvage.parts:
+        entries = decode_index(await read_whole(part.store, part.ref), part.ref.name).executions
+        for execution_id in ids & entries.keys():
+            found[execution_id].append(
+                (entries[execution_id].min_sequence, entries[execution_id].max_sequence)
+            )
+    return found
+
+
+def _spool(salvage: Salvage, manifest: Manifest, spool: IO[bytes]) -> None:
+    spool.write(msgspec.json.encode(manifest) + b"\n")
+    salvage.manifests += 1
+    salvage.archived_executions += bool(manifest.segments)
+    salvage.archived_records += manifest.record_count
+    seen = manifest.max_sequence if manifest.covered_through == END_OF_LOG else manifest.covered_through
+    salvage.saw(shard_of(manifest.execution_id, salvage.shard_count), seen // LINES_PER_MESSAGE)
 
 
 async def find_decisions(salvage: Salvage, stores: list[Reader]) -> None:
@@ -136,16 +180,4 @@ async def find_decisions(salvage: Salvage, stores: list[Reader]) -> None:
 
 
 def read_spooled(line: bytes) -> Manifest:
-    key, _, data = line.partition(b" ")
-    return decode_manifest(data, key.decode())
-
-
-async def _manifest_keys(archive: Reader) -> AsyncIterator[list[str]]:
-    keys: list[str] = []
-    async for entry in archive.list(EXECUTIONS_PREFIX):
-        if entry.key.endswith(f"/{MANIFEST_NAME}"):
-            keys.append(entry.key)
-            if len(keys) == _MANIFESTS_AT_ONCE:
-                yield keys
-                keys = []
-    yield keys
+    return msgspec.json.decode(line, type=Manifest)

@@ -107,8 +107,18 @@ def decode_segment(data: bytes | None, segment: Segment) -> list[Record]:
         raise ArchiveCorrupt(key, "is missing")
     if hashlib.sha256(data).hexdigest() != segment.data_sha256:
         raise ArchiveCorrupt(key, "does not match its digest")
+    records = segment_records(data, key)
+    if len(records) != segment.record_count:
+        raise ArchiveCorrupt(key, f"holds {len(records)} of {segment.record_count} records")
+    if not all(segment.min_sequence <= record.sequence <= segment.max_sequence for record in records):
+        raise ArchiveCorrupt(key, "holds records outside its sequence range")
+    return records
+
+
+def segment_records(data: bytes, key: str) -> list[Record]:
+    """Return whatever records the bytes hold, with nothing to prove them against."""
     try:
-        records = read_records(_decompress(data, key), archived=True)
+        return read_records(_decompress(data, key), archived=True)
     except (
         msgspec.DecodeError,
         UnicodeDecodeError,
@@ -119,11 +129,6 @@ def decode_segment(data: bytes | None, segment: Segment) -> list[Record]:
         EOFError,
     ) as error:
         raise ArchiveCorrupt(key, f"does not hold records ({error})") from None
-    if len(records) != segment.record_count:
-        raise ArchiveCorrupt(key, f"holds {len(records)} of {segment.record_count} records")
-    if not all(segment.min_sequence <= record.sequence <= segment.max_sequence for record in records):
-        raise ArchiveCorrupt(key, "holds records outside its sequence range")
-    return records
 
 
 def equal_segment(data: bytes, segment: Segment, records: list[Record]) -> Segment | None:

@@ -70,3 +70,11 @@ def date_reference_key(date: str, execution_id: str) -> str:
 def encoded_id_of_date_reference(key: str) -> str | None:
     match = _DATE_REFERENCE.fullmatch(key)
     return match[1] if match else None
+
+
+def manifest_key_beside(key: str) -> str | None:
+    """Return the key of the manifest that a manifest, segment or date reference belongs with."""
+    if encoded := encoded_id_of_date_reference(key):
+        return f"{EXECUTIONS_PREFIX}{encoded}/{MANIFEST_NAME}"
+    folder, _, name = key.rpartition("/")
+    return f"{folder}/{MANIFEST_NAME}" if name == MANIFEST_NAME or segment_bounds(key) else None

@@ -9,6 +9,7 @@ from ebbtide.archive import keys
 from ebbtide.archive.codec import date_reference, decode_manifest, decode_segment
 from ebbtide.domain.ages import Age
 from ebbtide.domain.chunks import Chunk
+from ebbtide.domain.errors import UsageError
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import Record, unpack
 from ebbtide.stores.base import Reader
@@ -19,7 +20,7 @@ class DatePage:
     execution_ids: list[str]
     keys_seen: int
     unrecognised: int
-    last_key: str | None
+    next: str | None
     """Where the next page starts, if there is one."""
 
 
@@ -60,6 +61,8 @@ async def date_reference_matches(archive: Reader, manifest: Manifest) -> bool:
 
 
 async def list_date(archive: Reader, date: str, after: str, limit: int) -> DatePage:
+    if after and not after.startswith(keys.date_prefix(date)):
+        raise UsageError("`cursor` belongs to another date")
     ids: list[str] = []
     seen = 0
     async for entry in archive.list(keys.date_prefix(date), after):

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from ebbtide.archive import keys
-from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, decode_segment
+from ebbtide.archive.files import ExecutionFiles
+from ebbtide.archive.interface import bad_manifest
 from ebbtide.client.api import Api, execution_path
 from ebbtide.client.connection import Refused
 from ebbtide.domain.errors import EbbtideError
@@ -58,9 +58,8 @@ def write_evidence(api: Api, selection: Selection, bundle: Bundle, warn: Warn) -
 def _copy(api: Api, execution_id: str, bundle: Bundle) -> Entry:
     # The summary first: if it says archived, a manifest that is absent afterwards was lost.
     summary = _summary(api, execution_id)
-    key = keys.manifest_key(execution_id)
     try:
-        data = _object(api, execution_id, key)
+        data = _object(api, execution_id, ExecutionFiles.MANIFEST)
     except Refused as error:
         # `expired` is the tombstone of an earlier history, after which this one began.
         if summary is None or error.code not in ("not_found", "expired"):
@@ -68,27 +67,26 @@ def _copy(api: Api, execution_id: str, bundle: Bundle) -> Entry:
         if summary["archived_at"] is None:
             return Entry(execution_id, NOT_YET)
         if error.code == "not_found":
-            raise ArchiveCorrupt(key, "is missing") from None
+            raise bad_manifest(execution_id, "is missing") from None
         raise
-    manifest = decode_manifest(data, key)
-    partly = summary is not None and _has_later_records(api, manifest)
-    _copy_segments(api, manifest, bundle)
-    bundle.add(key, data)
-    return Entry(execution_id, PARTLY if partly else FULLY, key, manifest.record_count)
+    files = ExecutionFiles(execution_id, data)
+    partly = summary is not None and _has_later_records(api, files.manifest)
+    _copy_segments(api, files, bundle)
+    bundle.add(path := files.path(files.MANIFEST), data)
+    return Entry(execution_id, PARTLY if partly else FULLY, path, files.manifest.record_count)
 
 
-def _copy_segments(api: Api, manifest: Manifest, bundle: Bundle) -> None:
-    if manifest.incomplete:
-        raise EbbtideError("its history is incomplete: a part of it was lost and set aside")
-    for segment in manifest.segments:
+def _copy_segments(api: Api, files: ExecutionFiles, bundle: Bundle) -> None:
+    if files.manifest.incomplete:
+        raise EbbtideError("its history is incomplete: a part of it was lost")
+    for name in files.segment_names:
         try:
-            data = _object(api, manifest.execution_id, segment.data_key)
+            data = _object(api, files.manifest.execution_id, name)
         except Refused as error:
             # Some segments may be written already, so even a removal can't be passed over now.
             raise EbbtideError(str(error)) from None
         # Against the manifest that goes into the bundle, which the api may since have seen replaced.
-        decode_segment(data, segment)
-        bundle.add(segment.data_key, data)
+        bundle.add(files.path(name), files.checked(name, data))
 
 
 def _summary(api: Api, execution_id: str) -> dict[str, Any] | None:
@@ -107,7 +105,7 @@ def _has_later_records(api: Api, manifest: Manifest) -> bool:
         return bool(msgspec.json.decode(response.read(), type=_Page).records)
 
 
-def _object(api: Api, execution_id: str, key: str) -> bytes:
+def _object(api: Api, execution_id: str, name: str) -> bytes:
     path = "/api/archive/objects/" + execution_path(execution_id).rpartition("/")[2]
-    with api.request("GET", path, params={"name": key.rpartition("/")[2]}) as response:
+    with api.request("GET", path, params={"name": name}) as response:
         return response.read()

@@ -1,32 +1,35 @@
 """Reading one execution, whole and in order, wherever its records lie and however they move meanwhile."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Self
 
 from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from ebbtide.archive.codec import ArchiveCorrupt
-from ebbtide.archive.keys import manifest_key
-from ebbtide.archive.reading import read_manifest, segment_chunks
+from ebbtide.archive.files import ExecutionFiles
+from ebbtide.archive.interface import Archive, bad_manifest
 from ebbtide.bus.bus import Bus
+from ebbtide.bus.stream import BusError
 from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.identity import Identity
-from ebbtide.domain.manifest import Manifest
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.removals import ERASED, Gone
 from ebbtide.domain.summary import Summary, combine, observe
+from ebbtide.history.rewinds import RewindCheck
 from ebbtide.history.tail import Outdated, TailIndex
 from ebbtide.markers.marker import check_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.stores.base import Reader, StoreError
-from ebbtide.views.database import Views
+from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import ShardInfo, read_progress, read_shard
 
@@ -51,6 +54,13 @@ class ArchiveUnreachable(EbbtideError):
 class Incomplete(EbbtideError):
     code = "incomplete"
 
+    @classmethod
+    def of_history(cls) -> Self:
+        return cls(
+            "this history is incomplete: a part of it was set aside, or its manifest was lost. "
+            "Add ?accept_incomplete=true for what is left."
+        )
+
 
 @dataclass(slots=True)
 class Reading:
@@ -73,12 +83,25 @@ class Known:
     unsealed_records: int
 
 
+@dataclass(frozen=True, slots=True)
+class Archived:
+    """What the archive holds of a history, and what that is known to lack."""
+
+    files: ExecutionFiles
+    incomplete: bool
+    partly: bool
+    """Later events were sealed, and are not archived yet."""
+
+
 class HistoryReader:
+    """Reads an execution out of the tail, the parts and the archive."""
+
     def __init__(self, bus: Bus, views: Views, shelf: Shelf, archive: Reader | None) -> None:
         self._identity = bus.identity
         self._views = views
         self._shelf = shelf
-        self._archive = archive
+        self._archive = Archive(archive) if archive else None
+        self._rewinds = RewindCheck(bus, views, shelf.hot)
         self._tails = [TailIndex(tail, shard, len(bus.tails)) for shard, tail in enumerate(bus.tails)]
         # Repeats can be told only from the start of a history; without this, paging would be quadratic.
         self._repeats: LRUCache[tuple[str, int], Repeats] = LRUCache(_REMEMBERED_EVENTS, len)
@@ -122,6 +145,40 @@ class HistoryReader:
                     raise
                 await asyncio.sleep(backoff_seconds(attempt - 1, first_seconds=0.02))
 
+    async def archived(self, execution_id: str) -> Archived:
+        """Needs only the archive. Where the views can be read, it is held to what they know."""
+        info = None
+        with suppress(ViewsUnavailable):
+            info = (await self._snapshot(execution_id))[0]
+        if info and info.archived_through > info.removed_through:
+            files: ExecutionFiles | None = await self._announced(info)
+        else:
+            with self.reading_archive() as archive:
+                files = await archive.find(execution_id)
+        if files is None:
+            raise NotFound(f"the archive has no execution {execution_id!r}")
+        manifest = files.manifest
+        if manifest.tombstone and not manifest.segments:
+            raise Gone(execution_id, manifest.tombstone)
+        if info is None:
+            return Archived(files, manifest.incomplete, partly=False)
+        partly = info.last_sequence > manifest.covered_through
+        return Archived(files, manifest.incomplete or info.incomplete, partly)
+
+    @contextmanager
+    def reading_archive(self) -> Iterator[Archive]:
+        if self._archive is None:
+            raise ArchiveUnconfigured("this read needs the archive, but EBBTIDE_ARCHIVE_URL is not set")
+        try:
+            yield self._archive
+        except StoreError as error:
+            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+
+    async def refuse_known_rewind(self) -> None:
+        """For an answer from the views alone, which an outage of NATS must not stop."""
+        with suppress(BusError):
+            await self._rewinds.check()
+
     async def _check_not_removed(self, execution_id: str, removed_through: int) -> None:
         """A slow read must neither outlast a removal, nor go on into the history after one."""
         info = (await self._snapshot(execution_id))[0]
@@ -131,10 +188,16 @@ class HistoryReader:
     async def _snapshot(self, execution_id: str) -> tuple[ExecutionInfo | None, ShardInfo]:
         return await self._views.look_up(_snapshot, self._identity, execution_id)
 
+    async def _unsealed(self, execution_id: str, shard: ShardInfo, insist: bool) -> list[Chunk]:
+        chunks = await self._tails[shard.shard].chunks(execution_id, shard, insist=insist)
+        # Afterwards, since NATS may have been replaced while the tail was being read.
+        await self._rewinds.check()
+        return chunks
+
     async def _describe(
         self, execution_id: str, info: ExecutionInfo | None, shard: ShardInfo, insist: bool
     ) -> Known:
-        tail = await self._tails[shard.shard].chunks(execution_id, shard, insist=insist)
+        tail = await self._unsealed(execution_id, shard, insist)
         news, count = None, 0
         async for records in merged(tail, Merge(info.removed_through if info else 0, None)):
             count += len(records)
@@ -151,7 +214,7 @@ class HistoryReader:
     async def _follow_plan(
         self, reading: Reading, info: ExecutionInfo | None, shard: ShardInfo, insist: bool
     ) -> AsyncGenerator[list[Record], None]:
-        hot = await self._tails[shard.shard].chunks(reading.execution_id, shard, insist=insist)
+        hot = await self._unsealed(reading.execution_id, shard, insist)
         if info is None and not hot:
             raise NotFound(f"there is no execution {reading.execution_id!r}")
         if info and info.tombstone and (info.tombstone.cause == ERASED or not (info.summary or hot)):
@@ -162,12 +225,11 @@ class HistoryReader:
             covered = 0
             reading.incomplete = info.incomplete
             if info.incomplete and not reading.accept_incomplete:
-                raise Incomplete(
-                    "this history is incomplete: a part of it was lost and set aside. "
-                    "Add ?accept_incomplete=true for what is left."
-                )
+                raise Incomplete.of_history()
             if info.source == "archive" or reading.avoid_parts:
-                manifest, archived = await self._from_archive(info)
+                manifest = (await self._announced(info)).manifest
+                with self.reading_archive() as archive:
+                    archived = archive.read(manifest)
                 covered, removed_through = (
                     manifest.covered_through,
                     max(removed_through, manifest.removed_through),
@@ -192,25 +254,22 @@ class HistoryReader:
             if repeats is not None and _WORTH_REMEMBERING <= len(repeats) <= _REMEMBERED_EVENTS:
                 self._repeats[key] = repeats
 
-    async def _from_archive(self, info: ExecutionInfo) -> tuple[Manifest, list[Chunk]]:
-        if self._archive is None:
-            raise ArchiveUnconfigured("part of this history is archived, but EBBTIDE_ARCHIVE_URL is not set")
-        key = manifest_key(info.execution_id)
-        try:
-            manifest = await read_manifest(self._archive, info.execution_id)
-        except StoreError as error:
-            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
-        if manifest is None:
+    async def _announced(self, info: ExecutionInfo) -> ExecutionFiles:
+        """Return what the archive holds of an execution, unless that is less than the views were told."""
+        with self.reading_archive() as archive:
+            files = await archive.find(info.execution_id)
+        if files is None:
             try:
-                await check_store(self._archive, "archive", self._identity)
+                await check_store(archive.store, "archive", self._identity)
             except EbbtideError as error:
                 raise ArchiveUnreachable(str(error)) from error
-            raise ArchiveCorrupt(key, "is missing")
+            raise bad_manifest(info.execution_id, "is missing")
+        manifest = files.manifest
         if manifest.tombstone and manifest.removed_through > info.removed_through:
             raise Gone(info.execution_id, manifest.tombstone)
         if manifest.covered_through < info.archived_through:
-            raise ArchiveCorrupt(key, "covers less than was archived")
-        return manifest, segment_chunks(self._archive, manifest.segments)
+            raise bad_manifest(info.execution_id, "covers less than was archived")
+        return files
 
 
 def _snapshot(

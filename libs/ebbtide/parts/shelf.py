@@ -75,7 +75,7 @@ class LoadedPart:
 
 class Shelf:
     def __init__(self, hot: Reader, replicas: Sequence[Reader] = ()) -> None:
-        self._hot = hot
+        self.hot = hot
         self._replicas = replicas
         # They expire, since most of what is read belongs to parts that are about to go.
         self._indexes: TTLCache[str, Index] = TTLCache(
@@ -128,7 +128,7 @@ class Shelf:
 
     async def _from_any(self, ref: PartRef, read: Callable[[Reader], Awaitable[T]]) -> T:
         failures: list[tuple[str, EbbtideError]] = []
-        for store in [*self._replicas, self._hot] if ref.evicted else [self._hot, *self._replicas]:
+        for store in [*self._replicas, self.hot] if ref.evicted else [self.hot, *self._replicas]:
             try:
                 return await read(store)
             except (StoreError, PartMissing, PartDamaged) as error:

@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 from prometheus_client import Counter
 from sqlalchemy import Connection
 
+from ebbtide.archive.interface import weight_of
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.policy import Holds
@@ -27,7 +28,7 @@ from ebbtide.web.app import json_response
 from ebbtide_api import models
 from ebbtide_api.governance import describe_hold
 from ebbtide_api.params import check_text, decode_cursor, encode_cursor, execution_id_of, instant_of
-from ebbtide_api.room import PAGE_BYTES, Room, room_of, weight_of
+from ebbtide_api.room import PAGE_BYTES, Room, room_of
 
 NDJSON = "application/x-ndjson"
 MAX_RECORDS = 10_000
@@ -127,6 +128,7 @@ class ExecutionRoutes:
             before=before,
             limit=limit,
         )
+        await self._reader.refuse_known_rewind()
         found, more = await self._page_of_summaries(listing, room_of(request))
         holds = await self._views.look_up(read_holds)
         last, summary = found[-1] if more else (None, None)

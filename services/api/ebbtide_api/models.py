@@ -54,6 +54,8 @@ class ArchivedExecution(BaseModel):
     execution_id: str
     source: ArchiveSource
     records: list[Record]
+    incomplete: bool = False
+    partly_archived: bool = False
 
 
 class ArchiveDatePage(BaseModel):

@@ -5,8 +5,6 @@ import asyncio
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ebbtide.archive.keys import compression_of
-from ebbtide.domain.manifest import Segment
 from ebbtide.web.admission import Lane, Ticket
 
 PAGE_BYTES = 8 * 1024 * 1024
@@ -34,12 +32,6 @@ class Room:
             self._ticket.give_back(self._small)
         elif self._large not in self._ticket.shares:
             await self._ticket.take(self._small)
-
-
-def weight_of(segments: list[Segment]) -> tuple[int, int]:
-    """Bytes and records. A compressed segment does not say how large it unpacks, so tenfold is assumed."""
-    sizes = (s.size_bytes * (1 if compression_of(s.data_key) == "none" else 10) for s in segments)
-    return sum(sizes), sum(segment.record_count for segment in segments)
 
 
 def room_of(request: Request) -> Room:

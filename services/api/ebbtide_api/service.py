@@ -30,13 +30,13 @@ class Api(Worker):
         self._views = views
         self._not_ready: str | None = "starting"
         reads = reads_counter(context.metrics)
-        reader = HistoryReader(context.bus, views, shelf, archive)
+        self._reader = reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
         StatusRoutes(context, views).add_to(app.router)
         ExecutionRoutes(context, views, reader, reads).add_to(app.router)
         ExplanationRoutes(context, views, reader).add_to(app.router)
         GovernanceRoutes(context.bus.identity, views).add_to(app.router)
-        ArchiveRoutes(archive, reads).add_to(app.router)
+        ArchiveRoutes(reader, reads).add_to(app.router)
         LifecycleRoutes(context).add_to(app.router)
         ConsoleRoutes().add_to(app.router)
 
@@ -54,13 +54,14 @@ class Api(Worker):
         return self._app
 
     async def run_pass(self) -> Pass:
-        """Look at the views, so that `halted` tells of their outage before a user does."""
+        """Look at the views and NATS, so that `halted` tells of an outage or a rewind before a user does."""
         try:
             await self._views.look_up(read_progress, self._identity)
         except ViewsUnavailable as error:
             self._not_ready = str(error)
             raise
         self._not_ready = None
+        await self._reader.refuse_known_rewind()
         return Pass()
 
 

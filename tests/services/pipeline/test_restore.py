@@ -127,17 +127,30 @@ async def test_a_working_log_is_refused_and_so_is_another_logs_nats(node, rig):
         (lambda log: shutil.rmtree(log.folder.parent / "archive"), "archive is missing", {"open": OPEN[:2]}),
         (
             lambda log: next(log.folder.parent.glob("archive/*/manifest.json")).unlink(),
+            "manifests",
+            {"open": OPEN[:2], "done": "incomplete"},
+        ),
+        (
+            lambda log: [shutil.rmtree(each) for each in log.folder.parent.glob("archive/*=*")],
             "empty",
             {"open": OPEN[:2]},
         ),
         (
             lambda log: flip(*log.folder.parent.glob("archive/*/manifest.json")),
             "manifests",
-            {"open": OPEN[:2]},
+            {"open": OPEN[:2], "done": "incomplete"},
         ),
         (lambda log: shutil.rmtree(log.folder.parent / "replica"), "no replica", {"done": DONE}),
     ],
-    ids=["gap", "damaged part", "no archive", "empty archive", "damaged manifest", "no replica"],
+    ids=[
+        "gap",
+        "damaged part",
+        "no archive",
+        "no manifest",
+        "empty archive",
+        "damaged manifest",
+        "no replica",
+    ],
 )
 async def test_a_known_loss_must_be_accepted(node, harm, said, left):
     log = await fill(await node())
@@ -149,7 +162,9 @@ async def test_a_known_loss_must_be_accepted(node, harm, said, left):
     assert said in " ".join((await restored(log, accept_partial=True)).losses)
     await log.settle()
     for name in ("open", "done"):
-        if name in left:
+        if left.get(name) == "incomplete":
+            assert (await log.get(name)).json()["error"] == "incomplete"
+        elif name in left:
             assert await log.history(name) == left[name]
         else:
             assert (await log.get(name)).status_code == 404

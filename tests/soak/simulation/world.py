@@ -9,6 +9,7 @@ from random import Random
 
 from ebbtide.admin.initialise import stores_of
 from ebbtide.bus.bus import Bus, Limits, describe_identity
+from ebbtide.bus.lifecycle import Lifecycle
 from ebbtide.bus.names import Names
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.identity import Identity
@@ -139,7 +140,8 @@ class World:
     def observer(self):
         """The real read path, with no cache yet, and with no fault or delay between it and the stores."""
         settings = self.settings
-        bus = Bus(self.names, self.identity, Limits(2**23), self.tails, None, None)
+        facts = Lifecycle(self.lifecycle, self.names, self, len(self.tails))
+        bus = Bus(self.names, self.identity, Limits(2**23), self.tails, facts, None)
         shelf = Shelf(self._direct(settings.hot_url), [self._direct(url) for url in settings.replica_urls])
         views = LinkedViews(None, self.database)
         return HistoryReader(bus, views, shelf, self._direct(settings.archive_url))
