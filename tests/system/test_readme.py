@@ -1,0 +1,77 @@
+"""The README's commands and its subscriber, as they are written but for the ports."""
+
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from ebbtide.cli.main import main
+from tests.support.system import environment
+from tests.system.deploy.shipped import TOP, compose_services, output
+
+README = (TOP / "README.md").read_text(encoding="utf-8")
+MAKE, TRY, COMPOSE = re.findall(r"^```sh\n(.*?)^```", README, re.M | re.S)
+(SUBSCRIBER,) = re.findall(r"^```python\n(.*?)^```", README, re.M | re.S)
+CASES = "case,activity,at\n7,opened,2024-03-04T12:00:00Z\n7,closed,2024-03-05T12:00:00Z\n"
+
+
+def commands(block):
+    """The words of each command. A quotation may span lines."""
+    lines = re.findall(r"(?:'[^']*'|[^\n'])+", re.sub(r" +# .*", "", block))
+    return [shlex.split(line) for line in lines]
+
+
+def test_the_commands_take_events_into_the_archive_and_the_subscriber_hears_of_it(system, tmp_path):
+    up, curl, import_, history, status, watch = commands(TRY)
+    assert up[:4] + up[-1:] == ["ebbtide", "up", "--data-dir", "data", "&"]
+    running = system(*up[4:-1], data_dir=tmp_path / "data", seal_max_age_secs=0.2)
+    (tmp_path / "cases.csv").write_text(CASES)
+    env = environment({f"{name}_url": running.endpoints[name] for name in ("api", "ingest", "nats")})
+    env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "no_proxy": "*"}
+    assert curl[1].startswith("http://127.0.0.1:8421/")
+    curl[1] = curl[1].replace("http://127.0.0.1:8421", running.endpoints["ingest"])
+
+    @contextmanager
+    def started(command):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def run(command):
+        with started(command) as process:
+            said = process.communicate()[0]
+        assert process.returncode == 0, said
+        return said
+
+    assert len(SUBSCRIBER.splitlines()) <= 10
+    with started(watch) as watching, started([sys.executable, "-c", SUBSCRIBER]) as subscriber:
+        assert watching.stdout.readline().startswith("Watching")
+        assert '{"accepted":2}' in run(curl)
+        run(import_)
+        heard = {subscriber.stdout.readline() for _ in range(2)}
+        assert heard == {f"{name} is archived, with 2 records\n" for name in ("order-1", "7")}
+        assert any("PartPruned" in line for line in watching.stdout)
+    assert re.search(r'started +{"total": ?12.50}\n.*shipped \[completed\]\n2 events', run(history))
+    assert "2 archived" in run(status)
+
+
+def test_the_make_targets_run_the_demo_and_the_tests():
+    demo, test = (output(*words, "--dry-run", "--directory", TOP) for words in commands(MAKE))
+    assert "ebbtide demo" in demo
+    assert "-m pytest" in test
+
+
+def test_the_compose_commands_name_what_the_file_has():
+    """No engine is needed: Compose reads the file, and tests/system/deploy runs its services."""
+    up, run = commands(COMPOSE)
+    services = compose_services()
+    assert up[:3] == ["docker", "compose", "up"]
+    assert any("build" in service for service in services.values())
+    service, command = (word for word in run[3:] if not word.startswith("-"))
+    assert "EBBTIDE_API_URL" in services[service]["environment"]
+    assert main.get_command(None, command) is not None
