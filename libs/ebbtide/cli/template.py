@@ -1,6 +1,7 @@
 """A process that imports the services once, and forks a copy of itself for each command it is sent.
 
 It keeps no setting, opens no connection and starts no thread, so a copy is as good as a new process.
+It saves most of the CPU that `up` takes to start, and two fifths of its memory (docs/performance.md).
 """
 
 import json

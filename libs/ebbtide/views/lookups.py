@@ -1,4 +1,8 @@
-"""The few statements that every read runs. On SQLite, SQLAlchemy would take ten times as long as they do."""
+"""The few statements that every read runs, sent straight to SQLite's driver.
+
+With the standing connection of `Views.look_up`, it saves over a fifth of a read's CPU.
+docs/performance.md has the measurement.
+"""
 
 from collections import namedtuple
 from collections.abc import Sequence
