@@ -840,6 +840,7 @@ components:
       - date_references
       - incomplete
       - restored
+      - archive_position
       properties:
         execution_id:
           type: string
@@ -868,6 +869,10 @@ components:
         restored:
           type: boolean
           description: 'Announced by a restore: the hot tier may hold none of its records.'
+        archive_position:
+          type: string
+          pattern: ^[0-9]+$
+          description: The archive had noted this lifecycle sequence by then; one that has not is older, or another. 0 if unknown.
     ArchiveSkipped:
       description: A due execution had no hot records left to copy.
       type: object
@@ -1184,10 +1189,15 @@ components:
       type: object
       required:
       - commit
+      - archive_position
       properties:
         commit:
           type: string
           pattern: ^[0-9]+$
+        archive_position:
+          type: string
+          pattern: ^[0-9]+$
+          description: As in ExecutionArchived.
     RemovalsChecked:
       description: What is left of these removed executions.
       type: object

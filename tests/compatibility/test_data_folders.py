@@ -18,6 +18,7 @@ from tests.compatibility.baselines import HERE, THIS_RELEASE, copy_files, opened
 from tests.services.pipeline.damage import verify
 from tests.services.pipeline.traces import erase, finish, hold
 from tests.support.rig import LONG_AGO, event, execution
+from tests.support.unlocked import purge
 
 pytestmark = pytest.mark.skipif(not HERE.exists(), reason=f"the folders name their replica through {HERE}")
 
@@ -108,8 +109,8 @@ async def test_its_snapshot_stands_in_for_trimmed_facts(folder, expected):
         await log.restart()
         stream, (snapshot,) = log.bus.lifecycle.stream, await log.facts("ViewsSnapshotted")
         for subject in await stream.subjects():
-            await stream.purge(
-                min(int(snapshot["position"]), (await stream.last_on(subject)).sequence), subject
+            await purge(
+                stream, min(int(snapshot["position"]), (await stream.last_on(subject)).sequence), subject
             )
         assert (state := await stream.state()).messages < state.last
         log.projecting = True

@@ -76,6 +76,15 @@ class Hooked:
     def __init__(self, rig, service, place, target):
         self._hook = (rig, service, place, target)
 
+    def _reopened_as(self, kind):
+        rig, service, place, target = self._hook
+        return Hooked(rig, service, place, target._reopened_as(kind))
+
+    async def list(self, *args):
+        rig, _, _, target = self._hook
+        async for entry in target.list(*args):
+            yield replace(entry, written_at=entry.written_at + rig.clock.passed)
+
     def __getattr__(self, method):
         rig, service, place, target = self._hook
         real = getattr(target, method)
@@ -83,8 +92,9 @@ class Hooked:
             return real
 
         async def call(*args, **kwargs):
-            def proceed(*other):
-                return real(*(other or args), **kwargs)
+            async def proceed(*other):
+                answer = await real(*(other or args), **kwargs)
+                return replace(answer, now=answer.now + rig.clock.passed) if method == "state" else answer
 
             made = Call(service, place, target.name, method, str(args[0]) if args else "", args, proceed)
             rig.calls.append(replace(made, args=()))
@@ -100,6 +110,8 @@ class MovableClock(SystemClock):
     """NATS stamps messages with the real time, so once this is moved, every grace has run out."""
 
     offset = 0
+    passed = 0
+    """The part of the offset that NATS and the stores, when asked for the time, agree with."""
 
     def now(self):
         return super().now() + self.offset
@@ -139,8 +151,8 @@ class Rig:
     def settings(self):
         return load_settings({f"EBBTIDE_{k.upper()}": str(v) for k, v in self.given.items() if v is not None})
 
-    async def open(self):
-        self.warnings = await initialise(self.settings)
+    async def open(self, init=True):
+        self.warnings = await initialise(self.settings) if init else []
         self.connection = await self._stack.enter_async_context(connected(self.settings, "rig"))
         self.bus = await open_bus(self.connection, self.settings, self.clock)
         self._background = asyncio.create_task(self._keep_projecting())
@@ -153,10 +165,10 @@ class Rig:
         await self.restart()
         await self._stack.aclose()
 
-    async def reopen(self):
+    async def reopen(self, init=True):
         """Go on after `close`, as a restarted node would."""
         self._stack = AsyncExitStack()
-        return await self.open()
+        return await self.open(init)
 
     async def start(self, name):
         """A further, independent instance of a service."""
@@ -168,7 +180,7 @@ class Rig:
             self.bus, lifecycle=lifecycle, tails=[Hooked(self, name, "tail", t) for t in self.bus.tails]
         )
         context = Context(self.settings, bus, Metrics(name), self.clock, Random(), resources)
-        for method in ("reader", "writer", "deleter"):
+        for method in ("reader", "writer"):
             setattr(context, method, self._hooking(name, context, getattr(context, method)))
         return Running(await find_service(name).build(context), context, resources)
 
@@ -212,6 +224,11 @@ class Rig:
         self.hook(action, **which)
 
     def advance(self, hours):
+        self.clock.passed += int(hours * HOUR)
+        self.step_clock(hours)
+
+    def step_clock(self, hours):
+        """Move the services' clock alone."""
         self.clock.offset += int(hours * HOUR)
 
     async def append(self, events):

@@ -10,9 +10,10 @@ from ebbtide.config.urls import StoreUrl
 from ebbtide.deletion.trials import try_delete
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.identity import Identity
-from ebbtide.markers.marker import MARKER_KEY, Role, Unmarked, check_store, probe_store
-from ebbtide.stores.base import Deleter, StoreDenied
-from ebbtide.stores.opening import open_deleter
+from ebbtide.markers.marker import Role, Unmarked, check_store, probe_store
+from ebbtide.stores.base import StoreDenied, Writer
+from ebbtide.stores.keys import MARKER_KEY
+from ebbtide.stores.opening import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 
 _PREFIXES = {
@@ -24,7 +25,7 @@ _PREFIXES = {
 
 
 async def check_access(url: StoreUrl, kind: Role, role: str, identity: Identity | None) -> list[Result]:
-    async with open_deleter(url, StoreMetrics(CollectorRegistry())) as store:
+    async with open_writer(url, StoreMetrics(CollectorRegistry())) as store:
         try:
             return [result async for result in _trials(store, url, kind, role, identity)]
         except EbbtideError as error:
@@ -33,7 +34,7 @@ async def check_access(url: StoreUrl, kind: Role, role: str, identity: Identity 
 
 
 async def _trials(
-    store: Deleter, url: StoreUrl, kind: Role, role: str, identity: Identity | None
+    store: Writer, url: StoreUrl, kind: Role, role: str, identity: Identity | None
 ) -> AsyncIterator[Result]:
     grants, directory = STORE_GRANTS.get(role, StoreGrants()), url.scheme == "file"
     where = f"{kind} store {store.name}"
@@ -74,19 +75,19 @@ async def _trials(
             )
 
 
-async def _read(store: Deleter, kind: Role, identity: Identity | None) -> None:
+async def _read(store: Writer, kind: Role, identity: Identity | None) -> None:
     await (check_store(store, kind, identity) if identity else _marker(store))
     async for _ in store.list(MARKER_KEY):
         pass
 
 
-async def _write(store: Deleter, kind: Role) -> None:
+async def _write(store: Writer, kind: Role) -> None:
     """The marker is there already, so a permitted write is refused only for that."""
     await store.create(MARKER_KEY, await _marker(store))
     await probe_store(store, kind)
 
 
-async def _marker(store: Deleter) -> bytes:
+async def _marker(store: Writer) -> bytes:
     if (stored := await store.get(MARKER_KEY)) is None:
         raise Unmarked("it has no marker")
     return stored.data

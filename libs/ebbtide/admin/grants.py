@@ -59,11 +59,11 @@ STORE_ROLES = (*_TIERS, "snapshots")
 STORE_GRANTS = {
     "sealer": StoreGrants(("hot",), {"hot": (_MARKER, "parts/", "notes/", "quarantine/")}),
     "replicator": StoreGrants(
-        ("hot", "replica"),
+        _TIERS,
         {"hot": (_MARKER, "parts/"), "replica": (_MARKER, "parts/", "notes/")},
         {"replica": ("parts/",)},
     ),
-    "archiver": StoreGrants(_TIERS, {"archive": (_MARKER, HISTORIES, DATES, AUDIT)}),
+    "archiver": StoreGrants(_TIERS, {"archive": (_MARKER, HISTORIES, DATES, AUDIT, "notes/")}),
     "pruner": StoreGrants(
         _TIERS, {"hot": (_MARKER, "parts/", "notes/", "quarantine/")}, {"hot": ("parts/", "quarantine/")}
     ),
@@ -72,7 +72,7 @@ STORE_GRANTS = {
     ),
     "expirer": StoreGrants(
         _TIERS,
-        {"archive": (_MARKER, HISTORIES, AUDIT, "notes/"), "replica": (AUDIT,)},
+        {"archive": (_MARKER, HISTORIES, AUDIT, "notes/"), "replica": (AUDIT, "notes/")},
         {"archive": (HISTORIES, DATES)},
     ),
     "api": StoreGrants(_TIERS),

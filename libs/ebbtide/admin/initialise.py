@@ -5,7 +5,7 @@ from random import SystemRandom
 
 from prometheus_client import CollectorRegistry
 
-from ebbtide.bus.bus import WANTED_MAX_PAYLOAD, Limits, connected, read_identity
+from ebbtide.bus.bus import WANTED_MAX_PAYLOAD, Bus, Limits, bus_of, connected, read_identity
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
@@ -15,6 +15,7 @@ from ebbtide.config.settings import Settings, variable
 from ebbtide.config.urls import StoreUrl
 from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.identity import Identity
+from ebbtide.history.agreement import check_not_behind
 from ebbtide.markers.marker import (
     Role,
     Unmarked,
@@ -24,8 +25,11 @@ from ebbtide.markers.marker import (
     probe_store,
     read_marker,
 )
+from ebbtide.markers.position import check_position, note_position
+from ebbtide.markers.replicas import refuse_unmounted_replica
 from ebbtide.markers.restore_note import read_restore
 from ebbtide.markers.rewind import REMEDY, read_sealed_note
+from ebbtide.runtime.clock import SystemClock
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.opening import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
@@ -52,7 +56,9 @@ def new_token() -> str:
     return f"{SystemRandom().getrandbits(64):016x}"
 
 
-async def initialise(settings: Settings, *, new_archive: bool = False, new_hot: bool = False) -> list[str]:
+async def initialise(
+    settings: Settings, *, new_archive: bool = False, new_hot: bool = False, new_replica: bool = False
+) -> list[str]:
     """Return warnings. Nothing is written until everything that can be reached has been checked."""
     if settings.hot_url is None:
         raise UsageError(f"`ebbtide init` needs {variable('hot_url')}")
@@ -61,34 +67,42 @@ async def initialise(settings: Settings, *, new_archive: bool = False, new_hot: 
         warnings = _payload_warnings(connection)
         hot = await opened.enter_async_context(open_writer(settings.hot_url, metrics, create=True))
         identity = await _identity(connection, settings, hot, new_hot)
-        reachable: list[tuple[Role, Writer]] = []
+        reachable: list[tuple[Role, StoreUrl, Writer]] = []
         for role, url in stores_of(settings):
             try:
                 store = await opened.enter_async_context(open_writer(url, metrics, create=True))
                 with suppress(Unmarked):
                     await check_store(store, role, identity)
-                reachable.append((role, store))
+                reachable.append((role, url, store))
             except StoreError as error:
                 warnings.append(_tolerated(role, error))
-        await prepare_views(settings, identity, fresh=await _is_fresh(connection, settings))
+        fresh = await _is_fresh(connection, settings)
+        await prepare_views(settings, identity, fresh=fresh)
         seen = JetStream(connection, Names(settings.log).lifecycle_stream)
-        for role, store in reachable:
+        bus = None if fresh else bus_of(connection, settings, identity, SystemClock())
+        for role, url, store in reachable:
             try:
-                if role == "archive" and not new_archive and await _has_archived(seen, settings):
-                    await check_store(store, role, identity)
+                if await read_marker(store) is None:
+                    if role == "archive" and not new_archive:
+                        await _refuse_unmounted_archive(seen, settings, store)
+                    if role == "replica" and not new_replica:
+                        await refuse_unmounted_replica(seen, Names(settings.log), url)
                 await claim_store(store, role, identity, SystemRandom())
                 await probe_store(store, role)
+                if bus and role != "hot" and not identity.read_only:
+                    await _compare(bus, role, store, new_archive)
             except UnsafeStore as error:
                 if role != "replica":
                     raise
                 warnings.append(f"{error}. Until then it gets no copies.")
             except StoreError as error:
                 warnings.append(_tolerated(role, error))
-            except Unmarked:
-                warnings.append(
-                    f"executions were archived, but {store.name} has no marker, so it will not be used. "
-                    "If the archive is lost for good, `ebbtide init --new-archive` starts another there."
-                )
+            except Unmarked as error:
+                warnings.append(str(error))
+            except Halted as error:
+                if error.code == "store_ahead":  # Or the log would take events under sequences that are used.
+                    raise
+                warnings.append(str(error))
         await provision(connection, settings, identity)
     return warnings
 
@@ -129,11 +143,19 @@ async def _identity(connection: Connection, settings: Settings, hot: Writer, new
     return identity
 
 
-async def _has_archived(lifecycle: JetStream, settings: Settings) -> bool:
-    try:
-        return await lifecycle.last_on(Names(settings.log).fact("ExecutionArchived", "*")) is not None
-    except NoStream:
-        return False
+async def _compare(bus: Bus, role: Role, store: Writer, new_archive: bool) -> None:
+    await check_position(bus, store)
+    if role == "archive":
+        await (note_position(bus, store) if new_archive else check_not_behind(bus, store))
+
+
+async def _refuse_unmounted_archive(lifecycle: JetStream, settings: Settings, archive: Writer) -> None:
+    with suppress(NoStream):
+        if await lifecycle.last_on(Names(settings.log).fact("ExecutionArchived", "*")):
+            raise Unmarked(
+                f"executions were archived, but {archive.name} has no marker, so it will not be used. "
+                "If the archive is lost for good, `ebbtide init --new-archive` starts another there."
+            )
 
 
 async def _is_fresh(connection: Connection, settings: Settings) -> bool:

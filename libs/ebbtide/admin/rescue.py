@@ -1,29 +1,34 @@
-"""Saving what a rewound tail acknowledged. Its sequences are taken, so its events get new ones."""
+"""Saving what a node acknowledged after a rewind. Its sequences are taken, so its events get new ones."""
 
 import hashlib
 from collections.abc import AsyncIterator
+from itertools import groupby
 
-from ebbtide.admin.salvage import FoundPart, Salvage
+from ebbtide.admin.kept_records import KeptRecords
+from ebbtide.admin.salvage import Salvage
+from ebbtide.archive.interface import Archive
 from ebbtide.bus.bus import Limits
 from ebbtide.bus.stream import Message, Stream, read_all, read_present
+from ebbtide.deletion.overwrites import put_part, put_quarantine_file
+from ebbtide.domain.events import encode_event
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.ranges import Range, gaps, union
+from ebbtide.domain.records import LINES_PER_MESSAGE, event_of, unpack
 from ebbtide.domain.sealing import OpenPart, Thresholds, full
-from ebbtide.domain.tail import decode_message
+from ebbtide.domain.tail import Decoded, decode_message
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.restore_note import RestoreNote
-from ebbtide.parts.quarantine import quarantine
+from ebbtide.parts.quarantine import quarantine_file
 from ebbtide.parts.sealing import build_part
 from ebbtide.parts.shelf import LoadedPart, read_whole
 from ebbtide.stores.base import Writer
-from ebbtide.stores.proven import put_proven
 
 _PART_BYTES = 8 * 1024 * 1024
 _PART_RECORDS = 65_536
 
 
 class Rescue:
-    """Run again after a crash, it writes the same parts under the same names."""
+    """One shard's rescue. Run again after a crash, it writes the same parts under the same names."""
 
     def __init__(self, hot: Writer, salvage: Salvage, note: RestoreNote, shard: int, limits: Limits) -> None:
         self._hot = hot
@@ -31,7 +36,6 @@ class Rescue:
         self._note = note
         self._shard = shard
         self._thresholds = Thresholds(_PART_BYTES, _PART_RECORDS, None, limits.fact_bytes)
-        self._loaded: LoadedPart | None = None
         self.quarantined: list[pb.EventsQuarantined] = []
 
     async def refillable(self, tail: Stream) -> list[Range]:
@@ -48,16 +52,44 @@ class Rescue:
             ]
         )
 
-    async def from_tail(self, tail: Stream) -> None:
-        for first, last in await self.refillable(tail):
-            await self._save(read_all(tail, first, last), first)
-        await self._save(self._unsealed(tail), self._note.bases[self._shard] + 1)
+    async def run(self, tail: Stream | None, archive: Archive | None) -> None:
+        if tail:
+            for first, last in await self.refillable(tail):
+                await self._save(read_all(tail, first, last), first)
+        kept = KeptRecords(self._salvage, archive, self._shard)
+        await self._save(self._only_here(tail, kept), self._note.bases[self._shard] + 1)
 
-    async def _unsealed(self, tail: Stream) -> AsyncIterator[Message]:
-        state = await tail.state()
-        async for message in read_present(tail, state.first, state.last):
-            if not await self._is_sealed(message):
-                yield message
+    async def _only_here(self, tail: Stream | None, kept: KeptRecords) -> AsyncIterator[Message]:
+        """Yield the old node's messages, without the records that keep their sequences elsewhere."""
+        seen: set[int] = set()
+        async for decoded in self._old_messages(tail):
+            if decoded.message not in seen:
+                seen.add(decoded.message)
+                at = decoded.received_at
+                lines = [
+                    encode_event(e)
+                    for e, record in decoded.good
+                    if not await kept.has(e.execution_id, record, at)
+                ]
+                if lines or not decoded.good:
+                    yield Message(0, at, "", b"\n".join(lines + [bad.line for bad in decoded.bad]))
+
+    async def _old_messages(self, tail: Stream | None) -> AsyncIterator[Decoded]:
+        for found in (part for part in self._salvage.forked if part.shard == self._shard):
+            part = LoadedPart(found.ref.name, await read_whole(found.store, found.ref))
+            chunks = (chunk for key in part.index.executions for chunk in part.chunks(key))
+            records = sorted([r for chunk in chunks for r in await chunk.load()], key=lambda r: r.sequence)
+            for message, together in groupby(records, lambda record: record.sequence // LINES_PER_MESSAGE):
+                good = [(event_of(record), record) for record in together]
+                yield Decoded(message, unpack(good[0][1]).received_at, good, [])
+        if tail is None:
+            return
+        state, sealed = await tail.state(), self._note.last_sealed[self._shard]
+        async for each in read_present(tail, state.first, state.last):
+            if not (sealed and each.sequence <= sealed.message and each.time <= sealed.message_time):
+                yield decode_message(
+                    each.data, each.sequence, each.time, self._shard, self._salvage.shard_count
+                )
 
     async def _save(self, messages: AsyncIterator[Message], first: int) -> None:
         """Put the messages into parts, numbered from `first`."""
@@ -72,43 +104,21 @@ class Rescue:
             ):
                 part = await self._seal(part)
             if decoded.bad:
-                self.quarantined.append(await quarantine(self._hot, self._shard, decoded))
+                fact, data = quarantine_file(self._shard, decoded)
+                await put_quarantine_file(self._hot, fact.key, data)
+                self.quarantined.append(fact)
             part.add(decoded, len(message.data), part.fact_growth(decoded))
             if full(part, self._thresholds):
                 part = await self._seal(part)
         if not part.empty:
             await self._seal(part)
 
-    async def _is_sealed(self, message: Message) -> bool:
-        sealed = self._note.last_sealed[self._shard]
-        if sealed and message.sequence <= sealed.message and message.time <= sealed.message_time:
-            return True
-        # A crash can leave a part that is newer than the note.
-        decoded = decode_message(
-            message.data, message.sequence, message.time, self._shard, self._salvage.shard_count
-        )
-        for found in self._salvage.parts if decoded.good else []:
-            if found.shard == self._shard and any(a <= message.sequence <= b for a, b in found.tail_ranges):
-                event, record = decoded.good[0]
-                for chunk in (await self._load(found)).chunks(event.execution_id):
-                    if (
-                        chunk.min_sequence <= record.sequence <= chunk.max_sequence
-                        and record in await chunk.load()
-                    ):
-                        return True
-        return False
-
-    async def _load(self, found: FoundPart) -> LoadedPart:
-        if self._loaded is None or self._loaded.index.name != found.ref.name:
-            self._loaded = LoadedPart(found.ref.name, await read_whole(found.store, found.ref))
-        return self._loaded
-
     async def _seal(self, part: OpenPart) -> OpenPart:
         token = int(hashlib.sha256(b"%d-%d" % (part.first_message, part.last_message)).hexdigest()[:12], 16)
         built = build_part(
             part, part_name(self._shard, "restore", self._note.incarnation, 0, token), self._shard
         )
-        await put_proven(self._hot, built.ref.key, built.data)
+        await put_part(self._hot, built.ref, built.data)
         if all(found.ref.name != built.ref.name for found in self._salvage.parts):
             self._salvage.add(built.ref, built.index, self._hot)
         return OpenPart(part.last_message + 1)

@@ -1,6 +1,6 @@
 """Rebuilding a log from its replicas and archive, or mending one whose NATS came back empty or older.
 
-It is given no deleter. The only things that it removes are NATS streams that it has read out first.
+It removes only what it has read out first: the old streams, and parts whose events it has renumbered.
 """
 
 import logging
@@ -26,14 +26,18 @@ from ebbtide.admin.salvage import (
     read_spooled,
     rebuild_lost_manifests,
 )
+from ebbtide.admin.succession import fork_time, next_generation, take_over_all
+from ebbtide.archive.interface import Archive
 from ebbtide.bus.bus import Bus, Limits, bus_of, connected, open_bus, read_identity
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
-from ebbtide.bus.provision import hold_producers, provision, start_afresh
+from ebbtide.bus.provision import hold_producers, provision
 from ebbtide.bus.stream import Gap, NoStream, read_all
 from ebbtide.config.settings import Settings, variable
 from ebbtide.config.urls import StoreUrl
+from ebbtide.deletion.renumbered import delete_renumbered
+from ebbtide.deletion.streams import start_afresh
 from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.identity import Identity
 from ebbtide.domain.ranges import gaps
@@ -47,7 +51,7 @@ from ebbtide.markers.rewind import check_message, check_not_rewound, read_sealed
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.stores.base import Reader, StoreError, Writer
 from ebbtide.stores.domains import is_off_node
-from ebbtide.stores.opening import open_reader, open_writer
+from ebbtide.stores.opening import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import stored_progress
@@ -77,16 +81,18 @@ class Report:
 
 
 async def restore(
-    settings: Settings, *, accept_partial: bool, progress: Progress = lambda *_: None
+    settings: Settings, *, accept_partial: bool, read_only: bool = False, progress: Progress = lambda *_: None
 ) -> Report:
     if settings.hot_url is None:
         raise UsageError(f"`ebbtide restore` needs --data-dir, or {variable('hot_url')}")
     metrics = StoreMetrics(CollectorRegistry())
     async with connected(settings, "restore", timeout_seconds=10) as connection, AsyncExitStack() as opened:
         hot = await opened.enter_async_context(open_writer(settings.hot_url, metrics, create=True))
-        job = _Restore(settings, connection, hot, progress)
+        job = _Restore(settings, connection, hot, read_only, progress)
         if settings.archive_url:
-            job.archive = await opened.enter_async_context(open_reader(settings.archive_url, metrics))
+            job.archive = await opened.enter_async_context(open_writer(settings.archive_url, metrics))
+        if settings.snapshot_url:
+            job.snapshots = await opened.enter_async_context(open_writer(settings.snapshot_url, metrics))
         job.replicas = {
             url: await opened.enter_async_context(open_writer(url, metrics)) for url in settings.replica_urls
         }
@@ -96,7 +102,10 @@ async def restore(
 
 
 class _Restore:
-    def __init__(self, settings: Settings, connection: Connection, hot: Writer, progress: Progress) -> None:
+    def __init__(
+        self, settings: Settings, connection: Connection, hot: Writer, read_only: bool, progress: Progress
+    ) -> None:
+        self._read_only = read_only
         self._settings = settings
         self._connection = connection
         self._names = Names(settings.log)
@@ -104,17 +113,18 @@ class _Restore:
         self._progress = progress
         self._report = Report()
         self._shards = range(settings.shard_count)
-        self.archive: Reader | None = None
+        self.archive: Writer | None = None
+        self.snapshots: Writer | None = None
         self.replicas: dict[StoreUrl, Writer] = {}
 
     async def run(self, spool: IO[bytes], accept_partial: bool) -> Report:
         log = await self._open_sources()
-        held = await self._held_by_nats(log)
+        held, forked_at = await self._held_by_nats(log), None
         note = await read_restore(self._hot)
         if note is None or note.stage == "done":
             note = None
-            await self._refuse_working_log()
-        elif held not in ("", note.incarnation, note.replaces):
+            forked_at = await self._refuse_working_log()
+        elif held.incarnation not in ("", note.incarnation, note.replaces):
             raise Refused(
                 f"the restore into {self._hot.name} was cut short, and another has filled NATS since"
             )
@@ -122,9 +132,12 @@ class _Restore:
         await find_parts(salvage, [self._hot, *self.replicas.values()], self._progress)
         if self.archive:
             await find_manifests(salvage, self.archive, spool, self._progress)
+        replaces, forked_at = (note.replaces, note.forked_at) if note else (held.incarnation, forked_at)
+        if forked_at is not None:
+            salvage.set_forked_apart(replaces, forked_at)
         await find_decisions(salvage, self._trails())
         await rebuild_lost_manifests(salvage, self._trails(), spool)
-        note = note or await self._first_note(salvage, held)
+        note = note or await self._first_note(salvage, held, forked_at)
         # Those of an attempt that was cut short would hide whatever has gone missing since.
         fillers = {filler_name(shard, note.incarnation) for shard in self._shards}
         salvage.parts = [part for part in salvage.parts if part.ref.name not in fillers]
@@ -136,14 +149,21 @@ class _Restore:
             raise Refused(
                 f"the log can't be restored whole:{listed}\n--accept-partial restores what is left."
             )
-        identity = Identity(log.log_id, log.shard_count, note.incarnation)
+        identity = Identity(log.log_id, log.shard_count, note.incarnation, note.generation, self._read_only)
         await prepare_views(self._settings, identity, fresh=False)
         # With a marker and no note, `init` would begin this log again at sequence 1.
         await note_restore(self._hot, note)
         await claim_store(self._hot, "hot", identity, SystemRandom())
+        await take_over_all(self._changeable(), identity, SystemClock().now())
         if note.stage == "rescuing":
             await self._rescue(rescues)
         note = await note_restore(self._hot, replace(note, stage="announcing"))
+        if salvage.forked:
+            files, stand_ins = (
+                [(part.store, part.ref) for part in each] for each in (salvage.forked, salvage.parts)
+            )
+            holders = [self._hot, *([] if self._read_only else self.replicas.values())]
+            await delete_renumbered(files, stand_ins, self.archive, holders)
         await self._announce(identity, salvage, note, rescues, spool)
         # The note goes first: once the streams open, they take events that a second run would wipe.
         await note_restore(self._hot, replace(note, stage="done"))
@@ -181,22 +201,27 @@ class _Restore:
             with suppress(Unmarked):
                 if each is not None:
                     await check_store(each, role, log)
+        try:
+            if self.snapshots:
+                await check_store(self.snapshots, "snapshots", log)
+        except (Unmarked, StoreError):
+            self.snapshots = None  # A restore needs no snapshot.
         return log
 
-    async def _held_by_nats(self, log: Identity) -> str:
-        """Return the incarnation of the log that NATS holds, if any."""
+    async def _held_by_nats(self, log: Identity) -> Identity:
+        """Return the log as NATS holds it; without an incarnation if it does not."""
         try:
             identity = await read_identity(
                 JetStream(self._connection, self._names.lifecycle_stream), self._settings
             )
         except NoStream:
-            return ""
+            return log
         if identity.log_id != log.log_id:
             raise WrongStore(f"NATS holds another log named {self._settings.log}; restore onto an empty one")
-        return identity.incarnation
+        return identity
 
-    async def _refuse_working_log(self) -> None:
-        """Whatever makes a service halt and ask for a restore must get past this."""
+    async def _refuse_working_log(self) -> int | None:
+        """Whatever makes a service halt and ask for a restore must get past this. Return `forked_at`."""
         try:
             bus = await open_bus(self._connection, self._settings, SystemClock())
             for shard in self._shards:
@@ -204,7 +229,12 @@ class _Restore:
                 await self._check_unsealed(bus, shard)
             await self._check_views(bus)
         except (Halted, NoStream):
-            return
+            return None
+        forked_at = await fork_time(bus, self._shared())
+        if bus.identity.read_only:
+            return None  # A drill that took events of its own has numbered them far above all others.
+        if forked_at is not None:
+            return forked_at
         raise Refused(
             "the target already holds this log, and its streams are in order. If only the hot store was "
             "lost, run `ebbtide init --new-hot` and then `ebbtide verify --repair`."
@@ -231,8 +261,10 @@ class _Restore:
             if progress.incarnation == bus.identity.incarnation:
                 await check_message(bus.lifecycle.stream, progress.position, progress.position_time)
 
-    async def _first_note(self, salvage: Salvage, replaces: str) -> RestoreNote:
+    async def _first_note(self, salvage: Salvage, held: Identity, forked_at: int | None) -> RestoreNote:
         sealed, expected = [await read_sealed_note(self._hot, shard) for shard in self._shards], []
+        if forked_at is not None:
+            sealed = [note if note and note.message_time <= forked_at else None for note in sealed]
         for shard, note in enumerate(sealed):
             expected.append(max([note.message if note else 0, *(last for _, last in salvage.known(shard))]))
             salvage.saw(shard, expected[shard])
@@ -241,7 +273,10 @@ class _Restore:
             with suppress(NoStream):
                 salvage.saw(shard, (await self._tail(shard).state()).last)
         bases = [salvage.highest[shard] + JUMP_MESSAGES for shard in self._shards]
-        return RestoreNote(new_token(), bases, sealed, expected, replaces)
+        generation = await next_generation(self._shared(), held.generation)
+        return RestoreNote(
+            new_token(), bases, sealed, expected, held.incarnation, generation=generation, forked_at=forked_at
+        )
 
     async def _losses(self, salvage: Salvage, note: RestoreNote, rescues: list[Rescue]) -> list[str]:
         losses = []
@@ -270,15 +305,17 @@ class _Restore:
 
     async def _rescue(self, rescues: list[Rescue]) -> None:
         for shard, rescue in enumerate(rescues):
-            if await hold_producers(self._connection, self._settings, shard):
-                await rescue.from_tail(self._tail(shard))
+            tail = (
+                self._tail(shard) if await hold_producers(self._connection, self._settings, shard) else None
+            )
+            await rescue.run(tail, Archive(self.archive) if self.archive else None)
 
     async def _announce(
         self, identity: Identity, salvage: Salvage, note: RestoreNote, rescues: list[Rescue], spool: IO[bytes]
     ) -> None:
         through = [max([note.bases[n], *(last for _, last in salvage.held(n))]) for n in self._shards]
         await self._leave_trace(through)
-        await start_afresh(self._connection, self._settings, identity, through)
+        await start_afresh(self._connection, self._settings, identity, through, self._hot)
         bus = bus_of(self._connection, self._settings, identity, SystemClock())
         spool.seek(0)
         await announce_decisions(bus, self._trails(), salvage.decisions, map(read_spooled, spool))
@@ -294,7 +331,7 @@ class _Restore:
 
     async def _leave_trace(self, through: list[int]) -> None:
         """If this node is lost before it has replicated anything, the next restore still starts higher."""
-        for replica in self.replicas.values():
+        for replica in [] if self._read_only else self.replicas.values():
             try:
                 for shard, last in enumerate(through):
                     await note_begun(replica, shard, last)
@@ -330,6 +367,13 @@ class _Restore:
                 newest[part.shard] = max(newest.get(part.shard, 0), part.newest_received_at)
         report.recovered_through = format_time(min(newest.values())) if newest else None
         return report
+
+    def _shared(self) -> list[Writer]:
+        """The stores that another installation of this log may use too."""
+        return [*filter(None, [self.archive, self.snapshots]), *self.replicas.values()]
+
+    def _changeable(self) -> list[Writer]:
+        return [] if self._read_only else self._shared()
 
     def _trails(self) -> list[Reader]:
         return [*filter(None, [self.archive]), *self.replicas.values()]

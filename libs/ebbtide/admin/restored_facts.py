@@ -11,6 +11,7 @@ from ebbtide.archive.audit import facts_of, read_entry
 from ebbtide.archive.manifests import summary_of
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.lifecycle import GOVERNANCE, PARTS
+from ebbtide.deletion.overwrites import put_part
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.manifest import Manifest, Tombstone
 from ebbtide.domain.parts import part_name
@@ -25,7 +26,6 @@ from ebbtide.parts.format import decode_index
 from ebbtide.parts.shelf import read_whole
 from ebbtide.parts.writer import PartWriter, describe_part
 from ebbtide.stores.base import Reader, Writer
-from ebbtide.stores.proven import put_proven
 
 _FACTS_AT_ONCE = 64
 _EVICTIONS_IN_A_COMMIT = 200
@@ -84,14 +84,14 @@ async def announce_parts(
     for done, part in enumerate(found, 1):
         data = await read_whole(part.store, part.ref)
         if part.store is not hot and part.ref.name not in stay_away:
-            await put_proven(hot, part.ref.key, data)
+            await put_part(hot, part.ref, data)
         described = describe_part(part.ref, decode_index(data, part.ref.name), summaries=True)
         follows = await _announce(bus, described, shard, through, follows)
         progress("Restoring parts", done, len(found))
     # An empty part stands for all that has no part, so that a later restore takes none of it for a gap.
     name, rest = filler_name(shard, bus.identity.incarnation), gaps(salvage.held(shard), through)
     filler = PartWriter().finish(name=name, shard=shard, tail_ranges=rest, inputs=[], oldest_received_at=0)
-    await put_proven(hot, filler.ref.key, filler.data)
+    await put_part(hot, filler.ref, filler.data)
     described = describe_part(filler.ref, filler.index, summaries=True)
     follows = await _announce(bus, described, shard, through, follows)
     await _announce_evicted(bus, shard, [part for part in found if part.ref.name in stay_away])

@@ -41,6 +41,8 @@ class FoundPart:
 class Salvage:
     shard_count: int
     parts: list[FoundPart] = field(default_factory=list)
+    forked: list[FoundPart] = field(default_factory=list)
+    """Sealed after the node was put back, under sequences that other stores use for other records."""
     pruned: dict[int, list[Range]] = field(default_factory=dict)
     ever_dropped: bool = False
     highest: dict[int, int] = field(default_factory=dict)
@@ -67,6 +69,17 @@ class Salvage:
             FoundPart(ref, index.shard, store, index.tail_ranges, index.record_count, first, newest)
         )
         self.saw(index.shard, max((last for _, last in index.tail_ranges), default=0))
+
+    def set_forked_apart(self, incarnation: str, forked_at: int) -> None:
+        def is_forked(part: FoundPart) -> bool:
+            name = parse_part_name(part.ref.name)
+            return (
+                bool(name and incarnation.startswith(name.incarnation))
+                and part.newest_received_at > forked_at
+            )
+
+        self.forked = [part for part in self.parts if is_forked(part)]
+        self.parts = [part for part in self.parts if not is_forked(part)]
 
     def held(self, shard: int) -> list[Range]:
         return union(covered for part in self.parts if part.shard == shard for covered in part.tail_ranges)

@@ -87,6 +87,8 @@ def describe_identity(identity: Identity) -> dict[str, str]:
     return {
         "log_id": identity.log_id,
         "incarnation": identity.incarnation,
+        "generation": str(identity.generation),
+        "read_only": "yes" if identity.read_only else "no",
         "shard_count": str(identity.shard_count),
         "format": str(FORMAT_VERSION),
     }
@@ -100,7 +102,13 @@ async def read_identity(lifecycle: Stream, settings: Settings) -> Identity:
         )
     if int(metadata["format"]) > FORMAT_VERSION:
         raise NewerFormat(f"the log has format {metadata['format']}; this release reads {FORMAT_VERSION}")
-    identity = Identity(metadata["log_id"], int(metadata["shard_count"]), metadata["incarnation"])
+    identity = Identity(
+        metadata["log_id"],
+        int(metadata["shard_count"]),
+        metadata["incarnation"],
+        int(metadata.get("generation", 0)),
+        metadata.get("read_only") == "yes",
+    )
     if identity.shard_count != settings.shard_count:
         raise UsageError(
             f"EBBTIDE_SHARD_COUNT is {settings.shard_count}, but the log was created with "

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import nats.errors
@@ -23,6 +23,7 @@ _FETCH_WITHOUT_CONSUMER = 32
 _PLACEMENT_SECONDS = 1.0
 _FETCH_MESSAGES = 2048
 _FETCH_BYTES = 10 * 1024 * 1024
+S = TypeVar("S", bound="JetStream")
 
 
 class JetStream:
@@ -50,6 +51,7 @@ class JetStream:
             metadata=config.get("metadata") or {},
             servers=holders(info),
             created=info["created"],
+            now=parse_time(info["ts"]),
         )
 
     async def append(
@@ -108,9 +110,8 @@ class JetStream:
         # A consumer may sit on a follower that lags: only the leader can say that a message is gone.
         return await self._fetch_from_leader(first, last, 1)
 
-    async def purge(self, below: int, subject: str | None = None) -> None:
-        if below > 1:  # To the server, 0 and 1 mean "everything".
-            await self._api("STREAM.PURGE", {"seq": below} | ({"filter": subject} if subject else {}))
+    def _reopened_as(self, kind: type[S]) -> S:
+        return kind(self._connection, self.name)
 
     async def _fetch_from_leader(self, first: int, last: int, count: int) -> list[Message]:
         batch: list[Message] = []

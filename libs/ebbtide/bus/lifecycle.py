@@ -41,7 +41,7 @@ class Lifecycle:
     async def publish(self, fact: Fact, shard: int, follows: int | None = None) -> int:
         return await self._append(self._names.fact(fact.DESCRIPTOR.name, shard), fact, follows)
 
-    async def last(self, name: str, shard: int) -> Recorded | None:
+    async def last(self, name: str, shard: int | str) -> Recorded | None:
         message = await self.stream.last_on(self._names.fact(name, shard))
         return decode(message) if message else None
 

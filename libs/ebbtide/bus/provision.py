@@ -4,9 +4,7 @@ from typing import Any
 
 from ebbtide.bus.bus import Limits, describe_identity
 from ebbtide.bus.connection import ApiError, Connection
-from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.names import Names
-from ebbtide.bus.stream import BusError
 from ebbtide.config.settings import Settings
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.identity import Identity
@@ -52,20 +50,13 @@ async def hold_producers(connection: Connection, settings: Settings, shard: int)
     return config is not None
 
 
-async def start_afresh(
-    connection: Connection, settings: Settings, identity: Identity, after: list[int]
-) -> None:
-    """Replace the streams by empty ones, closed to producers and services, with each tail moved forward."""
-    names = Names(settings.log)
-    for name in (names.lifecycle_stream, *map(names.tail_stream, range(settings.shard_count))):
-        if await _info(connection, name) is not None:
-            await connection.api(f"STREAM.DELETE.{name}")
-    for shard, last in enumerate(after):
-        await _put_tail(connection, settings, shard, names.held_events(shard))
-        tail = JetStream(connection, names.tail_stream(shard))
-        await tail.purge(below=last + 1)
-        if (found := (await tail.state()).last) != last:
-            raise BusError(f"NATS did not move {tail.name} forward to message {last}; it is at {found}")
+async def make_held_tail(connection: Connection, settings: Settings, shard: int) -> None:
+    """Make a tail that is closed to producers."""
+    await _put_tail(connection, settings, shard, Names(settings.log).held_events(shard))
+
+
+async def make_held_lifecycle(connection: Connection, settings: Settings, identity: Identity) -> None:
+    """Make a lifecycle stream that no service starts on."""
     await _put_lifecycle(connection, settings, describe_identity(identity) | {"restoring": "yes"})
 
 

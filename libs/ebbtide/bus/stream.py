@@ -61,6 +61,8 @@ class StreamState:
     servers: frozenset[str] = frozenset()
     """The names of a cluster's servers that hold the stream, up or down."""
     created: str = ""
+    now: int = field(default=0, compare=False)
+    """By the server's own clock."""
 
 
 class Stream(Protocol):
@@ -93,9 +95,6 @@ class Stream(Protocol):
 
         With `headers_only`, a message's data may be left out, and SIZE_HEADER then gives its length.
         """
-
-    async def purge(self, below: int, subject: str | None = None) -> None:
-        """Remove the messages whose sequence is lower than `below`."""
 
 
 async def read_all(stream: Stream, first: int, last: int) -> AsyncIterator[Message]:

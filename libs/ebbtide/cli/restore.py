@@ -25,9 +25,12 @@ from ebbtide.local.supervisor import Supervisor
     help="Restore into the folder of an `ebbtide up`. Without it, into the NATS and stores of the settings.",
 )
 @click.option("--accept-partial", is_flag=True, help="Go on though something is known to be lost.")
+@click.option(
+    "--read-only", is_flag=True, help="For a drill: the result changes nothing in the shared stores."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
-    """Rebuild a lost node from the replicas and the archive, or mend a log whose NATS was rewound."""
+def restore(data_dir: Path | None, accept_partial: bool, read_only: bool, as_json: bool) -> None:
+    """Rebuild a lost node from the replicas and the archive, or mend one that was put back or rewound."""
     with ExitStack() as stack:
         if data_dir is None:
             given = settings()
@@ -38,7 +41,10 @@ def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
         with progress("Restoring") as show:
             report = asyncio.run(
                 restoring.restore(
-                    given, accept_partial=accept_partial, progress=lambda _, done, total: show(done, total)
+                    given,
+                    accept_partial=accept_partial,
+                    read_only=read_only,
+                    progress=lambda _, done, total: show(done, total),
                 )
             )
         if data_dir is not None:
@@ -65,5 +71,9 @@ def restore(data_dir: Path | None, accept_partial: bool, as_json: bool) -> None:
         click.echo(f"Recovered through {report.recovered_through}. Events received later may be missing.")
     else:
         click.echo("No part says how recent this is. Events that were not archived may be missing.")
+    if read_only:
+        click.echo("This is a drill: it can be read and verified, and changes nothing in the shared stores.")
+    else:
+        click.echo("Any other installation of this log now halts. For a drill beside one, use --read-only.")
     start = f"Run `ebbtide up --data-dir {data_dir}`" if data_dir else "Start the services"
     click.echo(f"{start}, then `ebbtide verify`. Sending events again is safe if they have an event_id.")

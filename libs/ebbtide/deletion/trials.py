@@ -5,9 +5,10 @@ A store can't be asked what it would permit. NATS can, so it gets no such reques
 
 import secrets
 
-from ebbtide.stores.base import Deleter
+from ebbtide.stores.base import Writer
+from ebbtide.stores.destructive import unlock
 
 
-async def try_delete(store: Deleter, prefix: str) -> None:
+async def try_delete(store: Writer, prefix: str) -> None:
     """Raise StoreDenied if keys with this prefix may not be deleted. The caller can't choose the key."""
-    await store.delete([f"{prefix}check-{secrets.token_hex(16)}"])
+    await unlock(store).delete([f"{prefix}check-{secrets.token_hex(16)}"])

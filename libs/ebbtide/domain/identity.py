@@ -11,3 +11,7 @@ class Identity:
     shard_count: int
     incarnation: str = ""
     """Names one lifecycle stream. A restore begins another, in which sequences mean something else."""
+    generation: int = 0
+    """Orders the incarnations: a restore takes a higher one than any store has noted."""
+    read_only: bool = False
+    """A restore drill, which reads another installation's stores and changes nothing in them."""

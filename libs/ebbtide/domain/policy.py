@@ -88,6 +88,9 @@ class Holds:
         self._by_workflow: dict[str | None, list[Hold]] = {}
         self._patterns = [hold for hold in self.all if hold.on == "workflow"]
 
+    def has(self, on: str, target: str) -> bool:
+        return any((hold.on, hold.target) == (on, target) for hold in self.all)
+
     def on(self, execution_id: str, workflow: str | None) -> list[Hold]:
         if workflow not in self._by_workflow:
             self._by_workflow[workflow] = [h for h in self._patterns if matches_pattern(h.target, workflow)]

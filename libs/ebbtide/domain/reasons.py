@@ -38,6 +38,8 @@ def why_kept(part: PartInfo, rules: Rules) -> str:
         return "set_aside"
     if part.refusal == "unreadable":
         return "unreadable"
+    if not part.live and part.refusal:
+        return part.refusal
     if not part.live or (part.evicted_to and part.local):
         return "pending_deletion" if rules.prune_enabled else "prune_disabled"
     if part.failing_bytes:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.manifest import Tombstone
-from ebbtide.domain.times import DAY, HOUR, SECOND, format_time
+from ebbtide.domain.times import DAY, HOUR, SECOND, format_time, parse_time
 
 ERASED, EXPIRED = "erased", "expired"
 TOMBSTONE_LIFE = 30 * DAY
@@ -39,6 +39,13 @@ class Removal:
     @property
     def tombstone(self) -> Tombstone:
         return Tombstone(self.cause, self.through, format_time(self.decided_at), self.reason)
+
+
+def was_removed(tombstone: Tombstone | None, sequence: int, received_at: int) -> bool:
+    """A node that was put back uses sequences again, and an expiry says nothing of what came after it."""
+    if tombstone is None or sequence > tombstone.through:
+        return False
+    return tombstone.cause == ERASED or received_at <= parse_time(tombstone.removed_at)
 
 
 def next_look(cause: str, completed_at: int, now: int) -> int | None:

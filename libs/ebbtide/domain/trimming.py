@@ -8,9 +8,15 @@ from ebbtide.domain.parts import PartInfo
 
 @dataclass(frozen=True, slots=True)
 class TrimStep:
-    through: int
+    """One seal's stretch of the tail."""
+
+    seal: PartInfo
     to_prove: PartInfo | None
-    """None where every record has passed the gate."""
+    """The live part that holds it now; None where every record has passed the gate."""
+
+    @property
+    def through(self) -> int:
+        return self.seal.tail_last
 
 
 def plan_trim(
@@ -23,7 +29,7 @@ def plan_trim(
         holder = holder_of(part, by_name)
         if holder is not None and not waive and not replicas <= holder.copies:
             break
-        steps.append(TrimStep(part.tail_last, holder))
+        steps.append(TrimStep(part, holder))
     return steps
 
 

@@ -11,8 +11,8 @@ import msgspec
 from ebbtide.domain.errors import EbbtideError, NewerFormat, UsageError
 from ebbtide.domain.identity import FORMAT_VERSION, Identity
 from ebbtide.stores.base import Reader, StoreError, StoreFull, Writer
+from ebbtide.stores.keys import MARKER_KEY
 
-MARKER_KEY = "ebbtide.json"
 _START_SECONDS = 2
 Role = Literal["hot", "archive", "replica", "snapshots"]
 

@@ -7,8 +7,8 @@ import msgspec
 
 from ebbtide.domain.errors import Halted
 from ebbtide.stores.base import Reader, StoreError, Writer
+from ebbtide.stores.keys import NOTES_PREFIX
 
-NOTES_PREFIX = "notes/"
 _ATTEMPTS = 10
 
 T = TypeVar("T")

@@ -19,6 +19,9 @@ class RestoreNote(msgspec.Struct, frozen=True):
     """The incarnation that NATS held, if any. No other is ever removed."""
     stage: str = "rescuing"
     """`rescuing` while the old streams still matter; then `announcing`, and `done`."""
+    generation: int = 0
+    forked_at: int | None = None
+    """If a store is ahead of the node: what the node received after this has sequences that are taken."""
 
 
 class _Begun(msgspec.Struct, frozen=True):

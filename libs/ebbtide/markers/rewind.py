@@ -3,7 +3,7 @@
 import msgspec
 
 from ebbtide.bus.bus import Bus
-from ebbtide.bus.stream import LARGE_BYTES, Stream
+from ebbtide.bus.stream import LARGE_BYTES, Stream, StreamState
 from ebbtide.domain.errors import Halted
 from ebbtide.markers.notes import NoteDamaged, read_note, update_note
 from ebbtide.stores.base import Reader, Writer
@@ -59,9 +59,13 @@ async def check_message(stream: Stream, sequence: int, time: int) -> None:
         )
     if sequence < state.first:
         return
+    if await time_of_message(stream, sequence, state) not in (None, time):
+        raise Halted("rewind", f"message {sequence} of {stream.name} is not the one it once had. {REMEDY}")
+
+
+async def time_of_message(stream: Stream, sequence: int, state: StreamState) -> int | None:
     if state.size_bytes > state.messages * LARGE_BYTES:
         message = next(iter(await stream.fetch(sequence, sequence, headers_only=True)), None)
     else:
         message = await stream.get(sequence)
-    if message is not None and message.time != time:
-        raise Halted("rewind", f"message {sequence} of {stream.name} is not the one it once had. {REMEDY}")
+    return message.time if message else None

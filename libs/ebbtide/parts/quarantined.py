@@ -1,6 +1,7 @@
 """Finding whose lines are in quarantine."""
 
 import base64
+import hashlib
 
 import msgspec
 
@@ -13,6 +14,10 @@ QUARANTINE_PREFIX = "quarantine/"
 class _Line(msgspec.Struct):
     line: str = ""
     line_base64: str = ""
+
+
+def entry_id(entry: bytes) -> str:
+    return hashlib.sha256(entry.rstrip()).hexdigest()[:24]
 
 
 def ids_in_entry(entry: bytes) -> set[str]:

@@ -73,6 +73,16 @@ class LoadedPart:
         return decode_span(self._frames[span.frame], span)
 
 
+class RemainsOfPart(LoadedPart):
+    """A damaged part, read for what is left: a frame that fails its checksum holds no records."""
+
+    async def _load(self, span: Span) -> list[Record]:
+        try:
+            return await super()._load(span)
+        except PartDamaged:
+            return []
+
+
 class Shelf:
     def __init__(self, hot: Reader, replicas: Sequence[Reader] = ()) -> None:
         self.hot = hot

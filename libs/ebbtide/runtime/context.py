@@ -17,14 +17,15 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR
 from ebbtide.policy.file import PolicyFile
-from ebbtide.stores.base import Deleter, Reader, Writer
-from ebbtide.stores.opening import open_deleter, open_reader, open_writer
+from ebbtide.stores.base import Reader, Writer
+from ebbtide.stores.opening import open_reader, open_writer
 from ebbtide.telemetry.activity import Stage
 from ebbtide.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from ebbtide.history.agreement import Agreement
     from ebbtide.views.database import Views
 
 
@@ -75,8 +76,13 @@ class Context:
     async def writer(self, url: StoreUrl) -> Writer:
         return await self.resources.enter_async_context(open_writer(url, self.metrics.stores))
 
-    async def deleter(self, url: StoreUrl) -> Deleter:
-        return await self.resources.enter_async_context(open_deleter(url, self.metrics.stores))
+    async def agreement(self) -> "Agreement":
+        """Return the check of this log against its hot store, its archive and its replicas."""
+        from ebbtide.history.agreement import Agreement
+
+        url = self.settings.archive_url
+        hot, archive = await self.reader(self.hot_url), await self.reader(url) if url else None
+        return Agreement(self.bus, self.clock, hot, archive, await self.replica_readers())
 
     async def make_root(self, url: StoreUrl) -> None:
         """Create a directory store that `ebbtide init` did not, or could not."""

@@ -35,4 +35,7 @@ class Backend(Protocol):
     async def delete(self, keys: Sequence[str]) -> None:
         """Takes at most 1,000 keys, and tries them all before it raises."""
 
+    async def delete_if(self, key: str, version: str) -> None:
+        """A back end that can't send the condition deletes nothing."""
+
     async def close(self) -> None: ...

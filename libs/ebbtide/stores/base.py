@@ -1,7 +1,7 @@
 """What a store offers. A service is handed the weakest of these types that does its job."""
 
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from ebbtide.domain.errors import EbbtideError
@@ -37,6 +37,8 @@ class Stored:
 class Entry:
     key: str
     size: int
+    written_at: int = field(default=0, compare=False)
+    """By the store's own clock."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +77,7 @@ class Writer(Reader, Protocol):
         """Write only if the key is free. False means that it was taken, perhaps by our own retry."""
 
     async def replace(self, key: str, data: bytes, version: str) -> bool:
-        """Write only if the object exists and still has the version that `get` returned."""
+        """Write only if the object exists and still has the version that `get` returned.
 
-
-class Deleter(Writer, Protocol):
-    async def delete(self, keys: Sequence[str]) -> None:
-        """Remove the objects; absent ones are fine. Raises StoreError, naming the keys, if any stays."""
+        A writer may do this only to the marker and the notes, which hold none of the users' data.
+        """

@@ -11,6 +11,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from ebbtide.config.urls import StoreUrl
+from ebbtide.domain.times import from_datetime
 from ebbtide.stores.backend import Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
 from ebbtide.stores.cloud_clients import Client, build_client
@@ -89,7 +90,7 @@ class CloudBackend:
             if page is None:
                 return
             entries = (
-                Entry(item["path"][len(self._root) :], item["size"])
+                Entry(item["path"][len(self._root) :], item["size"], from_datetime(item["last_modified"]))
                 for item in page
                 if item["path"].startswith(wanted)
             )
@@ -129,6 +130,9 @@ class CloudBackend:
             worst = next((error for error in failures if isinstance(error, Transient)), failures[0])
             reasons = "; ".join(str(error).removeprefix(f"{self._url.name}: ") for error in failures)
             raise type(worst)(f"{self._url.name}: {reasons}")
+
+    async def delete_if(self, key: str, version: str) -> None:
+        """obstore can't send the condition, so nothing goes."""
 
     async def close(self) -> None:
         self._client = None

@@ -75,14 +75,17 @@ class DirectoryBackend:
     async def delete(self, keys: Sequence[str]) -> None:
         await self._change("delete", lambda root: self._delete(root, keys))
 
+    async def delete_if(self, key: str, version: str) -> None:
+        await self._change("delete", lambda root: self._delete(root, [key], version))
+
     async def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _delete(self, root: int, keys: Sequence[str]) -> None:
+    def _delete(self, root: int, keys: Sequence[str], version: str | None = None) -> None:
         failures: dict[str, OSError] = {}
         for key in keys:
             try:
-                tree.unlink(root, key)
+                tree.unlink(root, key, version)
             except OSError as error:
                 failures[key] = error
         for folder in {key.rpartition("/")[0] for key in keys if key not in failures}:
@@ -93,13 +96,13 @@ class DirectoryBackend:
             raise kind(f"{self._name}: can't delete {reasons}")
 
     def _walk(self, folder: str, prefix: str, after: str) -> Iterator[Entry]:
-        for key, size in self._children(folder, prefix, after):
+        for key, size, written_at in self._children(folder, prefix, after):
             if key.endswith("/"):
                 yield from self._walk(key, prefix, after)
             else:
-                yield Entry(key, size)
+                yield Entry(key, size, written_at)
 
-    def _children(self, folder: str, prefix: str, after: str) -> list[tuple[str, int]]:
+    def _children(self, folder: str, prefix: str, after: str) -> list[tuple[str, int, int]]:
         """A folder's name ends with `/`, which sorts it exactly where the keys inside it belong."""
         names = folder.split("/")[:-1]
         children = []
@@ -115,9 +118,9 @@ class DirectoryBackend:
                     continue
                 tree.refuse_link(status, key)
                 if stat.S_ISDIR(status.st_mode):
-                    children.append((key + "/", 0))
+                    children.append((key + "/", 0, 0))
                 elif stat.S_ISREG(status.st_mode) and key > after:
-                    children.append((key, status.st_size))
+                    children.append((key, status.st_size, status.st_mtime_ns // 1000))
         return sorted(children)
 
     @contextmanager

@@ -7,13 +7,13 @@ from typing import TypeVar
 from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.backend import Backend, Transient
 from ebbtide.stores.base import Entry, Space, Stored, StoreError
-from ebbtide.stores.keys import check_key, check_prefix
+from ebbtide.stores.keys import MARKER_KEY, NOTES_PREFIX, check_key, check_prefix
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.store_metrics import StoreMetrics
 
 T = TypeVar("T")
 
-_DELETE_BATCH_KEYS = 1000
+H = TypeVar("H", bound="WriteHandle")
 
 
 class ReadHandle:
@@ -85,7 +85,15 @@ class WriteHandle(ReadHandle):
     async def replace(self, key: str, data: bytes, version: str) -> bool:
         """As with `create`, False may be the doing of our own earlier attempt, whose answer was lost."""
         check_key(key)
+        if not self._may_replace(key):
+            raise PermissionError(f"only `ebbtide.deletion` may overwrite {key}")
         return await self._put(partial(self._backend.replace, key, data, version), len(data))
+
+    def _may_replace(self, key: str) -> bool:
+        return key == MARKER_KEY or key.startswith(NOTES_PREFIX)
+
+    def _reopened_as(self, kind: type[H]) -> H:
+        return kind(self._url, self._backend, self._metrics, self._retry)
 
     async def _put(self, attempt: Callable[[], Awaitable[bool]], size_bytes: int) -> bool:
         outcome = "failed"
@@ -98,24 +106,3 @@ class WriteHandle(ReadHandle):
         if written:
             self._metrics.bytes_written.inc(size_bytes)
         return written
-
-
-class DeleteHandle(WriteHandle):
-    async def delete(self, keys: Sequence[str]) -> None:
-        if isinstance(keys, str):
-            raise TypeError("delete takes a sequence of keys, not one key")
-        for key in keys:
-            check_key(key)
-        refusals: list[StoreError] = []
-        for start in range(0, len(keys), _DELETE_BATCH_KEYS):
-            try:
-                await self._request(partial(self._backend.delete, keys[start : start + _DELETE_BATCH_KEYS]))
-            except Transient as error:
-                raise type(error)(
-                    f"{error}; {len(keys) - start} keys from {keys[start]} on may stay"
-                ) from error
-            except StoreError as error:
-                # One key that can't go must not hold up the batches behind it.
-                refusals.append(error)
-        if refusals:
-            raise type(refusals[0])("; ".join(map(str, refusals))) from refusals[0]

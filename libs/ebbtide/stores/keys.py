@@ -8,6 +8,8 @@ from ebbtide.stores.base import StoreError
 STAGING = ".staging"
 """Where a directory store keeps unfinished writes. Reserved everywhere, so any store can be copied to one."""
 
+MARKER_KEY = "ebbtide.json"
+NOTES_PREFIX = "notes/"
 _MAX_SEGMENT_BYTES = 255
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 

@@ -1,13 +1,13 @@
-"""Opens a store as a reader, a writer or a deleter. This makes no request, so no outage can stop it."""
+"""Opens a store as a reader or a writer. This makes no request, so no outage can stop it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.backend import Backend
-from ebbtide.stores.base import Deleter, Reader, Writer
+from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.directory import DirectoryBackend
-from ebbtide.stores.handles import DeleteHandle, ReadHandle, WriteHandle
+from ebbtide.stores.handles import ReadHandle, WriteHandle
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.store_metrics import StoreMetrics
 
@@ -29,15 +29,6 @@ async def open_writer(
     """`create` makes a directory store's root. It never makes a bucket."""
     async with _open_backend(url, create) as backend:
         yield WriteHandle(url, backend, metrics, retry)
-
-
-@asynccontextmanager
-async def open_deleter(
-    url: StoreUrl, metrics: StoreMetrics, create: bool = False, *, retry: Retry = _DEFAULT_RETRY
-) -> AsyncIterator[Deleter]:
-    """`create` makes a directory store's root. It never makes a bucket."""
-    async with _open_backend(url, create) as backend:
-        yield DeleteHandle(url, backend, metrics, retry)
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError, NoCredentialsError
 
 from ebbtide.config.urls import StoreUrl
+from ebbtide.domain.times import from_datetime
 from ebbtide.domain.version import __version__
 from ebbtide.stores.backend import TimedOut, Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
@@ -109,7 +110,8 @@ class S3Backend:
             if prefix_is_passed:
                 return
             entries = (
-                Entry(item["Key"][len(self._root) :], item["Size"]) for item in page.get("Contents", ())
+                Entry(item["Key"][len(self._root) :], item["Size"], from_datetime(item["LastModified"]))
+                for item in page.get("Contents", ())
             )
             # A key that ends with a slash is a console's stand-in for a folder.
             yield [entry for entry in entries if entry.key > after and not entry.key.endswith("/")]
@@ -149,6 +151,14 @@ class S3Backend:
             kinds = [kind_of(code) for code in stayed.values()]
             reasons = ", ".join(f"{key} ({code})" for key, code in stayed.items())
             raise (Transient if Transient in kinds else kinds[0])(f"{self._url.name}: can't delete {reasons}")
+
+    async def delete_if(self, key: str, version: str) -> None:
+        async with self._request(f"delete {key}") as client, asyncio.timeout(_REQUEST_SECONDS):
+            try:
+                await client.delete_object(Bucket=self._url.bucket, Key=self._root + key, IfMatch=version)
+            except ClientError as error:
+                if code_of(error) not in ("PreconditionFailed", "NoSuchKey", "NotImplemented"):
+                    raise
 
     async def close(self) -> None:
         await self._resources.aclose()

@@ -64,18 +64,18 @@ def create(root: int, key: str, data: bytes) -> bool:
 
 def replace(root: int, key: str, data: bytes, version: str) -> bool:
     with staged(root, data) as source, _locked_object(root, key) as (folders, file):
-        if file is None or _version(_read(file, 0, os.fstat(file).st_size)) != version:
+        if file is None or not _has_version(file, version):
             return False
         os.rename(source, key.rpartition("/")[2], src_dir_fd=root, dst_dir_fd=folders[-1])
         _sync(folders)
         return True
 
 
-def unlink(root: int, key: str) -> None:
+def unlink(root: int, key: str, version: str | None = None) -> None:
     """Not durable until `tidy` has run on the key's folder."""
     # Without the lock, a replace that had already compared could bring the object back.
     with _locked_object(root, key) as (folders, file):
-        if file is not None:
+        if file is not None and (version is None or _has_version(file, version)):
             os.unlink(key.rpartition("/")[2], dir_fd=folders[-1])
 
 
@@ -165,6 +165,10 @@ def _read(file: int, start: int, length: int) -> bytes:
         start += len(chunk)
         length -= len(chunk)
     return b"".join(chunks)
+
+
+def _has_version(file: int, version: str) -> bool:
+    return _version(_read(file, 0, os.fstat(file).st_size)) == version
 
 
 def _version(data: bytes) -> str:

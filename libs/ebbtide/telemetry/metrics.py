@@ -10,6 +10,11 @@ from ebbtide.telemetry.store_metrics import StoreMetrics
 
 HALT_REASONS = (
     "rewind",
+    "store_ahead",
+    "superseded",
+    "archive_behind",
+    "read_only",
+    "clock_skew",
     "stream_gap",
     "bad_fact",
     "newer_format",

@@ -13,6 +13,11 @@ _STORE_ACCESS = "give its credentials access to that store; `ebbtide check` trie
 _REMEDIES = {
     "rewind": "stop the services and run `ebbtide restore`",
     "stream_gap": "stop the services and run `ebbtide restore`",
+    "store_ahead": "stop the services and run `ebbtide restore`",
+    "superseded": "retire this installation; or stop both, and run `ebbtide restore` for this one",
+    "archive_behind": "correct EBBTIDE_ARCHIVE_URL; if the archive is lost, run `ebbtide init --new-archive`",
+    "read_only": "none is needed in a drill; to put it to work, run `ebbtide restore` without --read-only",
+    "clock_skew": "set the clock that is wrong",
     "newer_format": "upgrade this service",
     "wrong_store": "point its settings at this log's own stores and database",
     "views_unavailable": "bring the database back, and see that the projector runs",

@@ -1,14 +1,15 @@
 """The api answers queries across all tiers."""
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from starlette.types import ASGIApp
 
+from ebbtide.domain.errors import Halted
+from ebbtide.history.agreement import Agreement
 from ebbtide.history.reader import HistoryReader, NotFound
 from ebbtide.markers.marker import refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
-from ebbtide.stores.base import Reader
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import read_progress
@@ -25,7 +26,11 @@ from ebbtide_api.status import StatusRoutes
 
 
 class Api(Worker):
-    def __init__(self, context: Context, views: Views, shelf: Shelf, archive: Reader | None) -> None:
+    def __init__(self, context: Context, views: Views, shelf: Shelf, agreement: Agreement) -> None:
+        archive = agreement.archive
+        self._agreement = agreement
+        self._compared = False
+        self._store_ahead: str | None = None
         self._identity = context.bus.identity
         self._views = views
         self._not_ready: str | None = "starting"
@@ -33,7 +38,9 @@ class Api(Worker):
         self._reader = reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
         StatusRoutes(context, views).add_to(app.router)
-        ExecutionRoutes(context, views, reader, reads).add_to(app.router)
+        executions = APIRouter(dependencies=[Depends(self._refuse_old_data)])
+        ExecutionRoutes(context, views, reader, reads).add_to(executions)
+        app.include_router(executions)
         ExplanationRoutes(context, views, reader).add_to(app.router)
         GovernanceRoutes(context.bus.identity, views).add_to(app.router)
         ArchiveRoutes(reader, reads).add_to(app.router)
@@ -62,19 +69,35 @@ class Api(Worker):
             raise
         self._not_ready = None
         await self._reader.refuse_known_rewind()
+        await self._compare_stores()
+        await self._refuse_old_data()
         return Pass()
+
+    async def _compare_stores(self) -> None:
+        try:
+            await self._agreement.check_stores()
+            self._store_ahead = None
+        except Halted as halt:
+            # An installation that a restore has taken over from, and a drill, may still be read.
+            self._store_ahead = str(halt) if halt.code == "store_ahead" else None
+        self._compared = True
+
+    async def _refuse_old_data(self) -> None:
+        """A node that was put back would serve what was erased since. Only passes wait on the stores."""
+        if not self._compared:
+            await self._compare_stores()
+        if self._store_ahead:
+            raise Halted("store_ahead", self._store_ahead)
 
 
 async def build(context: Context) -> Api:
-    hot = await context.reader(context.hot_url)
-    await refuse_wrong_store(hot, "hot", context.bus.identity)
-    archive = None
-    if context.settings.archive_url:
-        archive = await context.reader(context.settings.archive_url)
-        await refuse_wrong_store(archive, "archive", context.bus.identity)
+    agreement = await context.agreement()
+    await refuse_wrong_store(agreement.hot, "hot", context.bus.identity)
+    if agreement.archive:
+        await refuse_wrong_store(agreement.archive, "archive", context.bus.identity)
     views = context.views()
     await refuse_lost_replica(views, context.settings)
-    return Api(context, views, Shelf(hot, await context.replica_readers()), archive)
+    return Api(context, views, Shelf(agreement.hot, await context.replica_readers()), agreement)
 
 
 SERVICE = Service("api", port=8420, needs=("hot_url", "database_url"), build=build, has_api=True)

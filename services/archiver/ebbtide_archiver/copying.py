@@ -17,6 +17,7 @@ from ebbtide.archive.codec import (
 )
 from ebbtide.archive.manifests import describe, remembered_manifest
 from ebbtide.archive.reading import segment_chunks
+from ebbtide.deletion.overwrites import put_date_reference, put_manifest, put_segment
 from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
@@ -26,7 +27,7 @@ from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.summary import Summary, combine, observe
 from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.base import Stored, Writer
-from ebbtide.stores.proven import VerifyFailed, put_proven, read_back
+from ebbtide.stores.proven import VerifyFailed, read_back
 
 SEGMENT_BYTES = 8 * 1024 * 1024
 _ATTEMPTS = 4
@@ -216,7 +217,7 @@ class Copy:
                 if theirs := equal_segment(stored.data, segment, records):
                     segment, data = theirs, stored.data
                 else:
-                    await archive.replace(self.key, data, stored.version)
+                    await put_segment(archive, self._id, self.key, data)
         await read_back(self._at("verify", self.key), self.key, data)
         self._count("verified_durable")
         self._at("read", "")
@@ -238,16 +239,14 @@ class Copy:
         )
         if rebuilt is None or rebuilt.data_sha256 != segment.data_sha256:
             raise ArchiveCorrupt(self.key, "is damaged, and the hot tier no longer holds all of its records")
-        await put_proven(self._at("verify", self.key), self.key, data)
+        await put_segment(self._at("verify", self.key), self._id, self.key, data)
         self._count("verified_durable")
 
     async def _write_manifest(self, manifest: Manifest, stored: Stored | None) -> bool:
         archive, data = self._at("manifest", keys.manifest_key(self._id)), encode_manifest(manifest)
         if stored and stored.data == data:
             return False
-        if not await (
-            archive.replace(self.key, data, stored.version) if stored else archive.create(self.key, data)
-        ):
+        if not await put_manifest(archive, manifest, stored):
             raise Contended(f"{self.key} keeps changing")
         return True
 
@@ -262,7 +261,7 @@ class Copy:
             archive = self._at("index", key)
             taken = not await archive.create(key, data)
             if taken or self._info.damage:
-                await put_proven(archive, key, data)
+                await put_date_reference(archive, manifest)
             self._count("indexed")
         return taken
 

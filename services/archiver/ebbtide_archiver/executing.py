@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 
 from ebbtide.domain.eligibility import is_parked, retry_delay
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.executions import ExecutionInfo, ExtentInfo
+from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.lifecycle.convert import execution_archived, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store, claim_store, probe_store
+from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
@@ -18,6 +21,7 @@ from ebbtide.telemetry import tracing
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import read_progress
+from ebbtide.views.parts import retired_overlapping
 from ebbtide_archiver.claims import Claims
 from ebbtide_archiver.copying import SEGMENT_BYTES, Copied, Copy
 
@@ -31,6 +35,7 @@ class Copier:
         views: Views,
         shelf: Shelf,
         archive: Writer,
+        agreement: Agreement,
         claims: Claims,
         count: Callable[[str], None],
     ) -> None:
@@ -39,6 +44,8 @@ class Copier:
         self._views = views
         self._shelf = shelf
         self._archive = archive
+        self._agreement = agreement
+        self._position = 0
         self._claims = claims
         self._count = count
         self._probed = False
@@ -47,6 +54,7 @@ class Copier:
     async def open(self) -> None:
         """An archive that is out of reach halts the pass, and is not held against any execution."""
         identity, archive = self._context.bus.identity, self._archive
+        check_writable(self._context.bus)
         try:
             if (await self._views.run(read_progress, identity)).archived:
                 # Without its marker this is not the archive, but perhaps the empty folder below a mount.
@@ -56,14 +64,16 @@ class Copier:
                 await claim_store(archive, "archive", identity, self._context.random)
             # It may have been out of reach at the start.
             self._probed = self._probed or await probe_store(archive, "archive")
+            self._position = await self._agreement.note_archive(archive)
         except EbbtideError:
             self._count("archive_failed")
             raise
 
     async def copy_now(self, info: ExecutionInfo) -> Copied:
         """For an operator, to whom a failure is raised."""
+        await self.open()
         with _span(info):
-            copied = await self._copy_of(info).run(self._context.clock.now())
+            copied = await (await self._copy_of(info)).run(self._context.clock.now())
             await self._report(info, copied)
         return copied
 
@@ -74,11 +84,23 @@ class Copier:
         self._count(outcome)
         return outcome
 
-    def _copy_of(self, info: ExecutionInfo) -> Copy:
+    async def _every_source(self, info: ExecutionInfo) -> list[ExtentInfo]:
+        """Pruned records may still be in a file that waits out its grace, or in a replica's copy."""
+        sources = list(info.extents)
+        first = info.segments[0].min_sequence
+        for part in await self._views.run(retired_overlapping, info.shard, first, info.archived_through):
+            with suppress(PartUnavailable, PartDamaged):
+                chunks = await self._shelf.chunks(part.ref, info.execution_id)
+                sources.append(ExtentInfo(part.ref, chunks[0].min_sequence, chunks[-1].max_sequence, 0, 0))
+        return sources
+
+    async def _copy_of(self, info: ExecutionInfo) -> Copy:
+        if info.damage and info.segments:
+            info = replace(info, extents=await self._every_source(info))
         return Copy(info, self._shelf, self._archive, self._settings.archive_compression, self._count)
 
     async def _attempt(self, info: ExecutionInfo, *, fresh: bool = False) -> str:
-        copy = self._copy_of(info)
+        copy = await self._copy_of(info)
         held = SEGMENT_BYTES if info.segments and info.segments[0].size_bytes > 65536 else 0
         try:
             async with self._memory.taking(min(held + sum(e.raw_bytes for e in info.extents), SEGMENT_BYTES)):
@@ -108,6 +130,8 @@ class Copier:
             if copied.manifest and copied.summary
             else pb.ArchiveSkipped(execution_id=info.execution_id, through=info.last_sequence)
         )
+        if isinstance(fact, pb.ExecutionArchived):
+            fact.archive_position = self._position
         self._claims.reported(info.execution_id, await self._context.bus.lifecycle.publish(fact, info.shard))
 
     async def _report_failure(self, info: ExecutionInfo, copy: Copy, error: EbbtideError) -> None:

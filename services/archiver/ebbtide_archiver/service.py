@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,13 +13,15 @@ from ebbtide.bus.commands import Handler, Json, arguments, paged
 from ebbtide.bus.pausing import refuse_if_paused
 from ebbtide.bus.stream import Fenced
 from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.findings import Check, Page
 from ebbtide.domain.times import SECOND
+from ebbtide.history.agreement import Agreement
 from ebbtide.history.reader import HistoryReader
-from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
+from ebbtide.markers.marker import Unmarked, refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
-from ebbtide.stores.base import Reader, Writer
+from ebbtide.stores.base import Reader, StoreError, Writer
 from ebbtide.telemetry.activity import Stage
 from ebbtide.views.backlog import Backlog, count_backlog
 from ebbtide.views.database import Views
@@ -66,6 +69,7 @@ class Archiver(Worker):
         archive: Writer | None,
         readable: Reader | None,
         replicas: list[Reader],
+        agreement: Agreement,
     ) -> None:
         self.interval_seconds = context.settings.archive_interval_secs
         # With archiving off it must not keep alive the claims that it made before a restart.
@@ -73,10 +77,13 @@ class Archiver(Worker):
         self._context = context
         self._settings = context.settings
         self._views = views
+        self._agreement = agreement
         self._claims = Claims(context, views)
         self._crew = Crew(context.settings.archive_concurrency)
         context.resources.push_async_callback(self._crew.abandon)
-        self._copier = Copier(context, views, shelf, archive, self._claims, self._count) if archive else None
+        self._copier = (
+            Copier(context, views, shelf, archive, agreement, self._claims, self._count) if archive else None
+        )
         self._trail = TrailVerifier(context, views, readable, archive, replicas)
         heal = self._copier.copy_now if self._copier else None
         self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, heal)
@@ -105,11 +112,16 @@ class Archiver(Worker):
             "abandon": self._abandoner.on_command,
             "archive": self._archive_now,
             "retry-failed": partial(retry_failed, self._context, self._views),
-            "verify-archive": paged(self._verifier.verify),
+            "verify-archive": paged(self._verify_archive),
             "verify-audit": paged(self._trail.verify_entries),
             "verify-tombstones": paged(self._trail.verify_tombstones),
             "verify-archive-keys": paged(self._verifier.find_unreferenced),
         }
+
+    async def _verify_archive(self, check: Check) -> Page:
+        with suppress(Unmarked, StoreError):  # The verifier reports these as its own findings.
+            await self._agreement.check_archive()
+        return await self._verifier.verify(check)
 
     async def _archive_now(self, request: Json) -> Json:
         asked = arguments(request, _Request)
@@ -124,7 +136,6 @@ class Archiver(Worker):
             )
         if known.info is None or known.unsealed_records:
             raise NotArchivable("some of its events are not sealed yet; run `ebbtide seal`")
-        await self._copier.open()
         # As if damaged, every segment is read and compared with whatever the parts still hold.
         info = replace(known.info, started=True, damage="asked for" if known.info.segments else None)
         copied = await self._copier.copy_now(info)
@@ -132,6 +143,7 @@ class Archiver(Worker):
         return {"outcome": copied.outcome, "records": copied.manifest.record_count if copied.manifest else 0}
 
     async def run_pass(self) -> Pass:
+        await self._agreement.at_start()
         # In the middle of a backlog there is work enough, whatever the views have yet to hear.
         current = bool(self._crew.in_hand) or await self._catch_up.wait()
         return await each_in_turn([self._abandoner.abandon_silent, partial(self._archive_due, current)])
@@ -234,7 +246,9 @@ async def build(context: Context) -> Archiver:
     views = context.views()
     await refuse_lost_replica(views, context.settings)
     replicas = await context.replica_readers()
-    return Archiver(context, views, Shelf(hot, replicas), archive, readable, replicas)
+    return Archiver(
+        context, views, Shelf(hot, replicas), archive, readable, replicas, await context.agreement()
+    )
 
 
 SERVICE = Service("archiver", port=8425, needs=("hot_url", "database_url"), build=build)

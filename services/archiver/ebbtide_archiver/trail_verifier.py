@@ -10,6 +10,7 @@ from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.keys import manifest_key
 from ebbtide.archive.reading import read_manifest
 from ebbtide.bus.lifecycle import Recorded, decisions_in, decode
+from ebbtide.deletion.overwrites import put_audit_entry
 from ebbtide.domain.errors import EbbtideError, NewerFormat
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.removals import Removal
@@ -18,7 +19,6 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, StoreError, Writer
-from ebbtide.stores.proven import put_proven
 from ebbtide.views import trail
 from ebbtide.views.database import Views
 from ebbtide.views.governance import all_removals, find_removals, read_holds
@@ -109,7 +109,9 @@ class TrailVerifier:
         try:
             if self._writable is None:
                 raise EbbtideError("archiving is off, so the archiver writes nothing")
-            await put_proven(self._writable, finding.key, await self._text_of(finding.key, logged, sources))
+            await put_audit_entry(
+                self._writable, finding.key, await self._text_of(finding.key, logged, sources)
+            )
             finding.repaired = True
         except EbbtideError as error:
             finding.problem += f"; not repaired: {error}"

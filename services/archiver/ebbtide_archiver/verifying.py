@@ -7,17 +7,16 @@ from dataclasses import replace
 from ebbtide.archive.interface import Archive, objects_of
 from ebbtide.bus.bus import Bus
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.executions import ExecutionInfo, ExtentInfo
+from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Check, Finding, Page
-from ebbtide.markers.marker import MARKER_KEY, check_store
-from ebbtide.parts.format import PartDamaged
-from ebbtide.parts.shelf import PartUnavailable, Shelf
+from ebbtide.markers.marker import check_store
+from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.base import Reader
 from ebbtide.stores.budget import Budget
+from ebbtide.stores.keys import MARKER_KEY
 from ebbtide.views.database import Views
 from ebbtide.views.executions import archived_ids, find_executions
 from ebbtide.views.log import CatchUp, read_progress
-from ebbtide.views.parts import retired_overlapping
 
 _PAGE_EXECUTIONS = 200
 _PAGE_KEYS = 2000
@@ -100,9 +99,7 @@ class ArchiveVerifier:
         failure = "archiving is off, so the archiver writes nothing"
         if self._heal is not None:
             try:
-                await self._heal(
-                    replace(info, damage="found by verify", extents=await self._every_source(info))
-                )
+                await self._heal(replace(info, damage="found by verify"))
                 failure = "the repair did not hold"
             except EbbtideError as error:
                 failure = str(error)
@@ -112,15 +109,3 @@ class ArchiveVerifier:
         for finding in findings:
             finding.repaired = finding.key not in left
             finding.problem += "" if finding.repaired else f"; not repaired: {failure}"
-
-    async def _every_source(self, info: ExecutionInfo) -> list[ExtentInfo]:
-        """Pruned records may still be in a file that waits out its grace, or in a replica's copy."""
-        sources = list(info.extents)
-        first = info.segments[0].min_sequence
-        for part in await self._views.run(retired_overlapping, info.shard, first, info.archived_through):
-            try:
-                chunks = await self._shelf.chunks(part.ref, info.execution_id)
-            except (PartUnavailable, PartDamaged):
-                continue
-            sources.append(ExtentInfo(part.ref, chunks[0].min_sequence, chunks[-1].max_sequence, 0, 0))
-        return sources

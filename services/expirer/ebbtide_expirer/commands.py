@@ -20,8 +20,8 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.stores.base import Reader
 from ebbtide.views import governance as queries
 from ebbtide.views.database import Views
-from ebbtide_expirer.deciding import Decisions, Unconfirmed
-from ebbtide_expirer.removing import Remover
+from ebbtide_expirer.decisions import Decisions, Stakes, Unconfirmed
+from ebbtide_expirer.remover import Remover
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,8 @@ class _AuditRequest(msgspec.Struct):
 
 
 class Governor:
+    """Answers the commands about holds, erasures and the audit trail."""
+
     def __init__(
         self,
         views: Views,
@@ -90,7 +92,7 @@ class Governor:
                 notes[:] = ["There is no such execution yet; the hold applies when it comes."]
             return [pb.HoldPlaced(**asked.subject(), reason=asked.reason, by=asked.by, decided_at=stamp(now))]
 
-        await self._decisions.decide(choose)
+        await self._decisions.decide(Stakes.HOLD, choose)
         log.info("%r placed a hold on %s %r: %r", asked.by, asked.on, asked.target, asked.reason)
         return {"notes": notes + await self._decisions.confirm()}
 
@@ -99,13 +101,16 @@ class Governor:
 
         async def choose(now: int) -> list[Fact]:
             holds = await self._views.run(queries.read_holds)
-            if not any((hold.on, hold.target) == (asked.on, asked.target) for hold in holds.all):
+            if not holds.has(asked.on, asked.target):
+                with suppress(EbbtideError):
+                    await self._decisions.archived_holds.refresh()
+            if not self._decisions.with_archived(holds).has(asked.on, asked.target):
                 raise NotFound(f"there is no hold on {asked.on} {asked.target!r}; see `ebbtide hold list`")
             return [
                 pb.HoldReleased(**asked.subject(), reason=asked.reason, by=asked.by, decided_at=stamp(now))
             ]
 
-        await self._decisions.decide(choose)
+        await self._decisions.decide(Stakes.RELEASE, choose)
         log.info("%r released the hold on %s %r: %r", asked.by, asked.on, asked.target, asked.reason)
         return {"notes": await self._decisions.confirm()}
 
@@ -118,14 +123,14 @@ class Governor:
         referrers: list[str] = []
 
         async def choose(now: int) -> list[Fact]:
-            referrers[:] = await remover.referrers(execution_id, _MOST_REFERRERS)
+            referrers[:] = await remover.tail.referrers(execution_id, _MOST_REFERRERS)
             earlier = (await self._views.run(queries.find_removals, [execution_id])).get(execution_id)
             if earlier and earlier.cause == ERASED:
                 return []
             known = await self._describe(execution_id, gone_is_fine=True)
             if not (known or earlier or await self._is_stored(execution_id, remover)):
                 raise NotFound(f"there is no execution {execution_id!r}; erasure takes exact ids only")
-            holds = await self._views.run(queries.read_holds)
+            holds = self._decisions.with_archived(await self._views.run(queries.read_holds))
             for hold in holds.on(execution_id, known.summary.workflow if known else None):
                 raise NotAllowed(
                     f"a hold on {hold.on} {hold.target!r}, by {hold.by}, forbids it: {hold.reason}"
@@ -136,12 +141,12 @@ class Governor:
             fact.pointed_to_by.extend(referrers)
             return [fact]
 
-        if (await self._decisions.decide(choose)).facts:
+        if (await self._decisions.decide(Stakes.ERASURE, choose)).facts:
             self._removed.labels(ERASED).inc()
             log.info("%r erased %r: %r", asked.by, execution_id, asked.reason)
         notes = await self._decisions.confirm()
         try:
-            await remover.bury(execution_id)
+            await remover.put_tombstone(execution_id)
         except EbbtideError as error:
             raise Unconfirmed(
                 f"it is decided, but the archive lacks its tombstone; the expirer keeps trying. {error}"

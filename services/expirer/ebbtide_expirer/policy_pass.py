@@ -35,7 +35,7 @@ from ebbtide.stores.base import Reader
 from ebbtide.views import governance as queries
 from ebbtide.views.database import Views
 from ebbtide.views.log import ShardInfo, read_progress, read_shard
-from ebbtide_expirer.deciding import Decisions
+from ebbtide_expirer.decisions import Decisions, Stakes
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +161,7 @@ class Expiring:
     async def _commit(self, groups: list[list[Expiry]], work: Expiration) -> None:
         batch = [each for group in groups for each in group]
         try:
-            decided = await self._decisions.decide(partial(self._choose, batch, work))
+            decided = await self._decisions.decide(Stakes.EXPIRY, partial(self._choose, batch, work))
         except _TooLarge:
             if half := len(groups) // 2:
                 await self._commit(groups[:half], work)
@@ -265,7 +265,7 @@ class Expiring:
             name: each._replace(ages_from=max(each.age_start, work.ages[name].start))
             for name, each in queries.find_candidates(connection, ids).items()
         }
-        holds = queries.read_holds(connection)
+        holds = self._decisions.with_archived(queries.read_holds(connection))
         further = (
             (source, target)
             for source in queries.find_candidates(connection, work.refs)

@@ -15,18 +15,19 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.expiry import OVERDUE
 from ebbtide.domain.removals import ERASED, EXPIRED
 from ebbtide.domain.times import SECOND, format_time, from_datetime, to_datetime
+from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.history.reader import ArchiveUnconfigured, HistoryReader
 from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
-from ebbtide.stores.base import Deleter, Reader, Writer
+from ebbtide.stores.base import Writer
 from ebbtide.views.governance import summarise_pending
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_expirer.commands import Governor, NotAllowed
-from ebbtide_expirer.deciding import Decisions
+from ebbtide_expirer.decisions import Decisions
 from ebbtide_expirer.policy_pass import Expiration, Expiring, LongRefs, describe_plan, make_plan
-from ebbtide_expirer.removing import Remover
+from ebbtide_expirer.remover import Remover
 
 log = logging.getLogger(__name__)
 
@@ -146,13 +147,9 @@ class Expirer(Worker):
     lease_count = 1
 
     def __init__(
-        self,
-        context: Context,
-        hot: Reader,
-        replicas: list[Writer],
-        archive: Writer | None,
-        deleter: Deleter | None,
+        self, context: Context, agreement: Agreement, replicas: list[Writer], archive: Writer | None
     ) -> None:
+        self._agreement = agreement
         self._context = context
         self._views = views = context.views()
         self._catch_up = CatchUp(views, context.bus)
@@ -166,12 +163,12 @@ class Expirer(Worker):
         metrics.gauge("erasure_oldest_pending_seconds", "Age of the oldest such erasure.").set_function(
             self._oldest
         )
-        reader = HistoryReader(context.bus, views, Shelf(hot, replicas), archive)
+        reader = HistoryReader(context.bus, views, Shelf(agreement.hot, replicas), archive)
         self._decisions = self._remover = self._governor = expiring = None
         if archive is not None:
-            self._decisions = Decisions(context, views, archive, replicas)
-            if deleter is not None:
-                self._remover = Remover(context, views, self._decisions, deleter, hot, list(replicas))
+            self._decisions = Decisions(context, views, agreement, archive, replicas)
+            if context.settings.expire_enabled:
+                self._remover = Remover(context, views, self._decisions, agreement, archive, list(replicas))
                 expiring = Expiring(context, views, self._decisions, archive, removed)
             self._governor = Governor(views, reader, self._decisions, archive, self._remover, removed)
         self._policy = PolicyPasses(context, reader, expiring, self._decisions)
@@ -198,12 +195,16 @@ class Expirer(Worker):
         }
 
     async def run_pass(self) -> Pass:
+        check_writable(self._context.bus)
         outcome = await self._policy.run_pass() if self._context.once else Pass()
-        if not await self._show() or self._decisions is None or self._context.leases.standby:
+        decided = await self._show()
+        if self._decisions is None or self._context.leases.standby:
             return outcome
-        await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
-        await self._decisions.store()
-        if self._remover is not None:
+        if decided:
+            await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
+            await self._decisions.store()
+        await self._agreement.at_start()
+        if decided and self._remover is not None:
             with self._context.stage("remove"):
                 outcome |= await self._remover.advance_all()
             await self._show()
@@ -241,18 +242,14 @@ async def _no_archive(request: Json) -> Json:
 async def build(context: Context) -> Expirer:
     settings = context.settings
     context.policy.read()
-    hot = await context.reader(context.hot_url)
-    await refuse_wrong_store(hot, "hot", context.bus.identity)
-    archive = deleter = None
-    if settings.archive_url:
-        deleter = await context.deleter(settings.archive_url) if settings.expire_enabled else None
-        archive = await context.writer(settings.archive_url)
+    agreement = await context.agreement()
+    await refuse_wrong_store(agreement.hot, "hot", context.bus.identity)
+    archive = await context.writer(settings.archive_url) if settings.archive_url else None
+    if archive:
         await refuse_unsafe_store(archive, "archive", context.bus.identity)
-    if deleter is None:
+    if not (archive and settings.expire_enabled):
         log.info("expiry and erasure are off; EBBTIDE_EXPIRE_ENABLED turns them on")
-    return Expirer(
-        context, hot, [await context.writer(url) for url in settings.replica_urls], archive, deleter
-    )
+    return Expirer(context, agreement, [await context.writer(url) for url in settings.replica_urls], archive)
 
 
 SERVICE = Service("expirer", port=8428, needs=("hot_url", "database_url"), build=build)

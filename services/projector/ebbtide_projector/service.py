@@ -160,7 +160,7 @@ def _one_batch(messages: list[Message], first: int) -> list[Message]:
 async def build(context: Context) -> Projector:
     views, snapshots = context.views(writable=True), None
     if context.settings.snapshot_url:
-        store = await context.deleter(context.settings.snapshot_url)
+        store = await context.writer(context.settings.snapshot_url)
         await refuse_unsafe_store(store, "snapshots", context.bus.identity)
         snapshots = Snapshots(context, views, store)
     return Projector(context, views, snapshots)

@@ -3,21 +3,21 @@
 import asyncio
 import logging
 import tempfile
-from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
+from ebbtide.deletion.facts import trim_behind
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.times import HOUR, SECOND
+from ebbtide.history.agreement import check_writable
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import Unmarked, check_store, claim_store
-from ebbtide.markers.notes import NoteDamaged, read_note, update_note
+from ebbtide.markers.position import note_position
 from ebbtide.markers.rewind import check_message
+from ebbtide.markers.trimmed import read_trimmed
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Deleter, StoreError
+from ebbtide.stores.base import StoreError, Writer
 from ebbtide.views import snapshots as files
 from ebbtide.views.database import Views
 from ebbtide.views.log import read_progress
@@ -26,29 +26,19 @@ from ebbtide.views.snapshots import Snapshot, SnapshotDamaged
 log = logging.getLogger(__name__)
 
 
-class TrimNote(msgspec.Struct, frozen=True):
-    through: int
-
-
 class Snapshots:
-    def __init__(self, context: Context, views: Views, store: Deleter) -> None:
+    """Takes, loads and verifies the snapshots of the views."""
+
+    def __init__(self, context: Context, views: Views, store: Writer) -> None:
         self._context = context
         self._identity = context.bus.identity
         self._stream = context.bus.lifecycle.stream
         self._views = views
         self._reading = context.views()
         self._store = store
-        self._note = f"trimmed-{self._identity.incarnation}"
         self._starting = not context.once
         self._lock = asyncio.Lock()
         """Else a verification would take a snapshot that is being replaced for a damaged one."""
-
-    async def trimmed_through(self) -> int:
-        """Without a good note, a snapshot that is too old still fails, at the next fact that is gone."""
-        with suppress(NoteDamaged):
-            if note := await read_note(self._store, self._note, TrimNote):
-                return note.through
-        return 0
 
     async def maintain(self) -> float | None:
         """Return the seconds until the next turn, if it is sooner than a whole interval."""
@@ -80,14 +70,16 @@ class Snapshots:
             with suppress(SnapshotDamaged):
                 snapshot = await files.download(self._store, keys[0], None)
         snapshot = snapshot or await self.take()
-        await self._trim(await self._old_enough(snapshot.position))
-        await self._delete_older_than(snapshot)
+        await trim_behind(
+            self._context.bus, self._store, snapshot.key, await self._old_enough(snapshot.position)
+        )
         return None
 
     async def take(self) -> Snapshot:
         with tempfile.TemporaryDirectory(dir=self._context.settings.scratch_dir) as scratch:
             token = self._context.random.getrandbits(32)
             snapshot = await self._reading.run(files.dump, self._identity, Path(scratch), token)
+            await note_position(self._context.bus, self._store)
             await files.upload(self._store, snapshot, Path(scratch))
         await self._context.bus.lifecycle.publish(
             pb.ViewsSnapshotted(position=snapshot.position, key=snapshot.key), 0
@@ -97,7 +89,7 @@ class Snapshots:
 
     async def reload(self, missing: int, catch_up_to: int) -> None:
         """Replace the views by the newest good snapshot that covers the missing fact and the trim point."""
-        needed, problems = max(missing, await self.trimmed_through()), []
+        needed, problems = max(missing, await read_trimmed(self._store, self._identity)), []
         for key in await files.snapshot_keys(self._store, self._identity):
             if (files.position_of(key, self._identity) or 0) < needed:
                 break
@@ -124,7 +116,7 @@ class Snapshots:
             page = await self._inspect()
             if page.findings and check.repair:
                 damaged = {finding.key for finding in page.findings}
-                await self._delete_older_than(await self.take(), damaged)
+                await trim_behind(self._context.bus, self._store, (await self.take()).key, 0, damaged)
                 for finding in page.findings:
                     finding.repaired = True
             return page
@@ -144,6 +136,7 @@ class Snapshots:
         return page
 
     async def _claim(self) -> None:
+        check_writable(self._context.bus)
         try:
             await check_store(self._store, "snapshots", self._identity)
         except (Unmarked, StoreError):
@@ -160,27 +153,3 @@ class Snapshots:
             message = await self._stream.next_on(">", middle - 1)
             low, high = (middle, high) if message and message.time <= cutoff else (low, middle - 1)
         return low
-
-    async def _trim(self, through: int) -> None:
-        if through < 1:
-            return
-        await update_note(
-            self._store,
-            self._note,
-            TrimNote,
-            lambda old: TrimNote(max(through, old.through if old else 0)),
-            mend=True,
-        )
-        for subject in await self._stream.subjects():
-            # Purging a subject's last message would reset the fence that it stands for.
-            if newest := await self._stream.last_on(subject):
-                await self._stream.purge(min(through + 1, newest.sequence), subject)
-
-    async def _delete_older_than(self, snapshot: Snapshot, also: Set[str] = frozenset()) -> None:
-        keys = [
-            entry.key
-            async for entry in self._store.list(files.SNAPSHOTS_PREFIX)
-            if (files.position_of(entry.key, self._identity) or 0) < snapshot.position or entry.key in also
-        ]
-        if keys:
-            await self._store.delete(keys)

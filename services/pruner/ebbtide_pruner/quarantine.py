@@ -1,16 +1,17 @@
-"""Showing operators the lines in quarantine, and removing those that they have dealt with."""
-
-import hashlib
-from collections.abc import Callable
+"""Showing operators the lines in quarantine, and nominating those that are dealt with or erased."""
 
 import msgspec
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.commands import Json, arguments
-from ebbtide.domain.errors import UsageError
-from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.parts.quarantined import QUARANTINE_PREFIX
-from ebbtide.stores.base import Deleter, Reader, StoreError
+from ebbtide.deletion.quarantine import remove_erased, remove_named
+from ebbtide.domain.removals import ERASED
+from ebbtide.history.agreement import Agreement
+from ebbtide.parts.quarantined import QUARANTINE_PREFIX, QuarantineIndex, entry_id
+from ebbtide.stores.base import Reader, Writer
+from ebbtide.views.database import Views
+from ebbtide.views.governance import find_removals
+from ebbtide.views.log import ProgressInfo
 
 _PAGE_BYTES = 256 * 1024
 _SHOWN_CHARACTERS = 1000
@@ -37,34 +38,25 @@ async def list_entries(bus: Bus, hot: Reader, request: Json) -> Json:
                 continue
             if entries and size + len(line) > _PAGE_BYTES:
                 return {"entries": entries, "next": {"key": file.key, "skip": position}}
-            entries.append({"key": file.key, "id": _id(line)} | _fields(line, bus.limits.message_bytes))
+            entries.append({"key": file.key, "id": entry_id(line)} | _fields(line, bus.limits.message_bytes))
             size += len(line)
     return {"entries": entries, "next": None}
 
 
-async def remove_entries(bus: Bus, hot: Deleter, request: Json) -> Json:
+async def remove_entries(agreement: Agreement, hot: Writer, request: Json) -> Json:
     asked = arguments(request, _Removal)
-    if not asked.key.startswith(QUARANTINE_PREFIX):
-        raise UsageError(f"{asked.key!r} is not a quarantine file")
-    return {"removed": await remove_where(bus, hot, asked.key, lambda entry: _id(entry) in asked.ids)}
+    return {"removed": await remove_named(agreement, hot, asked.key, asked.ids)}
 
 
-async def remove_where(bus: Bus, hot: Deleter, key: str, goes: Callable[[bytes], bool]) -> int:
-    """Return how many of a file's lines went."""
-    stored = await hot.get(key)
-    entries = stored.data.splitlines(keepends=True) if stored else []
-    kept = [entry for entry in entries if not goes(entry)]
-    data = b"".join(kept)
-    if stored and not kept:
-        await hot.delete([key])
-    elif stored and not await hot.replace(key, data, stored.version):
-        raise StoreError(f"{key} changed meanwhile; try again")
-    await bus.lifecycle.publish(pb.QuarantineCleansed(key=key, line_count=len(kept), size_bytes=len(data)), 0)
-    return len(entries) - len(kept)
-
-
-def _id(entry: bytes) -> str:
-    return hashlib.sha256(entry.rstrip()).hexdigest()[:24]
+async def remove_erased_entries(
+    agreement: Agreement, views: Views, hot: Writer, index: QuarantineIndex, progress: ProgressInfo
+) -> None:
+    files = await index.ids_by_key()
+    removals = await views.run(find_removals, set().union(*files.values()))
+    erased = {key for key, removal in removals.items() if removal.cause == ERASED}
+    for key, ids in files.items():
+        if ids & erased:
+            await remove_erased(agreement, hot, key, ids & erased, progress)
 
 
 def _fields(entry: bytes, most_bytes: int) -> Json:

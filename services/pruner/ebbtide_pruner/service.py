@@ -11,33 +11,34 @@ from ebbtide.bus.commands import Handler, Json
 from ebbtide.bus.lifecycle import PARTS
 from ebbtide.bus.pausing import refuse_if_paused
 from ebbtide.bus.stream import Fenced
-from ebbtide.deletion.releases import check_one_history
+from ebbtide.deletion.part_files import PartFiles
 from ebbtide.domain.compaction import Bounds, plan_compaction, plan_eagerly, plan_rewrite
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.pruning import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
+from ebbtide.history.agreement import Agreement
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.quarantined import QuarantineIndex
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
-from ebbtide.stores.base import Deleter, Reader
+from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.domains import is_off_node
 from ebbtide.views.database import Views
 from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import CatchUp
 from ebbtide.views.survey import Survey, take_survey
-from ebbtide_pruner.cleansing import cleanse_quarantine
-from ebbtide_pruner.compacting import Compactor
-from ebbtide_pruner.deleting import delete_files, still_replaced
-from ebbtide_pruner.dropping import prune_batch
+from ebbtide_pruner.compactor import Compactor
+from ebbtide_pruner.dry_run import rehearse
 from ebbtide_pruner.gauges import Gauges
 from ebbtide_pruner.ledger import Ledger
-from ebbtide_pruner.quarantine import list_entries, remove_entries
-from ebbtide_pruner.rehearsal import rehearse
-from ebbtide_pruner.relieving import OffNodeCopies, Reliever
-from ebbtide_pruner.setting_aside import set_aside
-from ebbtide_pruner.sweeping import sweep
+from ebbtide_pruner.orphans import sweep
+from ebbtide_pruner.prune_batch import prune_batch
+from ebbtide_pruner.quarantine import list_entries, remove_entries, remove_erased_entries
+from ebbtide_pruner.retired_files import nominate
+from ebbtide_pruner.set_aside import set_aside
+from ebbtide_pruner.size_target import OffNodeCopies, Reliever
 from ebbtide_pruner.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Pruner(Worker):
     pause_seconds = 0.3
 
     def __init__(
-        self, context: Context, views: Views, hot: Deleter, replicas: list[Reader], archive: Reader | None
+        self, context: Context, views: Views, hot: Writer, replicas: list[Reader], agreement: Agreement
     ) -> None:
         settings = context.settings
         self.interval_seconds = settings.prune_interval_secs
@@ -64,15 +65,17 @@ class Pruner(Worker):
         self._bus = context.bus
         self._views = views
         self._hot = hot
-        self._archive = archive
+        self._agreement = agreement
+        self._files = PartFiles(agreement, hot)
+        self._stores = [hot, *replicas]
         self._enabled = context.rules().prune_enabled
         self._shelf = Shelf(hot, replicas)
         off_node = [
             store for store, url in zip(replicas, settings.replica_urls, strict=True) if is_off_node(url)
         ]
         self._copies = OffNodeCopies(context, off_node)
-        self._verdicts = Verdicts(context, self._shelf, archive)
-        self._compactor = Compactor(context, views, hot, self._verdicts)
+        self._verdicts = Verdicts(context, self._shelf, agreement)
+        self._compactor = Compactor(context, views, self._files, self._verdicts)
         self._reliever = Reliever(context, views, hot, self._copies)
         self._catch_up = CatchUp(views, context.bus)
         self._gauges = Gauges(context)
@@ -92,7 +95,7 @@ class Pruner(Worker):
             "part-set-aside": self.set_aside,
             "compact": self.compact_now,
             "quarantine-list": partial(list_entries, self._bus, self._hot),
-            "quarantine-remove": partial(remove_entries, self._bus, self._hot),
+            "quarantine-remove": partial(remove_entries, self._agreement, self._hot),
         }
 
     async def compact_now(self, request: Json) -> Json:
@@ -115,13 +118,15 @@ class Pruner(Worker):
         return {"before": _live_size(first), "after": _live_size(survey)}
 
     async def set_aside(self, request: Json) -> Json:
-        return await set_aside(self._bus, self._hot, self._shelf, await self._survey(), request)
+        return await set_aside(self._agreement, self._shelf, await self._survey(), request)
 
     async def dry_run(self, request: Json) -> Json:
         await self._catch_up.wait()
         survey = await self._views.run(take_survey, self._bus.identity, blocker=False)
         after, rules = str(request.get("after", "")), self._context.rules()
-        return await rehearse(survey.parts, after, rules, self._bounds(), self._shelf, self._archive)
+        return await rehearse(
+            survey.parts, after, rules, self._bounds(), self._shelf, self._agreement.archive
+        )
 
     async def run_pass(self) -> Pass:
         async with self._lock:
@@ -150,7 +155,7 @@ class Pruner(Worker):
         if not held:
             self._unannounced_bytes = 0  # Only a sweep counts them, and a standby makes none.
             return []
-        steps: list[Callable[[], Awaitable[Pass]]] = [partial(self._sweep, survey, tally)]
+        steps: list[Callable[[], Awaitable[Pass]]] = [self._check_start, partial(self._sweep, survey, tally)]
         if self._enabled:
             self._copies.begin_pass()
             self._compactor.forget_all_but(survey.parts)
@@ -164,7 +169,7 @@ class Pruner(Worker):
             steps += [
                 partial(self._fenced, partial(self._compact, survey, ledger, tally)) for ledger in ledgers
             ]
-            steps += [partial(self._cleanse, survey)] if 0 in held else []
+            steps += [partial(self._clear_quarantine, survey)] if 0 in held else []
         return steps
 
     async def _survey(self) -> Survey:
@@ -185,8 +190,12 @@ class Pruner(Worker):
             return Pass(failed=1, wake_in_seconds=1)
         return Pass()
 
+    async def _check_start(self) -> Pass:
+        await self._agreement.at_start()
+        return Pass()
+
     async def _check(self, ledger: Ledger, survey: Survey) -> None:
-        await check_one_history(self._bus, self._hot, ledger.shard, survey.progress)
+        await self._agreement.before_destroying(survey.progress, ledger.shard)
         if not await ledger.is_current():
             raise Fenced("the views lack a commit")
 
@@ -234,18 +243,30 @@ class Pruner(Worker):
     async def _delete(self, survey: Survey, shard: int, tally: Counter[str]) -> Pass:
         cutoff = self._context.clock.now() - self._grace
         due = [part for part in released(survey.parts_of(shard)) if (part.released_at or 0) <= cutoff]
-        going = await still_replaced(due, survey, self._shelf, self._copies)
-        tally["reclaimed_bytes"] += await delete_files(self._bus, self._hot, survey, shard, going)
-        tally["deleted"] += len(going)
-        gone = {part.name for part in going}
-        for part in due:
-            if part.name not in gone:
-                await self._verdicts.hold_back(part)
-        return Pass(failed=len(due) - len(going))
+        failed = 0
+        # What the gate refused takes long to mend, and long to ask about.
+        for batch in in_batches(
+            [p for p in due if p.refusal in (None, "unreadable") or self._verdicts.may_try(p)]
+        ):
+            outcome = await self._files.delete(
+                nominate(batch, survey, self._stores, self._copies.replicas), survey
+            )
+            if outcome.deleted:
+                await self._bus.lifecycle.publish(pb.PartsDeleted(parts=outcome.deleted), shard)
+            tally.update(deleted=len(outcome.deleted), reclaimed_bytes=outcome.freed_bytes)
+            if outcome.archive_error:
+                raise outcome.archive_error
+            await self._verdicts.report_damage(shard, outcome.refused_executions)
+            for part in (part for part in batch if part.name in outcome.refused):
+                await self._verdicts.record(part, outcome.refused[part.name])
+            failed += len(outcome.refused)
+        return Pass(failed)
 
-    async def _cleanse(self, survey: Survey) -> Pass:
-        if survey.progress.last_decision and self._archive:
-            await cleanse_quarantine(self._bus, self._views, self._hot, self._archive, self._quarantine)
+    async def _clear_quarantine(self, survey: Survey) -> Pass:
+        if survey.progress.last_decision and self._agreement.archive:
+            await remove_erased_entries(
+                self._agreement, self._views, self._hot, self._quarantine, survey.progress
+            )
         return Pass()
 
     async def _sweep(self, survey: Survey, tally: Counter[str]) -> Pass:
@@ -253,7 +274,7 @@ class Pruner(Worker):
         now = self._context.clock.now()
         if len(survey.parts) > 1000 and abs(now - self._swept_at) < self.interval_seconds * SECOND:
             return Pass()
-        swept = await sweep(self._bus, self._hot, survey)
+        swept = await sweep(self._files, self._hot, survey)
         self._swept_at, self._unannounced_bytes = now, swept.undecided_bytes
         self._gauges.swept.inc(swept.files)
         tally["swept"] += swept.files
@@ -286,14 +307,13 @@ def _live_size(survey: Survey) -> Json:
 
 
 async def build(context: Context) -> Pruner:
-    hot, views = await context.deleter(context.hot_url), context.views()
+    hot, views = await context.writer(context.hot_url), context.views()
     await refuse_unsafe_store(hot, "hot", context.bus.identity)
     await refuse_lost_replica(views, context.settings)
-    archive = None
-    if context.settings.archive_url:
-        archive = await context.reader(context.settings.archive_url)
-        await refuse_wrong_store(archive, "archive", context.bus.identity)
-    return Pruner(context, views, hot, await context.replica_readers(), archive)
+    agreement = await context.agreement()
+    if agreement.archive:
+        await refuse_wrong_store(agreement.archive, "archive", context.bus.identity)
+    return Pruner(context, views, hot, await context.replica_readers(), agreement)
 
 
 SERVICE = Service("pruner", port=8426, needs=("hot_url", "database_url"), build=build)

@@ -8,23 +8,24 @@ from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.eligibility import retry_delay
 from ebbtide.domain.gate import Refusal
 from ebbtide.domain.parts import PartInfo
+from ebbtide.history.agreement import Agreement
 from ebbtide.history.reader import ArchiveUnconfigured
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.markers.marker import check_store
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import LoadedPart, PartUnavailable, Shelf
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Reader
 
 log = logging.getLogger(__name__)
 
 
 class Verdicts:
-    def __init__(self, context: Context, shelf: Shelf, archive: Reader | None) -> None:
+    """Asks the gate about parts, and remembers when to try a refused one again."""
+
+    def __init__(self, context: Context, shelf: Shelf, agreement: Agreement) -> None:
         self._context = context
         self._shelf = shelf
-        self._archive = archive
+        self._agreement = agreement
         self._refused: dict[str, tuple[int, int]] = {}
         """For each refused part, how often, and when to try again."""
         self.refusals = 0
@@ -34,7 +35,7 @@ class Verdicts:
 
     def next_retry(self, parts: list[PartInfo]) -> int | None:
         """Return when to try a refused part again, and forget those that are gone."""
-        self._refused = {p.name: self._refused[p.name] for p in parts if p.live and p.name in self._refused}
+        self._refused = {p.name: self._refused[p.name] for p in parts if p.name in self._refused}
         now = self._context.clock.now()
         return min((at for _, at in self._refused.values() if at > now), default=None)
 
@@ -59,10 +60,14 @@ class Verdicts:
         """Return the refusals, and tell the archiver of the copies that it must heal."""
         if not hot:
             return {}
-        if self._archive is None:
+        if self._agreement.archive is None:
             raise ArchiveUnconfigured("the gate needs EBBTIDE_ARCHIVE_URL")
-        await check_store(self._archive, "archive", self._context.bus.identity)
-        refusals = await gate(self._archive, hot)
+        await self._agreement.check_archive()
+        refusals = await gate(self._agreement.archive, hot)
+        await self.report_damage(shard, refusals)
+        return refusals
+
+    async def report_damage(self, shard: int, refusals: Mapping[str, Refusal]) -> None:
         for execution_id, refusal in refusals.items():
             if refusal.reason != "unreadable":
                 log.warning("execution %r failed the gate: %s", execution_id, refusal.detail)
@@ -73,12 +78,6 @@ class Verdicts:
                     found_at=stamp(self._context.clock.now()),
                 )
                 await self._context.bus.lifecycle.publish(fact, shard)
-        return refusals
-
-    async def hold_back(self, part: PartInfo) -> None:
-        """Say why a file outstays its grace."""
-        stand_in = f"its successor, {part.successor}," if part.successor else "its off-node copy"
-        await self.record(part, Refusal("unreadable", f"{stand_in} can't be read"))
 
     async def record(self, part: PartInfo, refusal: Refusal | None) -> None:
         now = self._context.clock.now()

@@ -3,19 +3,21 @@
 import logging
 
 from ebbtide.config.urls import StoreUrl
+from ebbtide.deletion.overwrites import put_part
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.times import SECOND
+from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import Unmarked, check_store, claim_store, probe_store
 from ebbtide.markers.pruned import PrunedNote, note_pruned
+from ebbtide.markers.replicas import refuse_unmounted_replica
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, Shelf, read_whole
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Deleter, StoreError
+from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.domains import failure_domain, is_off_node
-from ebbtide.stores.proven import put_proven
 from ebbtide.telemetry import tracing
 from ebbtide.views.log import ShardInfo
 
@@ -25,18 +27,24 @@ _LOOK_EVERY = 2 * SECOND
 
 
 class Replica:
-    def __init__(self, context: Context, url: StoreUrl, store: Deleter, shelf: Shelf) -> None:
+    """A store that holds a copy of each part."""
+
+    def __init__(
+        self, context: Context, url: StoreUrl, store: Writer, shelf: Shelf, agreement: Agreement
+    ) -> None:
         self._context = context
         self._url = url
         self._shelf = shelf
+        self._agreement = agreement
+        self._position_noted = False
         self._looked_at = 0
         self._probed = False
         self._noted: dict[int, PrunedNote] = {}
         self.store = store
         self.name = url.name
         self.store_id = ""
-        self.audited_at = 0
-        self.scrubbed = ""
+        self.spot_checked_at = 0
+        self.last_spot_checked = ""
         self.error: str | None = "not opened yet"
         self.proved: set[str] = set()
         """The parts that were read back from it in this pass."""
@@ -54,8 +62,9 @@ class Replica:
         )
 
     async def open(self) -> None:
-        """Begin a pass. A replica that was wiped gets a new marker, and so is filled again."""
+        """Begin a pass. A bucket that was wiped gets a new marker, and so is filled again."""
         self.proved.clear()
+        self._position_noted = False
         context = self._context
         if abs(context.clock.now() - self._looked_at) < _LOOK_EVERY:
             return
@@ -65,6 +74,7 @@ class Replica:
             except (Unmarked, StoreError) as error:
                 if self._url.scheme != "file" and not isinstance(error, Unmarked):
                     raise
+                await refuse_unmounted_replica(context.bus.lifecycle.stream, context.bus.names, self._url)
                 await context.make_root(self._url)
                 marker = await claim_store(self.store, "replica", context.bus.identity, context.random)
             # What answers after an outage, or with a new marker, may be another server.
@@ -85,8 +95,9 @@ class Replica:
         self.error, self._looked_at = str(error), self._context.clock.now()
 
     async def copy(self, part: PartInfo) -> None:
+        await self._note_position()
         with self._context.stage("copy", 1), tracing.part_span("replicate", part.name, replica=self.name):
-            await put_proven(self.store, part.ref.key, await self._shelf.whole(part.ref))
+            await put_part(self.store, part.ref, await self._shelf.whole(part.ref))
         self.proved.add(part.name)
         self._context.metrics.records_written.inc(part.record_count)
         fact = pb.PartReplicated(
@@ -112,8 +123,16 @@ class Replica:
     async def note(self, shard: ShardInfo) -> None:
         note = PrunedNote(shard.pruned_ranges, shard.ever_dropped)
         if note != self._noted.get(shard.shard, PrunedNote()):
+            await self._note_position()
             await note_pruned(self.store, shard.shard, note)
             self._noted[shard.shard] = note
+
+    async def _note_position(self) -> None:
+        """Once in a pass, before its first write."""
+        if not self._position_noted:
+            await check_store(self.store, "replica", self._context.bus.identity)
+            await self._agreement.note(self.store)
+            self._position_noted = True
 
     async def announce_dropped(self, parts: list[PartInfo], cause: str) -> None:
         fact = pb.CopiesDropped(

@@ -3,42 +3,38 @@
 import asyncio
 import logging
 from collections import Counter
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ebbtide.bus.commands import Handler, paged
-from ebbtide.deletion.releases import check_one_history, check_released
 from ebbtide.domain.durability import ReplicaInfo, keeps_retired_copies, parts_to_copy
-from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.ranges import covers
 from ebbtide.domain.times import SECOND
+from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
-from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.base import StoreError
 from ebbtide.stores.domains import is_off_node
 from ebbtide.stores.proven import VerifyFailed
 from ebbtide.views.database import Views
 from ebbtide.views.evicted import check_evicted, refuse_lost_replica
 from ebbtide.views.log import CatchUp, ShardInfo
-from ebbtide.views.parts import retired_parts_on
 from ebbtide.views.survey import Survey, take_survey
-from ebbtide_replicator.auditing import audit, delete_unrecorded
 from ebbtide_replicator.gauges import Gauges
+from ebbtide_replicator.needless_copies import NeedlessCopies
+from ebbtide_replicator.part_verifier import PartVerifier
 from ebbtide_replicator.replica import Replica
-from ebbtide_replicator.scrubbing import Scrubber
-from ebbtide_replicator.trim import trim_tail
-from ebbtide_replicator.verifying import PartVerifier
+from ebbtide_replicator.rewriter import Rewriter
+from ebbtide_replicator.spot_checks import spot_check
+from ebbtide_replicator.trim import trim_shard
 
 log = logging.getLogger(__name__)
 
 _COPIES_PER_PASS = 32
-_DELETES_PER_PASS = 500
-_AUDIT_EVERY = 60 * SECOND
+_SPOT_CHECK_EVERY = 60 * SECOND
 
 
 class Replicator(Worker):
@@ -47,18 +43,24 @@ class Replicator(Worker):
     pause_seconds = 0.1
 
     def __init__(
-        self, context: Context, views: Views, hot: Writer, replicas: list[Replica], verifier: PartVerifier
+        self,
+        context: Context,
+        views: Views,
+        agreement: Agreement,
+        replicas: list[Replica],
+        verifier: PartVerifier,
     ) -> None:
         self.lease_count = context.settings.shard_count
         self._verifier = verifier
         self._context = context
         self._bus = context.bus
-        self._hot = hot
+        self._agreement = agreement
         self._replicas = replicas
         self._views = views
         self._catch_up = CatchUp(self._views, context.bus)
         self._gauges = Gauges(context)
-        self._scrubber = Scrubber(context, views, hot)
+        self._rewriter = Rewriter(context, views, agreement)
+        self._needless = {r.name: NeedlessCopies(context, views, agreement, r) for r in replicas}
         self._archive_off_node = is_off_node(context.settings.archive_url)
         self._announced: pb.ReplicasChanged | None = None
         self._current = False
@@ -73,6 +75,8 @@ class Replicator(Worker):
         return {"verify-parts": paged(self._verifier.verify)}
 
     async def run_pass(self) -> Pass:
+        check_writable(self._bus)
+        await self._agreement.check_stores()
         await asyncio.gather(*(replica.open() for replica in self._replicas))
         survey = await self._survey()
         if self._context.leases.holds(0) and await self._announce_replicas(survey):
@@ -84,7 +88,7 @@ class Replicator(Worker):
 
         async def trim(shard: ShardInfo) -> Pass:
             with self._context.stage("trim"):
-                tally["trimmed"] += await trim_tail(self._bus, self._hot, self._replicas, survey, shard)
+                tally["trimmed"] += await trim_shard(self._agreement, self._replicas, survey, shard)
             return Pass()
 
         try:
@@ -147,98 +151,64 @@ class Replicator(Worker):
                     log.warning("%s", error)
                     tally["failed"] += 1
             else:
-                await self._audit(replica, survey, tally)
+                await self._spot_check(replica, survey, tally)
         except (StoreError, VerifyFailed) as error:
             replica.fail(error)
             tally["failed"] += 1
         tally["copied"] += copied
 
-    async def _audit(self, replica: Replica, survey: Survey, tally: Counter[str]) -> None:
+    async def _spot_check(self, replica: Replica, survey: Survey, tally: Counter[str]) -> None:
         now = self._context.clock.now()
         if (
-            abs(now - replica.audited_at) < _AUDIT_EVERY
+            abs(now - replica.spot_checked_at) < _SPOT_CHECK_EVERY
             or not self._current
             or not self._context.leases.holds(0)
         ):
             return
-        sizes = await audit(replica, survey)
+        sizes = await spot_check(replica, survey)
         keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
         if self._context.settings.prune_enabled and (
             not keeps or self._as_known(replica, survey).lacks_pruned
         ):
-            with suppress(PartUnavailable):
-                tally["retired"] += await delete_unrecorded(
-                    self._bus, self._views, self._hot, replica, survey, sizes
-                )
-        replica.audited_at = now
+            tally["retired"] += await self._needless[replica.name].delete_unrecorded(survey, sizes)
+        replica.spot_checked_at = now
 
     async def _retire_copies(self, replica: Replica, survey: Survey, tally: Counter[str]) -> Pass:
-        """Delete the copies of retired parts after the hot files' grace, since a reader may be on one."""
         if not replica.reachable or not self._context.settings.prune_enabled:
             return Pass()
         keeps = keeps_retired_copies(self._as_known(replica, survey), self._archive_off_node)
+        needless, shards = self._needless[replica.name], [shard.shard for shard in self._held(survey)]
         try:
-            if keeps and self._current and self._context.leases.holds(0):
-                tally["rewritten"] += await self._scrubber.scrub(replica, survey)
+            # A copy that stays, for whatever reason, must still give up what was removed.
+            if (keeps or needless.refused) and self._current and self._context.leases.holds(0):
+                tally["rewritten"] += await self._rewriter.rewrite(
+                    replica, survey, None if keeps else needless.refused
+                )
+            tally["retired"] += await needless.delete_retired(survey, shards, lossless_only=keeps)
         except (StoreError, VerifyFailed) as error:
             replica.fail(error)
             return Pass(failed=1)
-        retired = await self._views.run(retired_parts_on, replica.name, lossless_only=keeps)
-        by_name = {part.name: part for part in survey.parts}
-        cutoff = self._context.clock.now() - int(self._context.settings.prune_grace_secs * SECOND)
-        for shard in self._held(survey):
-            # Only what this survey knew, so that the replica's note covers it.
-            due = [
-                part
-                for part in retired
-                if part.shard == shard.shard
-                and (part.released_at or 0) <= cutoff
-                and (part.released_by or 0) <= survey.progress.position
-            ]
-            try:
-                going = [
-                    p for p in due[:_DELETES_PER_PASS] if await self._superseded(p, replica, by_name, shard)
-                ]
-                if going:
-                    await check_one_history(self._bus, self._hot, shard.shard, survey.progress)
-                    await check_released(self._bus, going)
-                    await replica.note(shard)
-                    await replica.store.delete([part.ref.key for part in going])
-                    await replica.announce_dropped(going, "retired")
-                    tally["retired"] += len(going)
-            except (StoreError, VerifyFailed) as error:
-                replica.fail(error)
-                tally["failed"] += 1
         return Pass()
-
-    async def _superseded(
-        self, part: PartInfo, replica: Replica, by_name: dict[str, PartInfo], shard: ShardInfo
-    ) -> bool:
-        if part.successor is None:
-            return covers(shard.pruned_ranges, part.tail_ranges)
-        successor = by_name.get(part.successor)
-        if successor is None or not successor.live or replica.name not in successor.copies:
-            return False
-        try:
-            await replica.prove(successor)
-        except PartUnavailable:
-            return False
-        return True
 
 
 async def build(context: Context) -> Replicator:
     hot = await context.writer(context.hot_url)
     await refuse_unsafe_store(hot, "hot", context.bus.identity)
     shelf = Shelf(hot, await context.replica_readers())
+    agreement = await context.agreement()
     replicas = [
-        Replica(context, url, await context.deleter(url), shelf) for url in context.settings.replica_urls
+        Replica(context, url, await context.writer(url), shelf, agreement)
+        for url in context.settings.replica_urls
     ]
     await asyncio.gather(*(refuse_wrong_store(r.store, "replica", context.bus.identity) for r in replicas))
     views = context.views()
     await refuse_lost_replica(views, context.settings)
-    writers = [await context.writer(url) for url in context.settings.replica_urls]
     return Replicator(
-        context, views, hot, replicas, PartVerifier(context.bus, views, hot, writers, context.clock)
+        context,
+        views,
+        agreement,
+        replicas,
+        PartVerifier(agreement, views, hot, [r.store for r in replicas], context.clock),
     )
 
 

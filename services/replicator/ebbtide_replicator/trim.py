@@ -1,13 +1,12 @@
-"""Trimming a shard's tail behind its parts."""
+"""Choosing how far to trim a shard's tail: as far as every replica has its parts."""
 
-from ebbtide.bus.bus import Bus
-from ebbtide.deletion.releases import check_one_history
+from ebbtide.deletion.tail import trim_tail
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.trimming import must_waive, plan_trim
+from ebbtide.domain.trimming import TrimStep, must_waive, plan_trim
+from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.parts.format import PartDamaged
-from ebbtide.parts.shelf import PartMissing, PartUnavailable, read_whole
+from ebbtide.parts.shelf import PartUnavailable
 from ebbtide.stores.base import Reader, StoreError
 from ebbtide.stores.proven import VerifyFailed
 from ebbtide.views.log import ShardInfo
@@ -19,29 +18,27 @@ class Unproved(EbbtideError):
     code = "trim_unproved"
 
 
-async def trim_tail(bus: Bus, hot: Reader, replicas: list[Replica], survey: Survey, shard: ShardInfo) -> int:
+async def trim_shard(agreement: Agreement, replicas: list[Replica], survey: Survey, shard: ShardInfo) -> int:
     """Return how many messages went. At a part with no good copy, trim up to it and raise Unproved."""
-    tail = bus.tails[shard.shard]
+    bus = agreement.bus
     if shard.trimmed_through >= shard.sealed_through:
         return 0
-    state = await tail.state()
+    state = await bus.tails[shard.shard].state()
     waive = must_waive(state.size_bytes, state.max_bytes)
-    steps = plan_trim(
-        survey.parts_of(shard.shard), shard.trimmed_through, frozenset(r.name for r in replicas), waive
-    )
-    through, waived, problem = shard.trimmed_through, False, None
-    for step in steps:
-        if step.to_prove is not None:
-            copies = [await _holds(replica, step.to_prove) for replica in replicas]
-            if not all(copies) and not waive:
-                break
-            if not any(copies) and (problem := await _hot_problem(hot, step.to_prove)):
-                break
-            waived |= not all(copies)
-        through = step.through
+    names = frozenset(replica.name for replica in replicas)
+    steps: list[tuple[TrimStep, Reader]] = []
+    waived = False
+    for step in plan_trim(survey.parts_of(shard.shard), shard.trimmed_through, names, waive):
+        holders = [r.store for r in replicas if step.to_prove and await _holds(r, step.to_prove)]
+        lacking = step.to_prove is not None and len(holders) < len(replicas)
+        if lacking and not waive:
+            break
+        waived |= lacking
+        steps.append((step, holders[0] if holders else agreement.hot))
+    if not steps:
+        return 0
+    through, problem = await trim_tail(agreement, shard.shard, steps, survey.progress)
     if through > shard.trimmed_through:
-        await check_one_history(bus, hot, shard.shard, survey.progress)
-        await tail.purge(below=through + 1)
         await bus.lifecycle.publish(pb.TailTrimmed(through=through, copies_waived=waived), shard.shard)
     if problem:
         raise Unproved(f"the tail can't be trimmed past message {through}: {problem}")
@@ -59,11 +56,3 @@ async def _holds(replica: Replica, part: PartInfo) -> bool:
         replica.fail(error)
         return False
     return True
-
-
-async def _hot_problem(hot: Reader, part: PartInfo) -> str | None:
-    try:
-        await read_whole(hot, part.ref)
-    except (PartMissing, PartDamaged) as error:
-        return f"part {part.name}: {error}. Run `ebbtide verify --repair`."
-    return None

@@ -8,6 +8,7 @@ from itertools import islice
 
 from ebbtide.bus.lifecycle import Recorded
 from ebbtide.bus.stream import Fenced, Gap, Message, read_all
+from ebbtide.deletion.overwrites import put_part, put_quarantine_file
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.sealing import OpenPart, Thresholds, crowds_tail, full, too_old
@@ -18,12 +19,11 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store
 from ebbtide.markers.notes import NoteDamaged
 from ebbtide.markers.rewind import REMEDY, SealedNote, check_message, check_not_rewound, note_sealed
-from ebbtide.parts.quarantine import quarantine
+from ebbtide.parts.quarantine import quarantine_file
 from ebbtide.parts.sealing import build_part
 from ebbtide.parts.writer import BuiltPart, describe_part
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
-from ebbtide.stores.proven import put_proven
 from ebbtide.telemetry import tracing
 
 log = logging.getLogger(__name__)
@@ -153,7 +153,8 @@ class ShardSealer:
             await self._seal("fact_size")
             growth = self.open.fact_growth(decoded)
         if decoded.bad:
-            fact = await quarantine(self._hot, self._shard, decoded)
+            fact, data = quarantine_file(self._shard, decoded)
+            await put_quarantine_file(self._hot, fact.key, data)
             await self._bus.lifecycle.publish(fact, self._shard)
             self._on_fact(fact)
         if self.open.empty:
@@ -191,7 +192,7 @@ class ShardSealer:
         if not part.written:
             if await self._last_seal_sequence() != self._follows:
                 raise Fenced("another sealer has sealed this stretch")
-            await put_proven(self._hot, part.built.ref.key, part.built.data)
+            await put_part(self._hot, part.built.ref, part.built.data)
             part.written = True
         sequence = await self._bus.lifecycle.publish(part.fact, self._shard, follows=self._follows)
         self._follows, self._unannounced = sequence, None

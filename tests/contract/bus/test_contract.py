@@ -7,6 +7,7 @@ import pytest
 from ebbtide.bus.stream import Fenced, Gap, NoStream, StreamFull, read_all, read_present
 from ebbtide.runtime.clock import SystemClock
 from tests.soak.simulation.memory import MemoryStream
+from tests.support.unlocked import purge
 
 
 @pytest.fixture(params=["nats_url", "calm_cluster", "memory"])
@@ -41,10 +42,10 @@ async def held(stream):
 async def test_purge_removes_only_what_is_below_its_bound(stream):
     await fill(stream, "aaaaa")
     for below in (-1, 0, 1):
-        await stream.purge(below)
-        await stream.purge(below, f"{stream.name}.a")
+        await purge(stream, below)
+        await purge(stream, below, f"{stream.name}.a")
         assert await held(stream) == [1, 2, 3, 4, 5]
-    await stream.purge(3)
+    await purge(stream, 3)
     assert await held(stream) == [3, 4, 5]
     assert await stream.get(2) is None
     with pytest.raises(Gap):
@@ -58,7 +59,7 @@ async def test_append_that_was_refused_as_full_is_stored_when_sent_again(make):
     for _ in range(2):
         with pytest.raises(StreamFull):
             await stream.append(subject, b"y" * 2000, headers)
-    await stream.purge(2)
+    await purge(stream, 2)
     message = await stream.get(await stream.append(subject, b"y" * 2000, headers))
     assert (message.sequence, message.data) == (2, b"y" * 2000)
     assert "Nats-Msg-Id" not in message.headers
@@ -79,7 +80,7 @@ async def test_acknowledged_message_is_seen_at_once_by_every_kind_of_read(make):
 async def test_fence_holds_while_a_purge_keeps_the_subjects_newest_message(stream):
     await fill(stream, "abab")
     subject = f"{stream.name}.a"
-    await stream.purge(3, subject)
+    await purge(stream, 3, subject)
     assert await held(stream) == [2, 3, 4]
     for stale in (0, 1):
         with pytest.raises(Fenced):
@@ -89,12 +90,12 @@ async def test_fence_holds_while_a_purge_keeps_the_subjects_newest_message(strea
 
 async def test_fence_is_lost_with_the_subjects_newest_message(stream):
     await fill(stream, "ab")
-    await stream.purge(2, f"{stream.name}.a")
+    await purge(stream, 2, f"{stream.name}.a")
     assert await stream.append(f"{stream.name}.a", b"late", follows=0) == 3
 
 
 async def test_purge_past_the_end_moves_the_stream_forward(stream):
-    await stream.purge(2**32 + 1)
+    await purge(stream, 2**32 + 1)
     assert (await stream.state()).last == 2**32
     assert await fill(stream, "a") == [2**32 + 1]
 
@@ -111,7 +112,7 @@ async def test_messages_are_found_by_subject_and_by_wildcard(stream):
     assert [(await message).sequence for message in found] == [3, 4, 3, 2]
     assert await stream.next_on(a, 3) is await stream.last_on(f"{stream.name}.c") is None
     assert sorted(await stream.subjects()) == [a, b]
-    await stream.purge(5)
+    await purge(stream, 5)
     state = await stream.state()
     assert (state.first, state.last, state.messages, state.size_bytes) == (5, 4, 0, 0)
 

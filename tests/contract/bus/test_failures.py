@@ -13,12 +13,13 @@ import pytest
 from ebbtide.admin.initialise import initialise
 from ebbtide.bus.bus import connected
 from ebbtide.bus.jetstream import JetStream
-from ebbtide.bus.provision import provision, start_afresh
+from ebbtide.bus.provision import provision
 from ebbtide.bus.stream import Fenced, read_all, read_present
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.errors import EbbtideError
 from tests.contract.bus.elections import answered, append_once, takes_appends, until
 from tests.support.rig import LONG_AGO, as_sent, event, execution
+from tests.support.unlocked import start_afresh
 
 
 async def leader_of(log, cluster):
@@ -157,7 +158,7 @@ async def test_leader_that_slept_through_an_election_is_not_believed(nats_cluste
 
 
 async def move_forward(log):
-    await start_afresh(log.connection, log.settings, log.bus.identity, [2**32])
+    await start_afresh(log, log.bus.identity, [2**32])
     await provision(log.connection, log.settings, log.bus.identity)
     await takes_appends(log.bus.tails[0], log.bus.names.events(0))
     for _ in range(5):

@@ -5,6 +5,7 @@ import pytest
 from ebbtide.bus.stream import LARGE_BYTES
 from ebbtide.domain.errors import Halted
 from ebbtide.markers.rewind import check_message
+from tests.support.unlocked import purge
 
 
 @pytest.fixture
@@ -12,7 +13,7 @@ async def tail(rig):
     log = await rig()
     for letter in (b"a", b"b", b"c"):
         await log.bus.tails[0].append(log.bus.names.events(0), letter * 2 * LARGE_BYTES)
-    await log.bus.tails[0].purge(below=2)
+    await purge(log.bus.tails[0], below=2)
     return log.bus.tails[0]
 
 

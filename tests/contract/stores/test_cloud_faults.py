@@ -11,13 +11,14 @@ import pytest
 
 from ebbtide.config.urls import parse_store_url
 from ebbtide.stores import access, cloud
-from ebbtide.stores.base import Deleter, ShortRead, StoreDenied, StoreError
-from ebbtide.stores.opening import open_deleter
+from ebbtide.stores.base import ShortRead, StoreDenied, StoreError
+from ebbtide.stores.destructive import Deleter
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.support import proxy
 from tests.support.gcs import GENERATION_MATCH, Blob, GcsDouble
 from tests.support.ports import free_port
+from tests.support.unlocked import open_deleter
 
 AT_ONCE = Retry(first_wait_seconds=0)
 

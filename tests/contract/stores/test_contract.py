@@ -10,11 +10,13 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from ebbtide.config.urls import StoreUrl, parse_store_url
-from ebbtide.stores.base import Deleter, Entry, Reader, ShortRead, Stored, StoreError
+from ebbtide.stores.base import Entry, Reader, ShortRead, Stored, StoreError
+from ebbtide.stores.destructive import Deleter
 from ebbtide.stores.keys import InvalidKey
-from ebbtide.stores.opening import open_deleter, open_reader, open_writer
+from ebbtide.stores.opening import open_reader, open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.soak.simulation.memory import MemoryBackend
+from tests.support.unlocked import open_deleter
 
 
 @pytest.fixture(params=["file", "s3", "s3-obstore", "gcs", "azure", "memory"])

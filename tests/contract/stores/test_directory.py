@@ -11,10 +11,12 @@ from typing import Any
 import pytest
 
 from ebbtide.config.urls import parse_store_url
-from ebbtide.stores.base import Deleter, StoreError, StoreFull
+from ebbtide.stores.base import StoreError, StoreFull
+from ebbtide.stores.destructive import Deleter
 from ebbtide.stores.keys import STAGING
-from ebbtide.stores.opening import open_deleter, open_writer
+from ebbtide.stores.opening import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
+from tests.support.unlocked import open_deleter
 
 PROGRAM = """
 import asyncio, os, sys

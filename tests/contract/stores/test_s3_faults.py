@@ -8,13 +8,15 @@ from prometheus_client import CollectorRegistry
 
 from ebbtide.config.urls import parse_store_url
 from ebbtide.stores import s3
-from ebbtide.stores.base import Deleter, ShortRead, StoreDenied, StoreError, StoreFull
-from ebbtide.stores.opening import open_deleter, open_reader, open_writer
+from ebbtide.stores.base import ShortRead, StoreDenied, StoreError, StoreFull
+from ebbtide.stores.destructive import Deleter
+from ebbtide.stores.opening import open_reader, open_writer
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.support import proxy
 from tests.support.ports import free_port
 from tests.support.proxy import FaultProxy
+from tests.support.unlocked import open_deleter
 
 
 @pytest.fixture

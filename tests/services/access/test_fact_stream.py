@@ -10,6 +10,7 @@ from ebbtide.runtime.http import serving
 from ebbtide_api import lifecycle
 from tests.support.ports import free_port
 from tests.support.rig import execution
+from tests.support.unlocked import purge
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ async def test_a_client_is_told_of_facts_that_are_no_longer_kept(served):
     log, client = served
     for name in "abc":
         await log.seal(execution(name))
-    await log.bus.lifecycle.stream.purge(3)
+    await purge(log.bus.lifecycle.stream, 3)
     gap = await first_event(client, params={"after": 1})
     assert (gap["event"], json.loads(gap["data"])) == ("gap", {"after": 1, "first": 3})
 

@@ -5,9 +5,10 @@ import pytest
 
 import ebbtide
 from ebbtide import facts
-from ebbtide.bus.provision import provision, start_afresh
+from ebbtide.bus.provision import provision
 from tests.services.pipeline.damage import keep_snapshots
 from tests.support.rig import execution
+from tests.support.unlocked import start_afresh
 
 
 async def seal(log, names):
@@ -105,7 +106,7 @@ async def test_a_restore_is_an_error_for_names_positions_and_running_subscribers
     running = await client.subscribe(name="billing")
     fact = await anext(running)
     restored = replace(log.bus.identity, incarnation="restored")
-    await start_afresh(log.connection, log.settings, restored, [2**32])
+    await start_afresh(log, restored, [2**32])
     await provision(log.connection, log.settings, restored)
     for _ in range(3):
         await log.bus.lifecycle.publish(facts.SealRequested(), 0)

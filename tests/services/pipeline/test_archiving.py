@@ -69,7 +69,7 @@ async def test_wild_dates_pin_nothing_and_archive_nothing_that_runs(rig):
     pinned = await seal(log, running)
     log.advance(47)
     await log.settle()
-    assert {fact["execution_id"] for fact in await log.facts("ExecutionArchived")} == {"epoch", "first"}
+    assert await log.facts("ExecutionArchived") == []  # A time that was never set counts from its receipt.
 
     log.advance(2)
     await log.settle()
@@ -111,19 +111,23 @@ async def test_the_manifest_and_date_reference_have_the_published_fields(rig):
     assert json.loads((log.folder / "archive/date=2020-01-01/execution_id=a.json").read_bytes()) == reference
 
 
-async def test_an_execution_costs_seven_requests(rig):
+async def test_an_execution_costs_ten_requests(rig):
     log = await rig()
     await seal(log, execution("a"))
     await log.settle()
     manifest = manifest_of(log, "a")
+    gate = [
+        ("pruner", "get", "execution_id=a/manifest.json"),
+        ("pruner", "get", manifest["data_key"]),
+        ("pruner", "get", "date=2020-01-01/execution_id=a.json"),
+    ]
     assert [request for request in requests(log) if "execution_id=" in request[2]] == [
         ("archiver", "create", manifest["data_key"]),
         ("archiver", "get", manifest["data_key"]),
         ("archiver", "create", "execution_id=a/manifest.json"),
         ("archiver", "create", "date=2020-01-01/execution_id=a.json"),
-        ("pruner", "get", "execution_id=a/manifest.json"),
-        ("pruner", "get", manifest["data_key"]),
-        ("pruner", "get", "date=2020-01-01/execution_id=a.json"),
+        *gate,
+        *gate,  # Again after the grace.
     ]
     assert await outcomes(log) == {"archived": 1, "verified_durable": 1, "indexed": 1}
 
@@ -137,8 +141,11 @@ async def test_a_restart_asks_the_archive_nothing_about_what_is_known(rig, pruni
     log.calls.clear()
     await log.restart()
     await log.settle()
-    assert [key for _, _, key in requests(log) if "=" in key] == []
-    assert len(requests(log)) <= 2  # Each service checks the marker as it starts.
+    # Each service checks these two as it starts, and never again while it is idle.
+    assert {key for _, _, key in requests(log)} == {"ebbtide.json", "notes/position.json"}
+    log.calls.clear()
+    await log.settle()
+    assert requests(log) == []
 
 
 @pytest.mark.parametrize(("compression", "suffix"), [("none", ".jsonl"), ("gzip", ".gz"), ("zstd", ".zst")])

@@ -10,7 +10,8 @@ from ebbtide.bus.pausing import Pause, refuse_if_paused, set_pause
 from ebbtide.runtime.passes import Passes
 from ebbtide.views.database import Views
 from ebbtide.views.survey import take_survey
-from ebbtide_replicator.auditing import audit, delete_unrecorded
+from ebbtide_replicator.needless_copies import NeedlessCopies
+from ebbtide_replicator.spot_checks import spot_check
 from tests.services.pipeline.governed import archive, ended, governed
 from tests.services.pipeline.test_found_by_simulation import keep_other_bytes
 from tests.support.rig import Crash, execution
@@ -109,7 +110,8 @@ async def test_a_replicator_whose_views_lag_keeps_the_copy_that_another_has_just
     (replica,) = worker._replicas
     with closing(Views(f"sqlite:///{tmp_path / 'behind.db'}")) as behind:
         survey = await behind.run(take_survey, log.bus.identity)
-        await delete_unrecorded(log.bus, behind, worker._hot, replica, survey, await audit(replica, survey))
+        needless = NeedlessCopies(worker._context, behind, worker._agreement, replica)
+        await needless.delete_unrecorded(survey, await spot_check(replica, survey))
     assert sorted((tmp_path / "replica/parts").iterdir()) == copies
 
 

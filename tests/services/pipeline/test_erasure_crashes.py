@@ -67,6 +67,9 @@ async def test_a_crash_at_any_step_resumes_and_never_serves_what_the_archive_dro
             log.hooks.clear()
             await log.restart(service)
         await log.project()
+        if step == 1 and service == "expirer":  # It had only asked the archive for the time.
+            assert await log.history(name) == events
+            await erase(log, name)
         assert (await log.get(name)).status_code == 410, step
         await finish(log)
         await assert_gone(log, name)

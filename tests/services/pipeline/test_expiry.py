@@ -298,12 +298,12 @@ async def test_over_a_quarter_waits_for_an_operator_who_saw_this_plan(rig, tmp_p
 async def test_nothing_is_deleted_while_the_lifecycle_stream_refuses_writes(rig, tmp_path):
     log = await governed(rig, tmp_path)
     await archive(log, ended(log, "a"), young(log, 3))
-    before = contents(log.files("archive/**/*"))
+    before = contents(log.files("archive/*=*/*"))
     log.fail(StreamFull("full"), service="expirer", place="lifecycle", method="append")
     with pytest.raises(StreamFull):
         await scheduled_pass(log)
     await log.settle("expirer")
-    assert contents(log.files("archive/**/*")) == before
+    assert contents(log.files("archive/*=*/*") + log.files("archive/audit/*/*")) == before
     assert len(await log.history("a")) == 1
     log.hooks.clear()
     await (await log.service("expirer")).worker.chores[0].run_pass()

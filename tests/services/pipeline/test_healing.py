@@ -41,7 +41,7 @@ async def refusals(log):
 @pytest.mark.parametrize("target", OBJECTS)
 async def test_the_gate_refuses_a_damaged_copy_until_it_is_healed(rig, target, damage):
     log = await archived(rig)
-    parts, copy = contents(log.parts), contents(log.files("archive/*/*"))
+    parts, copy = contents(log.parts), contents(log.files("archive/*=*/*"))
     DAMAGE[damage](OBJECTS[target](log))
     await log.settle("pruner")
     reason = "unindexed" if target == "reference" else "not_durable"
@@ -52,7 +52,7 @@ async def test_the_gate_refuses_a_damaged_copy_until_it_is_healed(rig, target, d
 
     log.advance(1)
     await log.settle()
-    assert contents(log.files("archive/*/*")) == copy
+    assert contents(log.files("archive/*=*/*")) == copy
     await assert_drained(log, a=execution("a"))
 
 

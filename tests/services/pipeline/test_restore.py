@@ -15,6 +15,7 @@ from tests.services.pipeline.bucket import archived_events, contents, manifest_p
 from tests.services.pipeline.damage import flip, found, keep_snapshots
 from tests.services.pipeline.volume import bulky
 from tests.support.rig import Crash, event, execution
+from tests.support.unlocked import purge
 
 DONE = execution("done", 3, labels={"k": "v"})
 # Without ids, nothing but its sequence keeps an event from appearing twice.
@@ -329,7 +330,7 @@ class Disk:
         shutil.rmtree(self._server.data_dir)
         shutil.copytree(self._saved, self._server.data_dir)
         self._server.start()
-        await log.reopen()
+        await log.reopen(init=False)
 
 
 async def test_an_empty_nats_beside_parts_is_reported_and_mended(rig):
@@ -416,7 +417,7 @@ async def test_a_tail_that_was_purged_unsealed_is_mended(rig):
     await log.seal(OPEN[:1])
     await log.append(OPEN[1:2])
     await log.append(OPEN[2:])
-    await log.bus.tails[0].purge(below=3)
+    await purge(log.bus.tails[0], below=3)
     with pytest.raises(EbbtideError, match="ebbtide restore"):
         await log.seal()
     await log.close()

@@ -48,7 +48,9 @@ async def test_the_oldest_parts_are_evicted_and_then_read_from_the_replica_by_ra
     log.calls.clear()
     for name, events in histories.items():
         assert await log.history(name, source="hot") == events
-    assert {call.method for call in log.calls if call.place == "replica"} == {"get_range"}
+    assert {
+        call.method for call in log.calls if call.place == "replica" and call.key.startswith("parts/")
+    } == {"get_range"}
     log.advance(48)
     await log.settle()
     await assert_drained(log, **histories)

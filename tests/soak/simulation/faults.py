@@ -29,7 +29,7 @@ class Rates:
         return cls(*(random.choice((0, 0, 0.002, 0.008)) for _ in cls.__dataclass_fields__))
 
 
-_WEIGHTS = {"append": 6, "create": 6, "replace": 6, "delete": 20, "purge": 20}
+_WEIGHTS = {"append": 6, "create": 6, "replace": 6, "delete": 20, "delete_if": 20, "purge": 20}
 GARBLED = b"\xffgarbled"
 
 
@@ -113,6 +113,9 @@ class LinkedStream:
         effect = partial(self._stream.purge, below, subject)
         await self._link.call(("purge", subject or self.name, below), effect, BusError)
 
+    def _reopened_as(self, kind):
+        return self
+
     def __getattr__(self, read):
         def call(*args, **options):
             return self._link.call((read,), partial(getattr(self._stream, read), *args, **options), BusError)
@@ -156,6 +159,10 @@ class LinkedBackend(MemoryBackend):
     async def delete(self, keys):
         if not self._link.strikes("lie", "delete"):
             await self._call("delete", list(keys))
+
+    async def delete_if(self, key, version):
+        if not self._link.strikes("lie", "delete"):
+            await self._call("delete_if", key, version)
 
     async def _put(self, method, key, data, *version):
         if self._link.strikes("lie", method):

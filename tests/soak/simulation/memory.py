@@ -1,6 +1,7 @@
 """A stream and a store in memory. The contract suites hold both to what the real ones do."""
 
 import hashlib
+import time
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -30,7 +31,9 @@ class MemoryStream:
     async def state(self):
         first = next(iter(self._held()), self.last + 1)
         count = len(self.messages)
-        return StreamState(first, self.last, count, self._size_bytes, self.max_bytes, 1, self._metadata)
+        return StreamState(
+            first, self.last, count, self._size_bytes, self.max_bytes, 1, self._metadata, now=self._now()
+        )
 
     async def append(self, subject, data, headers=None, follows=None):
         if follows is not None:
@@ -77,6 +80,9 @@ class MemoryStream:
     async def delete(self):
         self.exists = False
 
+    def _reopened_as(self, kind):
+        return self
+
     def _held(self):
         if not self.exists:
             raise NoStream(f"there is no stream {self.name}")
@@ -91,8 +97,10 @@ def _first_on(messages, subject):
 
 
 class MemoryBackend:
-    def __init__(self, exists=True):
+    def __init__(self, exists=True, now=lambda: time.time_ns() // 1000):
         self.exists = exists
+        self.now = now
+        self.written_at = {}
         self.objects = {}
         self.on_write = []
         self.on_delete = []
@@ -113,7 +121,9 @@ class MemoryBackend:
 
     async def page(self, prefix, after):
         keys = sorted(key for key in self._held() if key.startswith(prefix) and key > after)
-        return [Entry(key, len(self.objects[key])) for key in keys[:_PAGE_ENTRIES]]
+        return [
+            Entry(key, len(self.objects[key]), self.written_at.get(key, 0)) for key in keys[:_PAGE_ENTRIES]
+        ]
 
     async def pages(self, prefix, after):
         while True:
@@ -136,11 +146,15 @@ class MemoryBackend:
         for listener in self.on_delete:
             listener(gone)
 
+    async def delete_if(self, key, version):
+        if key in self._held() and _version(self.objects[key]) == version:
+            await self.delete([key])
+
     async def close(self):
         pass
 
     def _write(self, key, data):
-        self.objects[key] = data
+        self.objects[key], self.written_at[key] = data, self.now()
         for listener in self.on_write:
             listener(key)
         return True

@@ -33,10 +33,10 @@ def marks_in(key, data):
 
 
 class Place:
-    def __init__(self, name):
+    def __init__(self, name, now):
         self.name = name
         self.down = False
-        self.backend = MemoryBackend()
+        self.backend = MemoryBackend(now=now)
         self.objects = self.backend.objects
         self.rotten = {}
         """What objects held before they rotted. The product took them for good, and rightly."""

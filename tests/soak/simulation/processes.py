@@ -17,7 +17,7 @@ from ebbtide.parts.shelf import Shelf
 from ebbtide.policy.file import PolicyFile
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import find_service
-from ebbtide.stores.handles import DeleteHandle, ReadHandle, WriteHandle
+from ebbtide.stores.handles import ReadHandle, WriteHandle
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.activity import Stage
 from tests.soak.simulation.faults import Link, LinkedBackend, LinkedStream
@@ -59,9 +59,6 @@ class SimulatedContext(Context):
 
     async def writer(self, url):
         return self._open(WriteHandle, url)
-
-    async def deleter(self, url):
-        return self._open(DeleteHandle, url)
 
     async def make_root(self, url):
         pass

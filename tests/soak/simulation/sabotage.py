@@ -1,7 +1,9 @@
 """Safety steps, each broken on purpose, to show that the simulation would notice."""
 
+from ebbtide.deletion import overwrites, part_files
 from ebbtide.domain.policy import Holds
 from ebbtide.stores import proven
+from ebbtide.stores.destructive import unlock
 from ebbtide_archiver import copying
 from ebbtide_pruner import ledger, verdicts
 from ebbtide_replicator import trim
@@ -13,7 +15,7 @@ async def _nothing(*args):
 
 
 def skip_the_read_back():
-    proven.read_back = copying.read_back = _nothing
+    proven.read_back = overwrites.read_back = copying.read_back = _nothing
 
 
 def delete_before_the_fact():
@@ -21,7 +23,7 @@ def delete_before_the_fact():
 
     async def delete_then_commit(self, decisions, gone, new_start=None):
         process = OWNER.get()
-        hot = await process.context.deleter(process.context.hot_url)
+        hot = unlock(await process.context.writer(process.context.hot_url))
         await hot.delete([part.ref.key for part in gone])
         await commit(self, decisions, gone, new_start)
 
@@ -37,7 +39,7 @@ def ignore_a_hold():
 
 
 def trust_the_view():
-    verdicts.gate = _nothing
+    verdicts.gate = part_files.gate = _nothing
 
 
 SABOTAGES = {

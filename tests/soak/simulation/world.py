@@ -81,7 +81,7 @@ class World:
         self.workers = MemoryStream("workers", self.now)
         self.workers.on_append.append(self._count_holders)
         self._holders = {}
-        self.places = {url.bucket: Place(url.bucket) for _, url in stores_of(self.settings)}
+        self.places = {url.bucket: Place(url.bucket, self.now) for _, url in stores_of(self.settings)}
         self.hot, self.archive = self.places["hot"], self.places["archive"]
         self.replicas = [self.places[url.bucket] for url in self.settings.replica_urls]
         self.database = Database()

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import update
 
-from ebbtide.domain.times import DAY, parse_time
+from ebbtide.domain.times import DAY, HOUR, parse_time
 from ebbtide.stores.base import StoreError
 from ebbtide.views.database import Views
 from ebbtide.views.tables import executions
@@ -180,7 +180,7 @@ async def test_the_first_releases_data_ages_from_its_latest_events(tmp_path):
     async with opened(tmp_path, policy_file=tmp_path / "policy.yaml") as log:
         await log.project()
         records = (await log.get("mixed")).json()["records"]
-        log.clock.offset = parse_time(records[-1]["received_at"]) + 89 * DAY - log.clock.now()
+        log.advance((parse_time(records[-1]["received_at"]) + 89 * DAY - log.clock.now()) / HOUR)
         await confirm(log)
         assert "bulky-1" in await expired(log)
         assert (await log.get("mixed")).json()["records"] == records

@@ -213,7 +213,7 @@ class Segment(_message.Message):
     def __init__(self, data_key: _Optional[str] = ..., data_sha256: _Optional[str] = ..., record_count: _Optional[int] = ..., min_sequence: _Optional[int] = ..., max_sequence: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class ExecutionArchived(_message.Message):
-    __slots__ = ("execution_id", "summary", "record_count", "covered_through", "segments", "date_references", "archived_at", "incomplete", "restored")
+    __slots__ = ("execution_id", "summary", "record_count", "covered_through", "segments", "date_references", "archived_at", "incomplete", "restored", "archive_position")
     EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -223,6 +223,7 @@ class ExecutionArchived(_message.Message):
     ARCHIVED_AT_FIELD_NUMBER: _ClassVar[int]
     INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_POSITION_FIELD_NUMBER: _ClassVar[int]
     execution_id: str
     summary: ExecutionSummary
     record_count: int
@@ -232,7 +233,8 @@ class ExecutionArchived(_message.Message):
     archived_at: _timestamp_pb2.Timestamp
     incomplete: bool
     restored: bool
-    def __init__(self, execution_id: _Optional[str] = ..., summary: _Optional[_Union[ExecutionSummary, _Mapping]] = ..., record_count: _Optional[int] = ..., covered_through: _Optional[int] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., date_references: _Optional[_Iterable[str]] = ..., archived_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., incomplete: _Optional[bool] = ..., restored: _Optional[bool] = ...) -> None: ...
+    archive_position: int
+    def __init__(self, execution_id: _Optional[str] = ..., summary: _Optional[_Union[ExecutionSummary, _Mapping]] = ..., record_count: _Optional[int] = ..., covered_through: _Optional[int] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., date_references: _Optional[_Iterable[str]] = ..., archived_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., incomplete: _Optional[bool] = ..., restored: _Optional[bool] = ..., archive_position: _Optional[int] = ...) -> None: ...
 
 class ArchiveSkipped(_message.Message):
     __slots__ = ("execution_id", "through")
@@ -439,10 +441,12 @@ class TombstoneDropped(_message.Message):
     def __init__(self, execution_id: _Optional[str] = ..., through: _Optional[int] = ..., reason: _Optional[str] = ..., by: _Optional[str] = ..., decided_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class DecisionStored(_message.Message):
-    __slots__ = ("commit",)
+    __slots__ = ("commit", "archive_position")
     COMMIT_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_POSITION_FIELD_NUMBER: _ClassVar[int]
     commit: int
-    def __init__(self, commit: _Optional[int] = ...) -> None: ...
+    archive_position: int
+    def __init__(self, commit: _Optional[int] = ..., archive_position: _Optional[int] = ...) -> None: ...
 
 class RemovalsChecked(_message.Message):
     __slots__ = ("execution_ids", "remaining", "checked_at")

@@ -5,22 +5,28 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from google.protobuf.message import Message as Fact
 
 from ebbtide.archive.audit import AUDIT_PREFIX, entry_key, is_sound, read_entry, time_of
+from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.bus.lifecycle import GOVERNANCE
 from ebbtide.bus.stream import Fenced
-from ebbtide.domain.errors import EbbtideError
+from ebbtide.deletion.overwrites import put_audit_entry
+from ebbtide.domain.errors import EbbtideError, Halted
+from ebbtide.domain.policy import Holds
+from ebbtide.domain.positions import judge_clock
 from ebbtide.domain.removals import Removal
 from ebbtide.domain.times import HOUR
+from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.history.tail import Outdated
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.markers.clock import store_time
 from ebbtide.markers.marker import check_store, claim_store
 from ebbtide.markers.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, Writer
-from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views
 from ebbtide.views.governance import unstored_decisions
 from ebbtide.views.log import CatchUp, ProgressInfo, read_progress
@@ -28,6 +34,7 @@ from ebbtide.views.log import CatchUp, ProgressInfo, read_progress
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 8
+_ARCHIVE_ANSWER_SECONDS = 2
 
 
 class Unconfirmed(EbbtideError):
@@ -40,13 +47,31 @@ class Decided:
     sequence: int
 
 
+class Stakes(Enum):
+    """What a decision can cost, and so what is checked before it."""
+
+    HOLD = auto()
+    """It only protects, so a log that is halted takes it too."""
+    RELEASE = auto()
+    ERASURE = auto()
+    """It needs the holds that the archive knows of."""
+    EXPIRY = auto()
+    """It needs those, and a clock that is right."""
+
+
 class Decisions:
-    def __init__(self, context: Context, views: Views, archive: Writer, replicas: list[Writer]) -> None:
+    """Puts the decisions in one order, and keeps the audit trail of them."""
+
+    def __init__(
+        self, context: Context, views: Views, agreement: Agreement, archive: Writer, replicas: list[Writer]
+    ) -> None:
         self._context = context
         self._bus = context.bus
         self._views = views
         self._archive = archive
         self._replicas = replicas
+        self._agreement = agreement
+        self.archived_holds = ArchivedHolds(archive, replicas, context.clock)
         self._deciding = asyncio.Lock()
         self._storing = asyncio.Lock()
         self._mirrored: dict[str, tuple[str, int]] = {}
@@ -59,14 +84,18 @@ class Decisions:
             raise Outdated("the views are behind the facts; is the projector running?")
         return await self._views.run(read_progress, self._bus.identity)
 
-    async def decide(self, choose: Callable[[int], Awaitable[list[Fact]]]) -> Decided:
+    def with_archived(self, holds: Holds) -> Holds:
+        """Add to the views' holds those that the archive had when the present decision began."""
+        return Holds([*self.archived_holds.standing().all, *holds.all])
+
+    async def decide(self, stakes: Stakes, choose: Callable[[int], Awaitable[list[Fact]]]) -> Decided:
         """Commit what `choose` returns for an instant. It is asked again if anyone else decided meanwhile."""
         async with self._deciding:
             for _ in range(_ATTEMPTS):
                 progress = await self.current()
-                await check_message(self._bus.lifecycle.stream, progress.position, progress.position_time)
+                await self._check(stakes, progress)
                 # Never before the last decision: the trail is replayed in the order of its keys.
-                now = max(self._context.clock.now(), progress.last_decided_at + 1)
+                now = max(await self._now(stakes), progress.last_decided_at + 1)
                 try:
                     if not (facts := await choose(now)):
                         return Decided([], 0)
@@ -78,6 +107,30 @@ class Decisions:
                 except (Fenced, Outdated):
                     continue
         raise Outdated("other decisions keep coming first; try again")
+
+    async def _check(self, stakes: Stakes, progress: ProgressInfo) -> None:
+        check_writable(self._bus)
+        if stakes is Stakes.HOLD:
+            await check_message(self._bus.lifecycle.stream, progress.position, progress.position_time)
+            return
+        await self._agreement.before_destroying(progress)
+        if stakes is not Stakes.RELEASE:
+            await self._open_archive()
+            await self._agreement.check_archive()
+            await self.store()  # Or a release that is on its way there would not count.
+            await self.archived_holds.refresh()
+
+    async def _now(self, stakes: Stakes) -> int:
+        """A clock that is ahead halts an expiry. Any other decision is then dated by the witnesses."""
+        now, strict = self._context.clock.now(), stakes is Stakes.EXPIRY
+        witnesses = {"NATS": (await self._bus.lifecycle.stream.state()).now}
+        with suppress(*(() if strict else (EbbtideError, TimeoutError))):
+            async with asyncio.timeout(None if strict else _ARCHIVE_ANSWER_SECONDS):
+                await check_store(self._archive, "archive", self._bus.identity)
+                witnesses[self._archive.name] = await store_time(self._archive, now)
+        if (halt := judge_clock(now, witnesses)) and strict:
+            raise halt
+        return min(witnesses.values()) if halt else now
 
     async def confirm(self) -> list[str]:
         """Return, with any warnings, once every decision so far is in the views and in the archive."""
@@ -93,13 +146,18 @@ class Decisions:
     async def store(self) -> None:
         async with self._storing:
             unstored = await self._views.run(unstored_decisions)
+            position = 0
             if unstored:
                 await self._open_archive()
+                with suppress(Halted):  # What is decided belongs in the trail, a hold above all.
+                    position = await self._agreement.note_archive(self._archive)
             for _, key, entry in unstored:
-                await put_proven(self._archive, key, entry.encode())
+                await put_audit_entry(self._archive, key, entry.encode())
             await asyncio.gather(*(self._mirror(replica, unstored) for replica in self._replicas))
             for sequence, _, _ in unstored:
-                await self._bus.lifecycle.publish(pb.DecisionStored(commit=sequence), 0)
+                await self._bus.lifecycle.publish(
+                    pb.DecisionStored(commit=sequence, archive_position=position), 0
+                )
 
     async def mend(self, removals: list[Removal]) -> None:
         """A replica gives up no record unless its own copy of the decision is sound."""
@@ -112,7 +170,7 @@ class Decisions:
                     stored = await replica.get(key)
                     if stored is None or not is_sound(key, stored.data):
                         await check_store(replica, "replica", self._bus.identity)
-                        await put_proven(replica, key, await read_entry([self._archive], key))
+                        await put_audit_entry(replica, key, await read_entry([self._archive], key))
 
     async def _open_archive(self) -> None:
         context, url = self._context, self._context.settings.archive_url
@@ -127,8 +185,11 @@ class Decisions:
         now = self._context.clock.now()
         try:
             store_id = (await check_store(replica, "replica", self._bus.identity)).store_id
+            with suppress(Halted):
+                if new:
+                    await self._agreement.note(replica)
             for _, key, entry in new:
-                await put_proven(replica, key, entry.encode())
+                await put_audit_entry(replica, key, entry.encode())
             known_id, checked_at = self._mirrored.get(replica.name, ("", 0))
             if known_id != store_id or abs(now - checked_at) > HOUR:
                 await _fill(replica, self._archive)
@@ -146,4 +207,4 @@ async def _fill(store: Writer, source: Reader) -> None:
     held = {entry.key: entry.size async for entry in store.list(AUDIT_PREFIX)}
     async for entry in source.list(AUDIT_PREFIX):
         if time_of(entry.key) and held.get(entry.key) != entry.size:
-            await put_proven(store, entry.key, await read_entry([source, store], entry.key))
+            await put_audit_entry(store, entry.key, await read_entry([source, store], entry.key))

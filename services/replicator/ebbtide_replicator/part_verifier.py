@@ -1,10 +1,11 @@
 """Checking every copy of each part against its digest and the views, and mending it from a good one."""
 
-from ebbtide.bus.bus import Bus
+from ebbtide.deletion.overwrites import put_part
 from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo
+from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import Role, check_store
@@ -12,7 +13,6 @@ from ebbtide.parts.format import PartDamaged, decode_index
 from ebbtide.parts.sealing import rebuild_from_tail
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf, read_whole
 from ebbtide.stores.base import StoreError, Writer
-from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide.views.parts import all_parts, extents_of
@@ -23,14 +23,22 @@ _MOST_UNREFERENCED = 5000
 
 
 class PartVerifier:
-    def __init__(self, bus: Bus, views: Views, hot: Writer, replicas: list[Writer], clock: Clock) -> None:
+    """Answers `ebbtide verify` about the hot store and the replicas."""
+
+    def __init__(
+        self, agreement: Agreement, views: Views, hot: Writer, replicas: list[Writer], clock: Clock
+    ) -> None:
         self._now = clock.now
-        self._bus = bus
+        self._agreement = agreement
+        self._bus = agreement.bus
         self._views = views
         self._hot = hot
         self._replicas = replicas
 
     async def verify(self, check: Check) -> Page:
+        await self._agreement.check_stores(afresh=True)
+        if check.repair:
+            check_writable(self._bus)
         known = await self._known()
         rest = [known[name] for name in sorted(known) if name > check.after]
         page, size = Page(total=len(known)), 0
@@ -124,7 +132,7 @@ class PartVerifier:
                 finding.repaired = True
             elif repair and good is not None:
                 try:
-                    await put_proven(store, part.ref.key, good)
+                    await put_part(store, part.ref, good)
                     finding.repaired = True
                 except EbbtideError as error:
                     finding.problem += f"; the repair failed: {error}"

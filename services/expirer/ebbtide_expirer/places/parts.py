@@ -1,7 +1,5 @@
 """Looking for removed records in the hot store and the replicas, by listing them and reading the indexes."""
 
-from collections import defaultdict
-
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.identity import Identity
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef
@@ -10,12 +8,51 @@ from ebbtide.markers.marker import Role, check_store
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import PartMissing, read_index
 from ebbtide.stores.base import Reader, ShortRead
+from ebbtide.views.database import Views
+from ebbtide.views.governance import live_parts_holding
+from ebbtide.views.log import read_replicas
+from ebbtide.views.parts import all_parts
+from ebbtide_expirer.decisions import Decisions
+from ebbtide_expirer.places.base import Place, Remaining
 
-Remaining = defaultdict[str, dict[str, str]]
-"""For each execution, each place that is not free of it, and why."""
+
+class Parts(Place):
+    """The part files of the hot store, which the pruner rewrites, and of the replicas, which follow."""
+
+    def __init__(
+        self, identity: Identity, views: Views, decisions: Decisions, hot: Reader, replicas: list[Reader]
+    ) -> None:
+        self._identity = identity
+        self._views = views
+        self._decisions = decisions
+        self._hot = hot
+        self._replicas = replicas
+
+    async def remove(self, batch: list[Removal], found: Remaining) -> None:
+        await self._decisions.mend(batch)
+
+    async def look(self, batch: list[Removal], found: Remaining) -> None:
+        known = {part.name: part for part in await self._views.run(all_parts)}
+        live = await self._views.run(live_parts_holding, [removal.execution_id for removal in batch])
+        for execution_id, name in live.items():
+            if name in known and known[name].live:
+                found[execution_id]["parts"] = f"parts/{name} is yet to be rewritten"
+        if waiting := [r for r in batch if r.execution_id not in live or r.execution_id not in found]:
+            await _look_in(self._hot, "hot", self._identity, known, waiting, found)
+            for replica in self._replicas:
+                await _look_in(replica, "replica", self._identity, known, waiting, found)
+        unnamed = {name for part in known.values() for name in part.copies} - {r.name for r in self._replicas}
+        unnamed &= {replica.name for replica in await self._views.run(read_replicas)}
+        for removal in batch:
+            for name, why in self._decisions.lacking.items():
+                found[removal.execution_id].setdefault(f"replica {name}", f"it lacks the decision: {why}")
+            for name in unnamed:
+                found[removal.execution_id][f"replica {name}"] = (
+                    "it is not in the expirer's EBBTIDE_REPLICA_URLS"
+                )
 
 
-async def look_in_parts(
+async def _look_in(
     store: Reader,
     role: Role,
     identity: Identity,

@@ -1,24 +1,27 @@
 """Taking removed executions out of the copies that a replica keeps of pruned parts, and keeping the rest."""
 
 import hashlib
+from collections.abc import Container
 from contextlib import suppress
 
-from ebbtide.archive.audit import facts_of, read_entry
+from ebbtide.archive.audit import read_entry
 from ebbtide.archive.codec import ArchiveCorrupt
-from ebbtide.deletion.releases import check_one_history
+from ebbtide.deletion.nominees import Nominee
+from ebbtide.deletion.overwrites import put_part
+from ebbtide.deletion.part_files import PartFiles
 from ebbtide.domain.chunks import merged
 from ebbtide.domain.merge import Merge
 from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, parse_part_name, part_name
-from ebbtide.domain.records import END_OF_LOG, unpack
+from ebbtide.domain.records import unpack
 from ebbtide.domain.removals import Removal
 from ebbtide.domain.summary import Summary, observe
+from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.format import PartDamaged, check_whole
 from ebbtide.parts.shelf import LoadedPart, PartMissing, read_index, read_whole
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, ShortRead
-from ebbtide.stores.proven import put_proven
 from ebbtide.views.database import Views
 from ebbtide.views.governance import find_removals, summarise_pending
 from ebbtide.views.log import CatchUp
@@ -27,16 +30,18 @@ from ebbtide.views.survey import Survey
 from ebbtide_replicator.replica import Replica
 
 
-class Scrubber:
-    def __init__(self, context: Context, views: Views, hot: Reader) -> None:
+class Rewriter:
+    """Replaces a kept copy by one without the removed records."""
+
+    def __init__(self, context: Context, views: Views, agreement: Agreement) -> None:
         self._context = context
         self._views = views
-        self._hot = hot
+        self._agreement = agreement
         self._clean: dict[tuple[str, str], int] = {}
         """For each copy, the last decision that it was found to be free of."""
 
-    async def scrub(self, replica: Replica, survey: Survey) -> int:
-        """Return how many copies were rewritten."""
+    async def rewrite(self, replica: Replica, survey: Survey, only: Container[str] | None) -> int:
+        """Return how many copies were rewritten: of those named, or of all."""
         pending = await self._views.run(summarise_pending)
         if not pending.count:
             self._clean.clear()
@@ -58,13 +63,13 @@ class Scrubber:
                 or part.max_sequence < pending.first_sequence
             )
             clean = self._clean.get((replica.name, name)) == survey.progress.last_decision
-            if not (spared or clean) and parse_part_name(name):
+            if not (spared or clean) and (only is None or name in only) and parse_part_name(name):
                 # The expirer names such a file as what is left.
                 with suppress(PartMissing, PartDamaged, ShortRead, ArchiveCorrupt):
-                    rewritten += await self._scrub_copy(replica, PartRef(name, size, ""), part, survey)
+                    rewritten += await self._rewrite_copy(replica, PartRef(name, size, ""), part, survey)
         return rewritten
 
-    async def _scrub_copy(
+    async def _rewrite_copy(
         self, replica: Replica, ref: PartRef, part: PartInfo | None, survey: Survey
     ) -> bool:
         index = await read_index(ref, replica.store)
@@ -77,21 +82,28 @@ class Scrubber:
         if not going:
             self._clean[replica.name, ref.name] = survey.progress.last_decision
             return False
-        await _check_decided(replica, going)
+        audit_keys = frozenset(removal.audit_key for removal in going.values() if removal.audit_key)
+        for key in audit_keys:
+            await read_entry([replica.store], key)  # Or the new file would be written in vain.
         data = await (read_whole(replica.store, part.ref) if part else _read_unrecorded(replica.store, ref))
         built = await self._without(LoadedPart(ref.name, data), hashlib.sha256(data).hexdigest(), going)
-        check_whole(built.data, built.ref.name)
-        await put_proven(replica.store, built.ref.key, built.data)
-        bus, output = self._context.bus, describe_part(built.ref, built.index, summaries=False)
-        await check_one_history(bus, self._hot, index.shard, survey.progress)
-        await bus.lifecycle.publish(
-            pb.CopyRewritten(replica=replica.name, part=ref.name, output=output), index.shard
+        await self._agreement.note(replica.store)
+        await put_part(replica.store, built.ref, built.data)
+
+        async def announce() -> None:
+            """Before the deletion, or a crash would leave a copy that seems lost."""
+            output = describe_part(built.ref, built.index, summaries=False)
+            fact = pb.CopyRewritten(replica=replica.name, part=ref.name, output=output)
+            await self._context.bus.lifecycle.publish(fact, index.shard)
+            if part:
+                await replica.announce_dropped([part], "rewritten")
+
+        nominee = Nominee(ref.name, index.shard, None, (built.ref,), (replica.store,), audit_keys)
+        # The archive counts only for a removal that a restore found as a tombstone, with no audit entry.
+        files = PartFiles(
+            self._agreement, replica.store, by_archive=not all(r.audit_key for r in going.values())
         )
-        # The fact first, or a crash would leave a copy that seems lost. The listing finds the file again.
-        if part:
-            await replica.announce_dropped([part], "rewritten")
-        await replica.store.delete([ref.key])
-        return True
+        return bool((await files.delete([nominee], survey, announce)).deleted)
 
     async def _without(self, loaded: LoadedPart, sha256: str, going: dict[str, Removal]) -> BuiltPart:
         writer = PartWriter()
@@ -121,15 +133,3 @@ async def _read_unrecorded(store: Reader, ref: PartRef) -> bytes:
         raise PartMissing("the file is missing")
     check_whole(stored.data, ref.name)
     return stored.data
-
-
-async def _check_decided(replica: Replica, going: dict[str, Removal]) -> None:
-    """The views only nominate: the replica's own audit trail must hold each decision."""
-    for key in {removal.audit_key for removal in going.values() if removal.audit_key}:
-        decided = {
-            fact.execution_id: END_OF_LOG if isinstance(fact, pb.ExecutionErased) else fact.through
-            for fact in facts_of(await read_entry([replica.store], key))
-            if isinstance(fact, pb.ExecutionErased | pb.ExecutionExpired)
-        }
-        if any(r.audit_key == key and decided.get(name) != r.through for name, r in going.items()):
-            raise ArchiveCorrupt(key, "lacks a removal that the views list")

@@ -3,14 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ebbtide.deletion.gate import by_execution, refusal_of
+from ebbtide.deletion.part_files import PartFiles
 from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.compaction import is_worth_keeping
-from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.gate import Refusal
 from ebbtide.domain.merge import Merge
 from ebbtide.domain.parts import PartInfo, part_name
@@ -21,8 +20,7 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.shelf import LoadedPart
 from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Deleter, StoreError
-from ebbtide.stores.proven import VerifyFailed, put_proven
+from ebbtide.stores.proven import VerifyFailed
 from ebbtide.telemetry import tracing
 from ebbtide.views.database import Views
 from ebbtide.views.parts import settled_in
@@ -42,10 +40,12 @@ class _Input:
 
 
 class Compactor:
-    def __init__(self, context: Context, views: Views, hot: Deleter, verdicts: Verdicts) -> None:
+    """Replaces parts by one successor."""
+
+    def __init__(self, context: Context, views: Views, files: PartFiles, verdicts: Verdicts) -> None:
         self._context = context
         self._views = views
-        self._hot = hot
+        self._files = files
         self._verdicts = verdicts
         self._in_vain: dict[str, int] = {}
         """Parts that a rewrite did not improve, with the bytes that they needed then."""
@@ -88,7 +88,7 @@ class Compactor:
             await self._discard(inputs, refusals)
             return []
         await _check_output(LoadedPart(built.ref.name, built.data), digests)
-        await self._put(built)
+        await self._files.put_or_take_back(built)
         self._written_after[ledger.shard] = ledger.follows
         output = describe_part(built.ref, built.index, summaries=False)
         for extent in output.executions:
@@ -136,14 +136,6 @@ class Compactor:
                 await self._verdicts.record(each.info, refusal)
             else:
                 self._in_vain[each.info.name] = each.info.needed_bytes
-
-    async def _put(self, built: BuiltPart) -> None:
-        try:
-            await put_proven(self._hot, built.ref.key, built.data)
-        except EbbtideError:
-            with suppress(StoreError):  # Only we could have announced it, and now we never will.
-                await self._hot.delete([built.ref.key])
-            raise
 
     async def _build(
         self, inputs: list[_Input], hot: dict[str, list[Chunk]], dropped: Mapping[str, int], ledger: Ledger

@@ -4,14 +4,13 @@ import logging
 
 import msgspec
 
-from ebbtide.bus.bus import Bus
 from ebbtide.bus.commands import Json, arguments
-from ebbtide.deletion.releases import check_one_history
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.sealing import rebuild_from_tail
 from ebbtide.parts.shelf import PartUnavailable, Shelf
-from ebbtide.stores.base import Reader, StoreError
+from ebbtide.stores.base import StoreError
 from ebbtide.views.survey import Survey
 from ebbtide_pruner.ledger import Ledger
 
@@ -28,14 +27,14 @@ class _Request(msgspec.Struct):
     by: str = ""
 
 
-async def set_aside(bus: Bus, hot: Reader, shelf: Shelf, survey: Survey, request: Json) -> Json:
-    asked = arguments(request, _Request)
+async def set_aside(agreement: Agreement, shelf: Shelf, survey: Survey, request: Json) -> Json:
+    asked, bus = arguments(request, _Request), agreement.bus
     if not asked.reason.strip():
         raise UsageError("--reason must say something")
     part = next((part for part in survey.parts if part.name == asked.part and part.live), None)
     if part is None:
         raise EbbtideError(f"there is no live part {asked.part}")
-    await check_one_history(bus, hot, part.shard, survey.progress)
+    await agreement.before_destroying(survey.progress, part.shard)
     try:
         await shelf.whole(part.ref)
     except PartUnavailable as error:

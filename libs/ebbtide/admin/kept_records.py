@@ -1,0 +1,62 @@
+"""Telling which of an old node's records the parts or the archive have already, under the same sequence."""
+
+from cachetools import LRUCache
+
+from ebbtide.admin.salvage import FoundPart, Salvage
+from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.archive.interface import Archive
+from ebbtide.domain.chunks import Chunk
+from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.records import LINES_PER_MESSAGE, Record
+from ebbtide.domain.removals import was_removed
+from ebbtide.parts.shelf import LoadedPart, read_whole
+
+
+class KeptRecords:
+    """One shard's records that a restore has found. Ask in the order of their sequences."""
+
+    def __init__(self, salvage: Salvage, archive: Archive | None, shard: int) -> None:
+        self._found = [part for part in salvage.parts if part.shard == shard]
+        self._archive = archive
+        self._message, self._covering = 0, list[FoundPart]()
+        self._parts: LRUCache[str, LoadedPart] = LRUCache(4)
+        self._manifests: LRUCache[str, Manifest | None] = LRUCache(10_000)
+        self._lines: LRUCache[tuple[str, str, int], set[bytes]] = LRUCache(16)
+
+    async def has(self, execution_id: str, record: Record, received_at: int) -> bool:
+        for found in self._parts_of(record.sequence // LINES_PER_MESSAGE):
+            if found.ref.name not in self._parts:
+                self._parts[found.ref.name] = LoadedPart(
+                    found.ref.name, await read_whole(found.store, found.ref)
+                )
+            if await self._is_in(
+                self._parts[found.ref.name].chunks(execution_id), found.ref.name, execution_id, record
+            ):
+                return True
+        if self._archive is None:
+            return False
+        try:
+            if execution_id not in self._manifests:
+                self._manifests[execution_id] = (await self._archive.held([execution_id])).get(execution_id)
+            manifest = self._manifests[execution_id]
+            return manifest is not None and (
+                was_removed(manifest.tombstone, record.sequence, received_at)
+                or await self._is_in(self._archive.read(manifest), "archive", execution_id, record)
+            )
+        except ArchiveCorrupt:
+            return False  # Then the old node may have the only good copy.
+
+    def _parts_of(self, message: int) -> list[FoundPart]:
+        if message != self._message:
+            self._message = message
+            self._covering = [p for p in self._found if any(a <= message <= b for a, b in p.tail_ranges)]
+        return self._covering
+
+    async def _is_in(self, chunks: list[Chunk], place: str, execution_id: str, record: Record) -> bool:
+        for chunk in (c for c in chunks if c.min_sequence <= record.sequence <= c.max_sequence):
+            key = (place, execution_id, chunk.min_sequence)
+            if key not in self._lines:
+                self._lines[key] = {each.line for each in await chunk.load()}
+            if record.line in self._lines[key]:
+                return True
+        return False

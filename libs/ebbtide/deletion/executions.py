@@ -1,0 +1,111 @@
+"""Removing executions from the archive: a tombstone first, and then what that tombstone covers."""
+
+from contextlib import suppress
+
+from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
+from ebbtide.archive.keys import manifest_key
+from ebbtide.archive.manifests import remembered_manifest
+from ebbtide.archive.tombstones import covered_keys, trial_key, with_tombstone
+from ebbtide.archive.trail import ArchivedHolds, removals_in
+from ebbtide.domain.destruction import is_only_a_tombstone
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.removals import Removal
+from ebbtide.history.agreement import Agreement
+from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.destructive import unlock
+from ebbtide.stores.proven import VerifyFailed
+from ebbtide.views.log import ProgressInfo
+
+_ATTEMPTS = 5
+
+
+class Undecided(EbbtideError):
+    code = "undecided"
+
+
+class ArchiveRemoval:
+    """One batch of removals. Make it with `begin`, and use it at once."""
+
+    def __init__(self, archive: Writer, holds: ArchivedHolds) -> None:
+        self._archive = archive
+        self._holds = holds
+        self._holds_read = False
+        self._entries: dict[str, dict[str, int]] = {}
+
+    @classmethod
+    async def begin(
+        cls, agreement: Agreement, archive: Writer, holds: ArchivedHolds, progress: ProgressInfo
+    ) -> "ArchiveRemoval":
+        await agreement.before_destroying(progress)
+        await agreement.note_archive(archive)
+        return cls(archive, holds)
+
+    async def put_tombstone(self, removal: Removal, info: ExecutionInfo | None) -> Manifest:
+        """Return the manifest as the archive holds it, with the tombstone in it."""
+        archive, key = self._archive, manifest_key(removal.execution_id)
+        for _ in range(_ATTEMPTS):
+            stored, old = await archive.get(key), None
+            with suppress(ArchiveCorrupt):
+                old = decode_manifest(stored.data, key) if stored else None
+            if old and (old.removed_through > removal.through or old.tombstone == removal.tombstone):
+                return old
+            old = old or (remembered_manifest(info) if info else None)
+            await self._check_decided(removal, old.workflow if old else None)
+            data = encode_manifest(await with_tombstone(archive, old, removal))
+            await (
+                unlock(archive).replace(key, data, stored.version) if stored else archive.create(key, data)
+            )
+        raise VerifyFailed(f"{archive.name} does not keep the tombstone in {key}")
+
+    async def remove(self, removal: Removal, info: ExecutionInfo | None) -> None:
+        """Delete what the tombstone, as read back, covers; and see by listing that it has gone."""
+        archive, manifest = self._archive, await self.put_tombstone(removal, info)
+        if doomed := await covered_keys(archive, manifest, removal):
+            await unlock(archive).delete(doomed)
+            if left := await covered_keys(archive, manifest, removal):
+                raise StoreError(f"{archive.name} acknowledged deleting {left[0]}, but still holds it")
+
+    async def drop_tombstones(self, removals: list[Removal]) -> list[Removal]:
+        """Return those whose manifest is gone. Its key can be used again, so the delete is conditional."""
+        if not removals or not await self._deletes_on_condition():
+            return []
+        archive, dropped = self._archive, []
+        for removal in removals:
+            key = manifest_key(removal.execution_id)
+            stored = await archive.get(key)
+            if stored and is_only_a_tombstone(decode_manifest(stored.data, key), removal.through):
+                await unlock(archive).delete_if(key, stored.version)
+            if await archive.size(key) is None:
+                dropped.append(removal)
+        return dropped
+
+    async def _check_decided(self, removal: Removal, workflow: str | None) -> None:
+        """The audit trail must have this very removal, and no hold on it that stood at the time."""
+        key, execution_id = removal.audit_key, removal.execution_id
+        if key and key not in self._entries:
+            self._entries[key] = await removals_in(self._archive, key)
+        if self._entries.get(key, {}).get(execution_id) != removal.through:
+            raise Undecided(f"the audit trail holds no such removal of {execution_id!r}")
+        if not self._holds_read:
+            await self._holds.refresh()
+            self._holds_read = True
+        for hold in self._holds.standing(before=key).on(execution_id, workflow):
+            raise Undecided(f"it was decided in spite of the hold on {hold.on} {hold.target!r}, so it stays")
+
+    async def _deletes_on_condition(self) -> bool:
+        """Some servers ignore the condition, and some clients can't send it."""
+        archive, key = unlock(self._archive), trial_key()
+        try:
+            await archive.create(key, b"1")
+            first = await archive.get(key)
+            if first is None or not await archive.replace(key, b"2", first.version):
+                raise VerifyFailed(f"{archive.name} does not keep {key}")
+            await archive.delete_if(key, first.version)
+            if (second := await archive.get(key)) is None:
+                return False
+            await archive.delete_if(key, second.version)
+            return await archive.size(key) is None
+        finally:
+            await archive.delete([key])

@@ -1,0 +1,39 @@
+"""Trimming old facts, and deleting old snapshots, behind a snapshot that is read whole just before."""
+
+from collections.abc import Set
+
+from ebbtide.bus import destructive as streams
+from ebbtide.bus.bus import Bus
+from ebbtide.history.agreement import check_writable
+from ebbtide.markers.marker import check_store
+from ebbtide.markers.position import note_position
+from ebbtide.markers.trimmed import note_trimmed
+from ebbtide.stores import destructive as stores
+from ebbtide.stores.base import Writer
+from ebbtide.views import snapshots
+
+
+async def trim_behind(
+    bus: Bus, store: Writer, key: str, through: int, damaged: Set[str] = frozenset()
+) -> None:
+    """Purge the facts through `through` that the snapshot at `key` covers; delete older and damaged ones."""
+    check_writable(bus)
+    await check_store(store, "snapshots", bus.identity)
+    # This halts any but the newest incarnation, so the snapshots of the others are of no more use.
+    await note_position(bus, store)
+    snapshot = await snapshots.download(store, key, None)
+    position = snapshots.position_of(snapshot.key, bus.identity) or 0
+    stream = bus.lifecycle.stream
+    if (through := min(through, position)) > 0:
+        await note_trimmed(store, bus.identity, through)
+        for subject in await stream.subjects():
+            # Purging a subject's last message would reset the fence that it stands for.
+            if newest := await stream.last_on(subject):
+                await streams.unlock(stream).purge(min(through + 1, newest.sequence), subject)
+    older = [
+        entry.key
+        async for entry in store.list(snapshots.SNAPSHOTS_PREFIX)
+        if (snapshots.position_of(entry.key, bus.identity) or 0) < position or entry.key in damaged - {key}
+    ]
+    if older:
+        await stores.unlock(store).delete(older)

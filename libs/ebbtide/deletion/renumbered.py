@@ -1,0 +1,42 @@
+"""Deleting the parts that a node sealed after it was put back, once a restore has renumbered their events."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ebbtide.deletion.gate import by_execution, gate
+from ebbtide.domain.chunks import Chunk
+from ebbtide.domain.errors import Halted
+from ebbtide.domain.leftovers import Arrival, arrival_of, renumbered_leftovers
+from ebbtide.domain.parts import PartRef
+from ebbtide.parts.shelf import LoadedPart, read_whole
+from ebbtide.stores.base import Reader, Writer
+from ebbtide.stores.destructive import unlock
+
+Located = tuple[Reader, PartRef]
+
+
+async def delete_renumbered(
+    files: Sequence[Located], stand_ins: Sequence[Located], archive: Reader | None, stores: Sequence[Writer]
+) -> None:
+    """Each event must be in a stand-in with the same time of receipt, or pass the gate."""
+    going = by_execution([await _load(file) for file in files])
+    kept: dict[int, Arrival] = {}
+    names = {ref.name for _, ref in files}
+    for stand_in in (each for each in stand_ins if each[1].name not in names):
+        part = await _load(stand_in)
+        for chunk in (chunk for key in going for chunk in part.chunks(key)):
+            kept.update({record.sequence: arrival_of(record) for record in await chunk.load()})
+    unmatched = Counter(kept.values())
+    left: dict[str, list[Chunk]] = {}
+    for execution_id, chunks in going.items():
+        if rest := await renumbered_leftovers(chunks, unmatched):
+            left[execution_id] = rest
+    if refused := await gate(archive, left) if archive else left:
+        raise Halted("rewind", f"events of {next(iter(refused))!r} are only in {', '.join(sorted(names))}")
+    for store in stores:
+        if held := [ref.key for _, ref in files if await store.size(ref.key) is not None]:
+            await unlock(store).delete(held)
+
+
+async def _load(part: Located) -> LoadedPart:
+    return LoadedPart(part[1].name, await read_whole(*part))

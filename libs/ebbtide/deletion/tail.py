@@ -1,0 +1,63 @@
+"""Trimming a shard's tail. A message goes only if it, and each one before it, is proved to be elsewhere."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ebbtide.bus.bus import Bus
+from ebbtide.bus.destructive import unlock
+from ebbtide.bus.lifecycle import decode_fact
+from ebbtide.domain.destruction import trim_point
+from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.ranges import Range, covers
+from ebbtide.domain.trimming import TrimStep
+from ebbtide.history.agreement import Agreement
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.markers.notes import NoteDamaged
+from ebbtide.markers.pruned import read_pruned
+from ebbtide.parts.format import decode_index
+from ebbtide.parts.shelf import read_whole
+from ebbtide.stores.base import Reader
+from ebbtide.views.log import ProgressInfo
+
+
+async def trim_tail(
+    agreement: Agreement, shard: int, steps: Sequence[tuple[TrimStep, Reader]], progress: ProgressInfo
+) -> tuple[int, str | None]:
+    """Each step comes with the store to read its part from. Return how far it went, and why no further."""
+    tail = agreement.bus.tails[shard]
+    first, wanted = (await tail.state()).first, steps[-1][0].through
+    pruned: list[Range] = []
+    with suppress(NoteDamaged):
+        pruned = (await read_pruned(agreement.hot, shard)).ranges
+    proved, read, problem = list(pruned), set(), None
+    for step, store in steps:
+        part = step.to_prove or step.seal
+        if step.through < first or part.name in read or covers(pruned, step.seal.tail_ranges):
+            continue
+        try:
+            if part.state == "set_aside" and await _was_set_aside(agreement.bus, part):
+                proved += part.tail_ranges
+            else:
+                proved += decode_index(await read_whole(store, part.ref), part.name).tail_ranges
+            read.add(part.name)
+        except EbbtideError as error:
+            problem = f"part {part.name}: {error}. Run `ebbtide verify --repair`."
+            break
+    through = trim_point(first, proved, wanted)
+    if through >= first:
+        await agreement.before_destroying(progress, shard)
+        await unlock(tail).purge(below=through + 1)
+    if through < wanted and problem is None:
+        problem = f"the views know of no part that holds message {through + 1}. Run `ebbtide rebuild-views`."
+    return through, problem
+
+
+async def _was_set_aside(bus: Bus, part: PartInfo) -> bool:
+    """An operator has given its records up, after it was shown that the tail can't bring them back."""
+    subject, after = bus.names.fact("PartSetAside", part.shard), 0
+    while message := await bus.lifecycle.stream.next_on(subject, after):
+        if isinstance(fact := decode_fact(message), pb.PartSetAside) and fact.part == part.name:
+            return True
+        after = message.sequence
+    return False

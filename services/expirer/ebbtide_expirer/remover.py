@@ -1,0 +1,160 @@
+"""Carrying removals through, from the tombstone to ErasureCompleted. Any step may be done again."""
+
+import logging
+from collections import defaultdict
+from functools import partial
+
+from google.protobuf.message import Message as Fact
+
+from ebbtide.domain.removals import ERASED, EXPIRED, Removal, outlived
+from ebbtide.history.agreement import Agreement
+from ebbtide.lifecycle.convert import stamp
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.parts.quarantined import QuarantineIndex
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Pass
+from ebbtide.stores.base import Reader, Writer
+from ebbtide.views import governance as queries
+from ebbtide.views.database import Views
+from ebbtide.views.executions import find_executions
+from ebbtide_expirer.decisions import Decisions, Stakes
+from ebbtide_expirer.places.archive import ArchivePlace
+from ebbtide_expirer.places.base import Place, Remaining
+from ebbtide_expirer.places.parts import Parts
+from ebbtide_expirer.places.quarantine import Quarantine
+from ebbtide_expirer.places.tail import Tail
+
+log = logging.getLogger(__name__)
+
+_BATCH = 200
+_LONGEST_WAIT_SECONDS = 15.0
+
+
+class Remover:
+    """Asks every place about each pending removal, and announces what is left."""
+
+    def __init__(
+        self,
+        context: Context,
+        views: Views,
+        decisions: Decisions,
+        agreement: Agreement,
+        archive: Writer,
+        replicas: list[Reader],
+    ) -> None:
+        self._context = context
+        self._bus = context.bus
+        self._views = views
+        self._decisions = decisions
+        self._agreement = agreement
+        self._wait_seconds = 0.5
+        self.quarantine = QuarantineIndex(agreement.hot)
+        self.tail = Tail(context, views)
+        self._archive = ArchivePlace(views, decisions, agreement, archive)
+        self._places: list[Place] = [
+            self.tail,
+            Quarantine(self.quarantine, self.tail),
+            Parts(context.bus.identity, views, decisions, agreement.hot, replicas),
+            self._archive,
+        ]
+        """From the hottest to the coldest. Records move only that way, so none can slip behind a search."""
+
+    async def put_tombstone(self, execution_id: str) -> None:
+        removal = (await self._views.run(queries.find_removals, [execution_id]))[execution_id]
+        await (await self._archive.begin()).put_tombstone(removal, None)
+
+    async def advance_all(self) -> Pass:
+        """Erasures first, and each in its turn, so that one that is stuck holds up no other."""
+        pending = failed = changed = 0
+        now = self._context.clock.now()
+        for query in (
+            partial(queries.pending_removals, cause=ERASED),
+            partial(queries.pending_removals, cause=EXPIRED),
+            partial(queries.removals_to_recheck, now=now),
+        ):
+            after = ""
+            while not self._context.stopping.is_set() and (
+                batch := await self._views.run(query, after=after, limit=_BATCH)
+            ):
+                remaining = await self._look(batch)
+                changed += await self._report(batch, remaining)
+                pending += len(remaining)
+                failed += sum("archive" in places for places in remaining.values())
+                after = batch[-1].execution_id
+        self._wait_seconds = 0.5 if changed else min(self._wait_seconds * 1.5, _LONGEST_WAIT_SECONDS)
+        return Pass(failed, wake_in_seconds=self._wait_seconds if pending else None)
+
+    async def _look(self, batch: list[Removal]) -> Remaining:
+        await self._agreement.before_destroying(await self._decisions.current())
+        found: Remaining = defaultdict(dict)
+        # The archive first: the others let go on the strength of its tombstone.
+        for place in reversed(self._places):
+            await place.remove(batch, found)
+        for place in self._places:
+            await place.look(batch, found)
+        return found
+
+    async def _report(self, batch: list[Removal], remaining: Remaining) -> int:
+        """Publish what has changed, and return for how many removals something has."""
+        now, publish = self._context.clock.now(), self._bus.lifecycle.publish
+        groups: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
+        done = [removal for removal in batch if removal.execution_id not in remaining]
+        for removal in batch:
+            places = {place: why[:500] for place, why in remaining.get(removal.execution_id, {}).items()}
+            if places != removal.remaining if places else removal.completed_at and not outlived(removal, now):
+                groups[tuple(sorted(places.items()))].append(removal.execution_id)
+        for listed, ids in groups.items():
+            await publish(
+                pb.RemovalsChecked(execution_ids=ids, remaining=dict(listed), checked_at=stamp(now)), 0
+            )
+        for removal in (removal for removal in done if not removal.completed_at):
+            fact = pb.ErasureCompleted(
+                execution_id=removal.execution_id,
+                cause=removal.cause,
+                through=removal.through,
+                last_sequence=removal.last_sequence,
+                completed_at=stamp(now),
+            )
+            await publish(fact, removal.shard)
+            self.tail.forget(removal.execution_id)
+            log.log(
+                logging.INFO if removal.cause == ERASED else logging.DEBUG,
+                "every store is free of %r",
+                removal.execution_id,
+            )
+        await self._drop_tombstones([removal for removal in done if outlived(removal, now)])
+        return len(done) + sum(map(len, groups.values()))
+
+    async def _drop_tombstones(self, removals: list[Removal]) -> None:
+        if not removals:
+            return
+
+        async def choose(now: int) -> list[Fact]:
+            infos = await self._views.run(find_executions, [removal.execution_id for removal in removals])
+            same = [
+                r
+                for r in removals
+                if (i := infos.get(r.execution_id)) and not i.summary and i.removed_through == r.through
+            ]
+            # The file goes first, and the commit after: a crash between leaves work that is found again.
+            same = await (await self._archive.begin()).drop_tombstones(same)
+            reason = "every store has been free of it for 30 days"
+            return [
+                pb.TombstoneDropped(
+                    execution_id=r.execution_id,
+                    through=r.through,
+                    reason=reason,
+                    by="expirer",
+                    decided_at=stamp(now),
+                )
+                for r in same
+            ]
+
+        dropped = {
+            getattr(fact, "execution_id", "")
+            for fact in (await self._decisions.decide(Stakes.EXPIRY, choose)).facts
+        }
+        # The others stay: with a new history under them, or in a store that has no conditional delete.
+        if staying := [removal.execution_id for removal in removals if removal.execution_id not in dropped]:
+            checked = pb.RemovalsChecked(execution_ids=staying, checked_at=stamp(self._context.clock.now()))
+            await self._bus.lifecycle.publish(checked, 0)
