@@ -26,9 +26,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ebbtide.client.asynchronous import AsyncClient
-    from ebbtide.client.blocking import Client
     from ebbtide.client.errors import FactsTrimmed, Gone, LogRestored, NotFound, Rejected, Unavailable
     from ebbtide.client.shapes import Event, Execution, Fact, Record
+    from ebbtide.client.synchronous import Client
     from ebbtide.domain.errors import EbbtideError, UsageError
     from ebbtide.domain.events import InvalidEvent
     from ebbtide.lifecycle.v1 import facts_pb2 as facts
@@ -36,7 +36,7 @@ else:
     # Every command and service imports this package, and none should pay for the client.
     _HOMES = {
         "client.asynchronous": ("AsyncClient",),
-        "client.blocking": ("Client",),
+        "client.synchronous": ("Client",),
         "client.errors": ("FactsTrimmed", "Gone", "LogRestored", "NotFound", "Rejected", "Unavailable"),
         "client.shapes": ("Event", "Execution", "Fact", "Record"),
         "domain.errors": ("EbbtideError", "UsageError"),

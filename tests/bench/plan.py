@@ -17,7 +17,7 @@ from sqlalchemy import Connection, delete, insert
 
 from ebbtide.domain.summary import Summary
 from ebbtide.domain.times import DAY
-from ebbtide.policy.parsing import parse_policy
+from ebbtide.policy.parser import parse_policy
 from ebbtide.views import tables
 from ebbtide.views.database import Views
 from ebbtide.views.governance import with_uncounted_refs

@@ -7,8 +7,8 @@ from ebbtide.config.urls import parse_store_url
 from ebbtide.deletion import streams as restoring
 from ebbtide.markers.restore_note import RestoreNote, note_restore
 from ebbtide.stores.destructive import unlock
+from ebbtide.stores.factory import open_writer
 from ebbtide.stores.handles import WriteHandle
-from ebbtide.stores.opening import open_writer
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.metrics import Metrics
 from tests.soak.simulation.memory import MemoryBackend

@@ -12,8 +12,8 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.identity import Identity
 from ebbtide.markers.marker import Role, Unmarked, check_store, probe_store
 from ebbtide.stores.base import StoreDenied, Writer
+from ebbtide.stores.factory import open_writer
 from ebbtide.stores.keys import MARKER_KEY
-from ebbtide.stores.opening import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 
 _PREFIXES = {

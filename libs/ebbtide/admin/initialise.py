@@ -31,13 +31,13 @@ from ebbtide.markers.restore_note import read_restore
 from ebbtide.markers.rewind import REMEDY, read_sealed_note
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.stores.base import StoreError, Writer
-from ebbtide.stores.opening import open_writer
+from ebbtide.stores.factory import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from ebbtide.views.database import Views
 from ebbtide.views.evicted import check_evicted
 from ebbtide.views.log import stored_progress
 from ebbtide.views.migrate import migrate
-from ebbtide.views.resetting import reset
+from ebbtide.views.reset import reset
 
 _LEAST_PAYLOAD = 1024 * 1024
 

@@ -11,15 +11,15 @@ from ebbtide.bus.bus import Limits
 from ebbtide.bus.stream import Message, Stream, read_all, read_present
 from ebbtide.deletion.overwrites import put_part, put_quarantine_file
 from ebbtide.domain.events import encode_event
+from ebbtide.domain.open_part import OpenPart, Thresholds, full
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.ranges import Range, gaps, union
 from ebbtide.domain.records import LINES_PER_MESSAGE, event_of, unpack
-from ebbtide.domain.sealing import OpenPart, Thresholds, full
 from ebbtide.domain.tail import Decoded, decode_message
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.restore_note import RestoreNote
+from ebbtide.parts.from_tail import build_part
 from ebbtide.parts.quarantine import quarantine_file
-from ebbtide.parts.sealing import build_part
 from ebbtide.parts.shelf import LoadedPart, read_whole
 from ebbtide.stores.base import Writer
 

@@ -51,7 +51,7 @@ from ebbtide.markers.rewind import check_message, check_not_rewound, read_sealed
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.stores.base import Reader, StoreError, Writer
 from ebbtide.stores.domains import is_off_node
-from ebbtide.stores.opening import open_writer
+from ebbtide.stores.factory import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import stored_progress

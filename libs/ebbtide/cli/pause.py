@@ -6,7 +6,7 @@ import click
 
 from ebbtide.bus.bus import connected, open_any_bus
 from ebbtide.bus.heartbeats import read_heartbeats
-from ebbtide.bus.pausing import Pause, Paused, set_pause
+from ebbtide.bus.pauses import Pause, Paused, set_pause
 from ebbtide.cli.context import operator, settings
 from ebbtide.cli.terminal import complain
 from ebbtide.runtime.clock import SystemClock

@@ -12,7 +12,7 @@ from rich.filesize import decimal as size
 from ebbtide.cli.context import operator, settings
 from ebbtide.cli.terminal import complain, counted, plain, print_json
 from ebbtide.domain.policy import Policy
-from ebbtide.policy.parsing import parse_policy, schema_text, shadowed
+from ebbtide.policy.parser import parse_policy, schema_text, shadowed
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _STAYS = {

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from decimal import Decimal
 from typing import Any, Self, Unpack, overload
 
-from ebbtide.client.encoding import Events, lines_of
+from ebbtide.client.lines import Events, lines_of
 from ebbtide.client.options import client_settings
 from ebbtide.client.session import RETRY_SECONDS, Session, Via
 from ebbtide.client.shapes import Data, Event, Execution, Fact, Filters, Record

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
-from ebbtide.client.encoding import Line
 from ebbtide.client.errors import Unavailable
+from ebbtide.client.lines import Line
 from ebbtide.client.patience import wait_seconds
 from ebbtide.client.traces import trace_headers
 from ebbtide.domain.events import InvalidEvent

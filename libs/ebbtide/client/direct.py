@@ -6,7 +6,7 @@ from ebbtide.bus.bus import Limits
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
 from ebbtide.bus.stream import BusError
-from ebbtide.client.encoding import Line
+from ebbtide.client.lines import Line
 from ebbtide.client.link import Link
 from ebbtide.domain.events import EventTooLarge, shard_of
 from ebbtide.domain.tail import LINES_HEADER, cut_messages

@@ -10,8 +10,8 @@ import httpx
 import msgspec
 
 from ebbtide.client.connection import Endpoint, Refused, query
-from ebbtide.client.encoding import Line
 from ebbtide.client.errors import Gone, NotFound, Rejected, Unavailable
+from ebbtide.client.lines import Line
 from ebbtide.client.traces import trace_headers
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.events import InvalidEvent

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from ebbtide.client.batcher import Batcher
-from ebbtide.client.encoding import Line
 from ebbtide.client.errors import Closed
 from ebbtide.client.http import Http
+from ebbtide.client.lines import Line
 from ebbtide.client.patience import persist
 from ebbtide.client.queries import Queries
 from ebbtide.client.shapes import Fact

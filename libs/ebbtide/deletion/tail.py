@@ -10,7 +10,7 @@ from ebbtide.domain.destruction import trim_point
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.ranges import Range, covers
-from ebbtide.domain.trimming import TrimStep
+from ebbtide.domain.trim_plan import TrimStep
 from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.notes import NoteDamaged

@@ -21,7 +21,7 @@ class PolicyFile:
         if self._path is None:
             return Policy()
         # The parser's libraries are slow to import, and most logs have no policy.
-        from ebbtide.policy.parsing import parse_policy
+        from ebbtide.policy.parser import parse_policy
 
         try:
             with self._lock:

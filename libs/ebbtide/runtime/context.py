@@ -18,7 +18,7 @@ from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR
 from ebbtide.policy.file import PolicyFile
 from ebbtide.stores.base import Reader, Writer
-from ebbtide.stores.opening import open_reader, open_writer
+from ebbtide.stores.factory import open_reader, open_writer
 from ebbtide.telemetry.activity import Stage
 from ebbtide.telemetry.metrics import Metrics
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
-from ebbtide.bus.pausing import Paused
+from ebbtide.bus.pauses import Paused
 from ebbtide.domain.backoff import backoff_seconds
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.runtime.service import Pass, Worker

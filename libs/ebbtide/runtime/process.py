@@ -16,7 +16,7 @@ from ebbtide.bus.commands import Handler, answer
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
 from ebbtide.bus.leases import RENEW_SECONDS, Leases
-from ebbtide.bus.pausing import PAUSES, refuse_if_paused
+from ebbtide.bus.pauses import PAUSES, refuse_if_paused
 from ebbtide.bus.stream import BusError
 from ebbtide.config.access import check_exposure
 from ebbtide.config.settings import Settings, variable

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ebbtide.config.urls import StoreUrl
-from ebbtide.stores import staging, tree
+from ebbtide.stores import staged_files, tree
 from ebbtide.stores.base import Entry, ShortRead, Space, Stored, StoreDenied, StoreError, StoreFull
 from ebbtide.stores.keys import STAGING
 
@@ -140,7 +140,7 @@ class DirectoryBackend:
             # Only a killed process leaves files behind, so once for each process that follows is enough.
             if not self._swept:
                 self._swept = True
-                staging.sweep(root)
+                staged_files.sweep(root)
             return operation(root)
 
         return await self._in_root(action, after_sweeping)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from ebbtide.stores.base import Stored
-from ebbtide.stores.staging import staged, try_lock
+from ebbtide.stores.staged_files import staged, try_lock
 
 _LOCK_WAIT_SECONDS = 3.0
 _LOCK_POLL_SECONDS = 0.002

@@ -15,7 +15,7 @@ from ebbtide.domain.identity import FORMAT_VERSION, Identity
 from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.proven import put_proven
 from ebbtide.views.log import read_progress
-from ebbtide.views.resetting import empty_tables, furthest_position, set_catching_up
+from ebbtide.views.reset import empty_tables, furthest_position, set_catching_up
 from ebbtide.views.tables import metadata
 
 SNAPSHOTS_PREFIX = "views/"

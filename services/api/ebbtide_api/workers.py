@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ebbtide.bus.heartbeats import Heartbeat, read_heartbeats
-from ebbtide.bus.pausing import Paused
+from ebbtide.bus.pauses import Paused
 from ebbtide.domain.reasons import Rules
 from ebbtide.domain.times import HOUR, SECOND
 from ebbtide.runtime.context import Context

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ebbtide.bus.commands import Handler, Json, arguments, paged
-from ebbtide.bus.pausing import refuse_if_paused
+from ebbtide.bus.pauses import refuse_if_paused
 from ebbtide.bus.stream import Fenced
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Check, Page
@@ -27,13 +27,13 @@ from ebbtide.views.backlog import Backlog, count_backlog
 from ebbtide.views.database import Views
 from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import CatchUp
-from ebbtide_archiver.abandoning import Abandoner
+from ebbtide_archiver.abandoner import Abandoner
 from ebbtide_archiver.claims import Claims, Due
 from ebbtide_archiver.copying import NotArchivable
 from ebbtide_archiver.crew import Crew
 from ebbtide_archiver.drain import Drain
 from ebbtide_archiver.executing import Copier
-from ebbtide_archiver.retrying import retry_failed
+from ebbtide_archiver.retry_failed import retry_failed
 from ebbtide_archiver.trail_verifier import TrailVerifier
 from ebbtide_archiver.verifying import ArchiveVerifier
 

@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from ebbtide.bus.commands import Handler, Json, arguments
 from ebbtide.bus.lifecycle import GOVERNANCE
-from ebbtide.bus.pausing import refuse_if_paused
+from ebbtide.bus.pauses import refuse_if_paused
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.expiry import OVERDUE
 from ebbtide.domain.removals import ERASED, EXPIRED
@@ -80,7 +80,7 @@ class PolicyPasses(Worker):
         return Pass(failed, wake_in_seconds=(self._next_at - self._context.clock.now()) / SECOND)
 
     async def plan(self, request: Json) -> Json:
-        from ebbtide.policy.parsing import parse_policy
+        from ebbtide.policy.parser import parse_policy
 
         text = arguments(request, _PlanRequest).policy
         if text is None and self._context.settings.policy_file is None:

@@ -19,7 +19,7 @@ from ebbtide.web.app import Measured, Refused, json_response, new_app, reads_cou
 from ebbtide.web.guard import Guard
 from ebbtide_ingest.body import Lines, lines_by_shard
 from ebbtide_ingest.lineage import LineageParser
-from ebbtide_ingest.receiving import Receiver
+from ebbtide_ingest.receiver import Receiver
 from ebbtide_ingest.schema import EVENTS_BODY, LINEAGE_BODY
 
 _MESSAGE_BYTES = 1024 * 1024

@@ -7,7 +7,7 @@ from ebbtide.bus.lifecycle import GOVERNANCE, Recorded, decisions_in
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.views import tables
 from ebbtide.views.batch import Row, Rows
-from ebbtide.views.resetting import lock_position
+from ebbtide.views.reset import lock_position
 from ebbtide_projector.executions import ExecutionRows, storable
 from ebbtide_projector.governance import GovernanceRows
 from ebbtide_projector.parts import PartRows

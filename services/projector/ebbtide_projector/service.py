@@ -16,7 +16,7 @@ from ebbtide.runtime.service import Pass, Service, Worker
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import ProgressInfo, stored_progress
 from ebbtide.views.migrate import migrate
-from ebbtide.views.resetting import reset
+from ebbtide.views.reset import reset
 from ebbtide_projector import fold
 from ebbtide_projector.snapshots import Snapshots
 

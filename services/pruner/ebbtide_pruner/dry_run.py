@@ -6,7 +6,7 @@ from ebbtide.deletion.gate import by_execution, gate, refusal_of
 from ebbtide.domain.compaction import Bounds, carried_bytes, plan_compaction
 from ebbtide.domain.gate import Refusal
 from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.pruning import in_batches, prunable, released
+from ebbtide.domain.prune_plan import in_batches, prunable, released
 from ebbtide.domain.reasons import Rules, why_kept
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import LoadedPart, PartUnavailable, Shelf

@@ -9,12 +9,12 @@ from typing import Any
 
 from ebbtide.bus.commands import Handler, Json
 from ebbtide.bus.lifecycle import PARTS
-from ebbtide.bus.pausing import refuse_if_paused
+from ebbtide.bus.pauses import refuse_if_paused
 from ebbtide.bus.stream import Fenced
 from ebbtide.deletion.part_files import PartFiles
 from ebbtide.domain.compaction import Bounds, plan_compaction, plan_eagerly, plan_rewrite
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.pruning import in_batches, prunable, released
+from ebbtide.domain.prune_plan import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
 from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb

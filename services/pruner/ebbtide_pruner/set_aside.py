@@ -8,7 +8,7 @@ from ebbtide.bus.commands import Json, arguments
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.parts.sealing import rebuild_from_tail
+from ebbtide.parts.from_tail import rebuild_from_tail
 from ebbtide.parts.shelf import PartUnavailable, Shelf
 from ebbtide.stores.base import StoreError
 from ebbtide.views.survey import Survey

@@ -7,7 +7,7 @@ from ebbtide.deletion.part_files import Outcome, PartFiles
 from ebbtide.domain.eligibility import retry_delay
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.parts import PartInfo, PartRef, parse_part_name
-from ebbtide.domain.pruning import in_batches
+from ebbtide.domain.prune_plan import in_batches
 from ebbtide.domain.times import SECOND
 from ebbtide.history.agreement import Agreement
 from ebbtide.runtime.context import Context

@@ -10,7 +10,7 @@ from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import Role, check_store
 from ebbtide.parts.format import PartDamaged, decode_index
-from ebbtide.parts.sealing import rebuild_from_tail
+from ebbtide.parts.from_tail import rebuild_from_tail
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf, read_whole
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.views.database import Views

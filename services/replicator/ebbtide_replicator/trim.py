@@ -3,7 +3,7 @@
 from ebbtide.deletion.tail import trim_tail
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.trimming import TrimStep, must_waive, plan_trim
+from ebbtide.domain.trim_plan import TrimStep, must_waive, plan_trim
 from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.shelf import PartUnavailable

@@ -10,8 +10,8 @@ from ebbtide.bus.lifecycle import Recorded
 from ebbtide.bus.stream import Fenced, Gap, Message, read_all
 from ebbtide.deletion.overwrites import put_part, put_quarantine_file
 from ebbtide.domain.errors import Halted
+from ebbtide.domain.open_part import OpenPart, Thresholds, crowds_tail, full, too_old
 from ebbtide.domain.parts import part_name
-from ebbtide.domain.sealing import OpenPart, Thresholds, crowds_tail, full, too_old
 from ebbtide.domain.tail import decode_message
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import instant, stamp
@@ -19,8 +19,8 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store
 from ebbtide.markers.notes import NoteDamaged
 from ebbtide.markers.rewind import REMEDY, SealedNote, check_message, check_not_rewound, note_sealed
+from ebbtide.parts.from_tail import build_part
 from ebbtide.parts.quarantine import quarantine_file
-from ebbtide.parts.sealing import build_part
 from ebbtide.parts.writer import BuiltPart, describe_part
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import count
 
 from ebbtide.bus.bus import connected, open_bus
-from ebbtide.bus.pausing import Pause, set_pause
+from ebbtide.bus.pauses import Pause, set_pause
 from ebbtide.config.settings import load_settings
 from ebbtide.runtime.clock import SystemClock
 from tests.bench.peer.events import Events, line_of

@@ -35,7 +35,7 @@ def blobs(gcs: GcsDouble, gcs_url: str) -> dict[str, Blob]:
 
 
 def test_neither_sdk_is_imported_until_a_store_needs_it() -> None:
-    check = "import sys, ebbtide.stores.opening; assert not {'obstore', 'aioboto3'} & set(sys.modules)"
+    check = "import sys, ebbtide.stores.factory; assert not {'obstore', 'aioboto3'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry
 from ebbtide.config.urls import StoreUrl, parse_store_url
 from ebbtide.stores.base import Entry, Reader, ShortRead, Stored, StoreError
 from ebbtide.stores.destructive import Deleter
+from ebbtide.stores.factory import open_reader, open_writer
 from ebbtide.stores.keys import InvalidKey
-from ebbtide.stores.opening import open_reader, open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.soak.simulation.memory import MemoryBackend
 from tests.support.unlocked import open_deleter
@@ -23,7 +23,7 @@ from tests.support.unlocked import open_deleter
 def url(request: pytest.FixtureRequest, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> StoreUrl:
     if request.param == "memory":
         buckets = {"memory": MemoryBackend(), "no-such-bucket": MemoryBackend(exists=False)}
-        monkeypatch.setattr("ebbtide.stores.opening._backend_for", lambda url: buckets[url.bucket])
+        monkeypatch.setattr("ebbtide.stores.factory._backend_for", lambda url: buckets[url.bucket])
         return parse_store_url("s3://memory")
     if request.param == "file":
         return parse_store_url(str(tmp_path))

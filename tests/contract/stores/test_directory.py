@@ -13,8 +13,8 @@ import pytest
 from ebbtide.config.urls import parse_store_url
 from ebbtide.stores.base import StoreError, StoreFull
 from ebbtide.stores.destructive import Deleter
+from ebbtide.stores.factory import open_writer
 from ebbtide.stores.keys import STAGING
-from ebbtide.stores.opening import open_writer
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.support.unlocked import open_deleter
 
@@ -22,7 +22,7 @@ PROGRAM = """
 import asyncio, os, sys
 from prometheus_client import CollectorRegistry
 from ebbtide.telemetry.store_metrics import StoreMetrics
-from ebbtide.stores.opening import open_writer
+from ebbtide.stores.factory import open_writer
 from ebbtide.config.urls import parse_store_url
 
 async def pause_in_a_write(store):

@@ -6,8 +6,8 @@ from ebbtide.admin.initialise import initialise
 from ebbtide.config.urls import parse_store_url
 from ebbtide.domain.identity import Identity
 from ebbtide.markers.marker import UnsafeStore, claim_store, probe_store
+from ebbtide.stores.factory import open_writer
 from ebbtide.stores.keys import MARKER_KEY
-from ebbtide.stores.opening import open_writer
 from tests.support import proxy
 from tests.support.gcs import ignore_preconditions
 from tests.support.rig import execution

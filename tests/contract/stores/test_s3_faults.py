@@ -10,7 +10,7 @@ from ebbtide.config.urls import parse_store_url
 from ebbtide.stores import s3
 from ebbtide.stores.base import ShortRead, StoreDenied, StoreError, StoreFull
 from ebbtide.stores.destructive import Deleter
-from ebbtide.stores.opening import open_reader, open_writer
+from ebbtide.stores.factory import open_reader, open_writer
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.support import proxy

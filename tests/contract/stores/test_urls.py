@@ -92,5 +92,5 @@ def test_overlap_sees_through_symbolic_links(tmp_path: Path) -> None:
 
 
 def test_users_of_a_directory_do_not_import_the_s3_sdk() -> None:
-    program = "import sys, ebbtide.stores.opening; sys.exit('botocore' in sys.modules)"
+    program = "import sys, ebbtide.stores.factory; sys.exit('botocore' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

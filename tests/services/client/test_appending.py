@@ -10,7 +10,7 @@ import pytest
 
 import ebbtide
 from ebbtide.bus import jetstream
-from ebbtide.client.encoding import lines_of
+from ebbtide.client.lines import lines_of
 from tests.support.nats import NatsServer
 from tests.support.rig import Rig, event
 

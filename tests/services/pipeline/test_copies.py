@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from ebbtide.bus.pausing import Pause, refuse_if_paused, set_pause
+from ebbtide.bus.pauses import Pause, refuse_if_paused, set_pause
 from ebbtide.runtime.passes import Passes
 from ebbtide.views.database import Views
 from ebbtide.views.survey import take_survey

@@ -5,7 +5,7 @@ import pytest
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.views.database import Views
 from ebbtide.views.log import stored_progress
-from ebbtide.views.resetting import empty_tables, reset
+from ebbtide.views.reset import empty_tables, reset
 from tests.services.pipeline.damage import flip, found, keep_snapshots
 from tests.services.pipeline.governed import SERVICES, archive, ended, governed, hold
 from tests.support.rig import Crash, execution

@@ -6,7 +6,7 @@ import pytest
 
 from ebbtide import __version__
 from ebbtide.bus.heartbeats import Heartbeat, send_heartbeat
-from ebbtide.bus.pausing import Pause, Paused, set_pause
+from ebbtide.bus.pauses import Pause, Paused, set_pause
 from ebbtide.cli.status_text import status_lines
 from ebbtide.config.shared import shared_settings
 from ebbtide.domain.eligibility import is_parked

@@ -11,7 +11,7 @@ from ebbtide.bus.stream import read_present
 from ebbtide.views import snapshots
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.migrate import VERSION_TABLE, migrate
-from ebbtide.views.resetting import reset
+from ebbtide.views.reset import reset
 from ebbtide.views.tables import metadata
 from ebbtide_projector import fold
 from tests.support.rig import event, execution

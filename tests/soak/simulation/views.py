@@ -9,7 +9,7 @@ from ebbtide.history.reader import _snapshot
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import read_progress, stored_progress
 from ebbtide.views.migrate import migrate
-from ebbtide.views.resetting import empty_tables
+from ebbtide.views.reset import empty_tables
 
 # Asked for over and over, and never changed by whoever asks.
 _REMEMBERED = (read_progress, stored_progress, _snapshot)

@@ -19,7 +19,7 @@ from ebbtide.markers.marker import claim_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.handles import WriteHandle
 from ebbtide.stores.retry import Retry
-from ebbtide.views.resetting import reset
+from ebbtide.views.reset import reset
 from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.memory import MemoryStream
 from tests.soak.simulation.places import Place

@@ -5,7 +5,7 @@ import sys
 import pytest
 import zstandard
 
-from ebbtide.policy.parsing import InvalidPolicy, parse_policy
+from ebbtide.policy.parser import InvalidPolicy, parse_policy
 from tests.system.limits.capped import CAP_MB, MIB, needs_proc
 
 CHECK = """

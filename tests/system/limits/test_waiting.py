@@ -8,7 +8,7 @@ from ebbtide.web import admission
 from ebbtide.web.admission import Lane
 from ebbtide.web.app import Refused
 from ebbtide_api import room
-from ebbtide_ingest import receiving
+from ebbtide_ingest import receiver
 from tests.support.rig import event
 from tests.system.limits.capped import MIB
 from tests.system.limits.test_ingest import LINE, padded
@@ -52,7 +52,7 @@ async def stalled_sender(log, first, resume):
 @pytest.mark.parametrize(("size", "most"), [(100, 512), (65 * 1024, 6), (5 * MIB, 1)])
 async def test_ingest_takes_so_many_requests_of_a_size_and_no_more(rig, monkeypatch, size, most):
     monkeypatch.setattr(admission, "PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(receiving, "GRACE_SECONDS", 300)
+    monkeypatch.setattr(receiver, "GRACE_SECONDS", 300)
     log, resume = await rig(), asyncio.Event()
     senders = [await stalled_sender(log, padded(size), resume) for _ in range(most)]
     refused = await log.ingest.post("/api/events", content=padded(size))
@@ -66,7 +66,7 @@ async def test_ingest_takes_so_many_requests_of_a_size_and_no_more(rig, monkeypa
 
 
 async def test_a_sender_that_stalls_loses_its_room(rig, monkeypatch):
-    monkeypatch.setattr(receiving, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(receiver, "GRACE_SECONDS", 0.05)
     log = await rig()
     assert (await (await stalled_sender(log, padded(5 * MIB), asyncio.Event()))).status_code == 408
     assert (await log.ingest.post("/api/events", content=padded(5 * MIB))).json() == {"accepted": 1}

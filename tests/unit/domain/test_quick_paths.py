@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ebbtide.domain import tail, times
 from ebbtide.domain.events import MAX_EVENT_BYTES, OUTCOMES, InvalidEvent, parse_event, parse_events
-from ebbtide.domain.sealing import OpenPart
+from ebbtide.domain.open_part import OpenPart
 from ebbtide.domain.summary import observe
 from ebbtide.domain.tail import decode_message
 from ebbtide.web.app import Refused

@@ -14,7 +14,7 @@ from ebbtide.lifecycle.convert import pack_summary
 from ebbtide.web.app import Refused
 from ebbtide_ingest.body import lines_by_shard
 from ebbtide_ingest.lineage import LineageParser
-from ebbtide_ingest.receiving import _Gunzip
+from ebbtide_ingest.receiver import _Gunzip
 from tests.unit.fuzz.inputs import EVENT, LINEAGE, dumps, examples, garbled
 
 PADDING = b" " * 600_000

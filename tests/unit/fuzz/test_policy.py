@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given
 
-from ebbtide.policy.parsing import InvalidPolicy, parse_policy, shadowed
+from ebbtide.policy.parser import InvalidPolicy, parse_policy, shadowed
 from tests.unit.fuzz.inputs import altered, damaged, dumps, examples
 
 TEXT = b"""rules:

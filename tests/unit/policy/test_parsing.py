@@ -5,7 +5,7 @@ import pytest
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.policy import Match, Rule
 from ebbtide.policy.file import PolicyFile
-from ebbtide.policy.parsing import InvalidPolicy, parse_policy, shadowed
+from ebbtide.policy.parser import InvalidPolicy, parse_policy, shadowed
 
 EXAMPLE = """\
 rules:                                       # the first match governs; no match means keep for ever

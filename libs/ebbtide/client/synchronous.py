@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Self, Unpack, overload
 
 from ebbtide.client.background import Background
-from ebbtide.client.encoding import Events, lines_of
 from ebbtide.client.errors import Closed
+from ebbtide.client.lines import Events, lines_of
 from ebbtide.client.options import client_settings
 from ebbtide.client.session import RETRY_SECONDS, Session, Via
 from ebbtide.client.shapes import Data, Event, Execution, Fact, Filters, Record

@@ -2,8 +2,8 @@
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.stream import Gap, read_all
+from ebbtide.domain.open_part import OpenPart
 from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.sealing import OpenPart
 from ebbtide.domain.tail import decode_message
 from ebbtide.parts.writer import BuiltPart, PartWriter
 
