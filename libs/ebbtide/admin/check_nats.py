@@ -34,16 +34,22 @@ class Rule(msgspec.Struct):
 
 
 class _Permissions(msgspec.Struct):
+    """What NATS says that a user may do."""
+
     publish: Rule | None = None
     subscribe: Rule | None = None
     responses: dict[str, int] | None = None
 
 
 class _User(msgspec.Struct):
+    """The server's description of the connected user."""
+
     permissions: _Permissions | None = None
 
 
 class _Answer(msgspec.Struct):
+    """The server's reply to a question about the user."""
+
     data: _User
 
 

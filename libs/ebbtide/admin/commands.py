@@ -20,6 +20,8 @@ _TIMEOUT_SECONDS = 900
 
 
 class Commander:
+    """Sends commands to the services."""
+
     def __init__(self, settings: Settings, connection: Connection, resources: AsyncExitStack) -> None:
         self._settings = settings
         self._connection = connection

@@ -39,6 +39,8 @@ _TAIL_READERS = ("sealer", "replicator", "archiver", "pruner", "expirer", "api",
 
 @dataclass(frozen=True, slots=True)
 class Subjects:
+    """The NATS subjects that one role needs."""
+
     publish: list[str]
     subscribe: list[str]
     answers: bool

@@ -13,7 +13,7 @@ from ebbtide.bus.provision import provision
 from ebbtide.bus.stream import NoStream
 from ebbtide.config.settings import Settings, variable
 from ebbtide.config.urls import StoreUrl
-from ebbtide.domain.errors import EbbtideError, Halted, UsageError
+from ebbtide.domain.errors import EbbtideError, Halted, HaltReason, UsageError
 from ebbtide.domain.identity import Identity
 from ebbtide.history.agreement import check_not_behind
 from ebbtide.markers.marker import (
@@ -27,7 +27,7 @@ from ebbtide.markers.marker import (
 )
 from ebbtide.markers.position import check_position, note_position
 from ebbtide.markers.replicas import refuse_unmounted_replica
-from ebbtide.markers.restore_note import read_restore
+from ebbtide.markers.restore_note import RestoreStage, read_restore
 from ebbtide.markers.rewind import REMEDY, read_sealed_note
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.stores.base import StoreError, Writer
@@ -116,8 +116,10 @@ def _tolerated(role: Role, error: EbbtideError) -> str:
 
 async def _identity(connection: Connection, settings: Settings, hot: Writer, new_hot: bool) -> Identity:
     restoring = await read_restore(hot)
-    if restoring and restoring.stage != "done":
-        raise Halted("rewind", f"a restore into {hot.name} was cut short; run `ebbtide restore` again")
+    if restoring and restoring.stage != RestoreStage.DONE:
+        raise Halted(
+            HaltReason.REWIND, f"a restore into {hot.name} was cut short; run `ebbtide restore` again"
+        )
     names = Names(settings.log)
     marker = await read_marker(hot)
     notes = [await read_sealed_note(hot, shard) for shard in range(marker.shard_count if marker else 0)]
@@ -129,7 +131,9 @@ async def _identity(connection: Connection, settings: Settings, hot: Writer, new
     except NoStream:
         # New streams would hand out sequences that the parts already use.
         if any(notes):
-            raise Halted("rewind", f"NATS has lost the streams of the log in {hot.name}. {REMEDY}") from None
+            raise Halted(
+                HaltReason.REWIND, f"NATS has lost the streams of the log in {hot.name}. {REMEDY}"
+            ) from None
         return Identity(marker.log_id if marker else new_token(), settings.shard_count, new_token())
     if (
         marker is None

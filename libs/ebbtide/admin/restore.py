@@ -38,7 +38,7 @@ from ebbtide.config.settings import Settings, variable
 from ebbtide.config.urls import StoreUrl
 from ebbtide.deletion.renumbered import delete_renumbered
 from ebbtide.deletion.streams import start_afresh
-from ebbtide.domain.errors import EbbtideError, Halted, UsageError
+from ebbtide.domain.errors import EbbtideError, Halted, HaltReason, UsageError
 from ebbtide.domain.identity import Identity
 from ebbtide.domain.ranges import gaps
 from ebbtide.domain.records import first_sequence
@@ -46,7 +46,14 @@ from ebbtide.domain.times import format_time
 from ebbtide.lifecycle.convert import instant
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import Role, Unmarked, WrongStore, check_store, claim_store, read_marker
-from ebbtide.markers.restore_note import RestoreNote, note_begun, note_restore, read_begun, read_restore
+from ebbtide.markers.restore_note import (
+    RestoreNote,
+    RestoreStage,
+    note_begun,
+    note_restore,
+    read_begun,
+    read_restore,
+)
 from ebbtide.markers.rewind import check_message, check_not_rewound, read_sealed_note
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.stores.base import Reader, StoreError, Writer
@@ -64,11 +71,15 @@ _SHOWN = 5
 
 
 class Refused(EbbtideError):
+    """The restore may not go ahead."""
+
     code = "restore_refused"
 
 
 @dataclass(slots=True)
 class Report:
+    """What a restore found and rebuilt."""
+
     parts: int = 0
     part_records: int = 0
     parts_left_on_replicas: int = 0
@@ -102,6 +113,8 @@ async def restore(
 
 
 class _Restore:
+    """One run of a restore."""
+
     def __init__(
         self, settings: Settings, connection: Connection, hot: Writer, read_only: bool, progress: Progress
     ) -> None:
@@ -121,7 +134,7 @@ class _Restore:
         log = await self._open_sources()
         held, forked_at = await self._held_by_nats(log), None
         note = await read_restore(self._hot)
-        if note is None or note.stage == "done":
+        if note is None or note.stage == RestoreStage.DONE:
             note = None
             forked_at = await self._refuse_working_log()
         elif held.incarnation not in ("", note.incarnation, note.replaces):
@@ -155,9 +168,9 @@ class _Restore:
         await note_restore(self._hot, note)
         await claim_store(self._hot, "hot", identity, SystemRandom())
         await take_over_all(self._changeable(), identity, SystemClock().now())
-        if note.stage == "rescuing":
+        if note.stage == RestoreStage.RESCUING:
             await self._rescue(rescues)
-        note = await note_restore(self._hot, replace(note, stage="announcing"))
+        note = await note_restore(self._hot, replace(note, stage=RestoreStage.ANNOUNCING))
         if salvage.forked:
             files, stand_ins = (
                 [(part.store, part.ref) for part in each] for each in (salvage.forked, salvage.parts)
@@ -166,7 +179,7 @@ class _Restore:
             await delete_renumbered(files, stand_ins, self.archive, holders)
         await self._announce(identity, salvage, note, rescues, spool)
         # The note goes first: once the streams open, they take events that a second run would wipe.
-        await note_restore(self._hot, replace(note, stage="done"))
+        await note_restore(self._hot, replace(note, stage=RestoreStage.DONE))
         await provision(self._connection, self._settings, identity)
         return self._summarise(salvage, note)
 
@@ -251,7 +264,7 @@ class _Restore:
             # If there was a seal meanwhile, the services are at work, and this was only a trim.
             if await bus.lifecycle.last("PartSealed", shard) == last:
                 self._report.losses.append(f"{gap}, which was never sealed")
-                raise Halted("stream_gap", str(gap)) from None
+                raise Halted(HaltReason.STREAM_GAP, str(gap)) from None
 
     async def _check_views(self, bus: Bus) -> None:
         if self._settings.database_url is None:

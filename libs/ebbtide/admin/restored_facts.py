@@ -13,10 +13,9 @@ from ebbtide.bus.bus import Bus
 from ebbtide.bus.lifecycle import GOVERNANCE, PARTS
 from ebbtide.deletion.overwrites import put_part
 from ebbtide.domain.events import shard_of
-from ebbtide.domain.manifest import Manifest, Tombstone
+from ebbtide.domain.manifest import Manifest, RemovalCause, Tombstone
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.ranges import gaps
-from ebbtide.domain.removals import ERASED
 from ebbtide.domain.times import parse_time
 from ebbtide.lifecycle.convert import execution_archived, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -53,7 +52,7 @@ async def announce_decisions(
 
 def _removal(execution_id: str, tombstone: Tombstone) -> Fact:
     when = stamp(parse_time(tombstone.removed_at))
-    if tombstone.cause == ERASED:
+    if tombstone.cause == RemovalCause.ERASED:
         return pb.ExecutionErased(execution_id=execution_id, reason=tombstone.reason, decided_at=when)
     return pb.ExecutionExpired(
         execution_id=execution_id, through=tombstone.through, reason=tombstone.reason, decided_at=when

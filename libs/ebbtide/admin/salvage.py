@@ -28,6 +28,8 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True, slots=True)
 class FoundPart:
+    """A part that was found in a store."""
+
     ref: PartRef
     shard: int
     store: Reader
@@ -39,6 +41,8 @@ class FoundPart:
 
 @dataclass(slots=True)
 class Salvage:
+    """All that the stores still hold of a log."""
+
     shard_count: int
     parts: list[FoundPart] = field(default_factory=list)
     forked: list[FoundPart] = field(default_factory=list)

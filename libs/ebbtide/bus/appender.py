@@ -14,6 +14,8 @@ _IN_FLIGHT = 2
 
 @dataclass(slots=True)
 class _Piece:
+    """One caller's lines, waiting to be appended."""
+
     lines: list[bytes]
     size: int
     done: asyncio.Future[None]
@@ -21,6 +23,8 @@ class _Piece:
 
 
 class Appender:
+    """Appends lines to one shard's tail."""
+
     def __init__(self, send: Callable[[bytes, dict[str, str]], Awaitable[object]], target_bytes: int) -> None:
         self._send = send
         self._target_bytes = target_bytes

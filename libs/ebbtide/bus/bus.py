@@ -36,6 +36,8 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class Bus:
+    """The streams of one log."""
+
     names: Names
     identity: Identity
     limits: Limits

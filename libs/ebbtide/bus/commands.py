@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class CommandFailed(EbbtideError):
+    """A service answered a command with an error."""
+
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(detail)
         self.code = code

@@ -28,12 +28,16 @@ _DENIED = re.compile(r'permissions violation for \w+ to "([^"]+)"', re.IGNORECAS
 
 
 class ApiError(BusError):
+    """JetStream answered a request with an error."""
+
     def __init__(self, number: int, description: str) -> None:
         super().__init__(f"NATS answered: {description}")
         self.number = number
 
 
 class Connection:
+    """A connection to NATS."""
+
     def __init__(self, settings: Settings, name: str) -> None:
         self.address = re.sub(r"//[^,]*@", "//", settings.nats_url)
         self._last_error = ""

@@ -22,6 +22,8 @@ _CREDS = re.compile(
 
 
 class _Claims(msgspec.Struct):
+    """Who a NATS user's token says that the user is."""
+
     sub: str
     name: str = ""
 

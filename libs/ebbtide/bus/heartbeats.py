@@ -14,6 +14,8 @@ _STALE_AFTER = (2 * INTERVAL_SECONDS + 5) * SECOND
 
 
 class Heartbeat(msgspec.Struct):
+    """What one running service last said of itself."""
+
     service: str
     instance: str
     version: str

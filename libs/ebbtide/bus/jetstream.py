@@ -27,6 +27,8 @@ S = TypeVar("S", bound="JetStream")
 
 
 class JetStream:
+    """One stream on a NATS server."""
+
     def __init__(self, connection: Connection, name: str) -> None:
         self._connection = connection
         self._runs_large = False

@@ -19,7 +19,9 @@ _ATTEMPTS = 5
 
 
 class Leases:
-    """Until it joins a table, a process holds every shard and knows of no other copy.
+    """The shards that this process works on.
+
+    Until it joins a table, a process holds every shard and knows of no other copy.
 
     So does one that can't write the table: double work is safe, and standing by for nobody stops the log.
     """

@@ -10,7 +10,7 @@ from google.protobuf.message import Message as Fact
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import Message, Stream
 from ebbtide.domain.clock import Clock
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
 from ebbtide.lifecycle.codec import from_fields, to_fields
@@ -23,6 +23,8 @@ _DECISION_FIELDS = {f.message_type.name: f.name for f in pb.Decision.DESCRIPTOR.
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
+    """A fact, with its place in the lifecycle stream."""
+
     sequence: int
     time: int
     shard: int
@@ -31,6 +33,8 @@ class Recorded:
 
 
 class Lifecycle:
+    """Publishes and reads the facts of a log."""
+
     def __init__(self, stream: Stream, names: Names, clock: Clock, shard_count: int = 1) -> None:
         self._shard_count = shard_count
         self.stream = stream
@@ -101,7 +105,9 @@ def decode_fact(message: Message) -> Fact | None:
     try:
         return from_fields(msgspec.json.decode(message.data), getattr(pb, name))
     except (msgspec.DecodeError, json_format.ParseError, TypeError, UnicodeDecodeError) as error:
-        raise Halted("bad_fact", f"lifecycle message {message.sequence} is not a {name}: {error}") from None
+        raise Halted(
+            HaltReason.BAD_FACT, f"lifecycle message {message.sequence} is not a {name}: {error}"
+        ) from None
 
 
 def decode(message: Message) -> Recorded:
@@ -120,6 +126,8 @@ def decisions_in(recorded: Recorded) -> list[Fact]:
     for decision in recorded.fact.decisions:
         field = decision.WhichOneof("fact")
         if field is None:
-            raise Halted("newer_format", f"commit {recorded.sequence} is from a later release. Upgrade.")
+            raise Halted(
+                HaltReason.NEWER_FORMAT, f"commit {recorded.sequence} is from a later release. Upgrade."
+            )
         facts.append(getattr(decision, field))
     return facts

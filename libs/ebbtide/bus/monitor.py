@@ -16,24 +16,34 @@ _TIMEOUT_SECONDS = 2.0
 
 
 class _Varz(msgspec.Struct):
+    """The monitoring port's answer about the server."""
+
     server_id: str
     server_name: str
 
 
 class _Config(msgspec.Struct):
+    """The server's JetStream settings."""
+
     sync_always: bool = False
 
 
 class _Stream(msgspec.Struct):
+    """A stream that the monitoring port lists."""
+
     name: str
     created: str
 
 
 class _Account(msgspec.Struct):
+    """An account that the monitoring port lists."""
+
     stream_detail: list[_Stream] = []
 
 
 class _Jsz(msgspec.Struct):
+    """The monitoring port's answer about JetStream."""
+
     server_id: str
     config: _Config
     account_details: list[_Account] = []
@@ -41,6 +51,8 @@ class _Jsz(msgspec.Struct):
 
 @dataclass(frozen=True, slots=True)
 class _Server:
+    """What was learned of one NATS server."""
+
     name: str
     syncs: bool
     streams: frozenset[tuple[str, str]]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Names:
+    """The names of one log's streams and subjects."""
+
     log: str
 
     @property

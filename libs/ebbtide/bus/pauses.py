@@ -11,10 +11,14 @@ PAUSES = "pauses"
 
 
 class Paused(EbbtideError):
+    """The work was refused because its service is paused."""
+
     code = "paused"
 
 
 class Pause(msgspec.Struct, frozen=True):
+    """Whether a service is paused, by whom and why."""
+
     paused: bool
     by: str
     reason: str = ""

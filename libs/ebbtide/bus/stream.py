@@ -18,10 +18,14 @@ class BusError(EbbtideError):
 
 
 class NoStream(BusError):
+    """The stream does not exist."""
+
     code = "not_initialised"
 
 
 class StreamFull(BusError):
+    """The stream has no room for the message."""
+
     code = "tail_full"
 
 
@@ -32,6 +36,8 @@ class Fenced(EbbtideError):
 
 
 class Gap(EbbtideError):
+    """A message that should be in the stream is not."""
+
     code = "stream_gap"
 
     def __init__(self, stream: str, sequence: int) -> None:
@@ -41,6 +47,8 @@ class Gap(EbbtideError):
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a stream."""
+
     sequence: int
     time: int
     subject: str
@@ -50,6 +58,8 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class StreamState:
+    """A stream's bounds, size and settings at one moment."""
+
     first: int
     last: int
     messages: int
@@ -66,7 +76,10 @@ class StreamState:
 
 
 class Stream(Protocol):
-    """Every answer comes from the stream's leader, or is checked against it."""
+    """An ordered stream of messages.
+
+    Every answer comes from the stream's leader, or is checked against it.
+    """
 
     @property
     def name(self) -> str: ...

@@ -11,6 +11,8 @@ from ebbtide.domain.tail import LINES_HEADER, count_lines
 
 @dataclass(frozen=True, slots=True)
 class Unsealed:
+    """What one shard's tail holds beyond its last seal."""
+
     state: StreamState
     messages: int
     records: int
@@ -19,7 +21,10 @@ class Unsealed:
 
 
 class UnsealedCounter:
-    """Reads each message once, and only if it is still unsealed when someone asks."""
+    """Counts a shard's unsealed events.
+
+    Reads each message once, and only if it is still unsealed when someone asks.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream

@@ -10,6 +10,8 @@ _BODY_CHARACTERS = 100
 
 
 class _Record(msgspec.Struct):
+    """The fields of a record that are shown."""
+
     event_type: str
     received_at: str
     time: str | None = None

@@ -47,6 +47,8 @@ COMMANDS = {
 
 
 class LazyGroup(click.Group):
+    """The `ebbtide` command, which imports a subcommand only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -14,7 +14,7 @@ from ebbtide.local.supervisor import Supervisor
 
 
 class _StopRequested(BaseException):
-    pass
+    """A signal asked the system to stop."""
 
 
 def _stop_on_signals() -> None:

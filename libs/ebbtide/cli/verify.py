@@ -26,6 +26,8 @@ _STAGES = (
 
 @dataclass
 class _Result:
+    """What the verification has found so far."""
+
     objects: int = 0
     findings: list[Finding] = field(default_factory=list)
     unreferenced: list[str] = field(default_factory=list)

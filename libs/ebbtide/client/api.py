@@ -19,11 +19,15 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True)
 class History:
+    """An execution's records, and where they come from."""
+
     source: str
     records: Iterator[bytes]
 
 
 class _Page(msgspec.Struct):
+    """One page of a listing of executions."""
+
     executions: list[msgspec.Raw]
     next: str | None = None
 
@@ -34,6 +38,8 @@ def execution_path(execution_id: str) -> str:
 
 
 class Api(Connection):
+    """The api, as the commands read it."""
+
     service = "api"
 
     def get(self, path: str, **params: Any) -> dict[str, Any]:

@@ -11,7 +11,10 @@ from ebbtide.client.shapes import Data, Event, Execution, Fact, Filters, Record
 
 
 class AsyncClient:
-    """Shared by the tasks of one event loop. An address that is not given comes from its variable."""
+    """The client for asyncio code.
+
+    Shared by the tasks of one event loop. An address that is not given comes from its variable.
+    """
 
     def __init__(
         self,

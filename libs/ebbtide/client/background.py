@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class Background:
+    """Runs a session in a thread of its own."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.pid = os.getpid()

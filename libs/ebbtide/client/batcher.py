@@ -21,6 +21,8 @@ _REQUEST_BYTES = 1000 * 1000
 
 @dataclass(slots=True)
 class _Piece:
+    """One caller's lines, waiting to be sent."""
+
     lines: list[Line]
     size: int
     deadline: float
@@ -29,6 +31,8 @@ class _Piece:
 
 
 class Batcher:
+    """Gathers concurrent appends into requests."""
+
     def __init__(
         self, send: Callable[[list[Line], dict[str, str]], Awaitable[None]], retry_seconds: float
     ) -> None:

@@ -9,6 +9,8 @@ MAX_BATCH_BYTES = 2 * 1024 * 1024
 
 @dataclass(frozen=True)
 class Batch:
+    """The events of one request."""
+
     lines: bytes
     events: int
     last_line: int

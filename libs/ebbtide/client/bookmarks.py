@@ -16,6 +16,8 @@ from ebbtide.domain.errors import UsageError
 
 
 class Position(msgspec.Struct, frozen=True):
+    """A subscriber's place in the lifecycle stream."""
+
     incarnation: str
     sequence: int
     excused: int = 0
@@ -32,6 +34,8 @@ def parse_position(text: str) -> Position:
 
 
 class Bookmark:
+    """Keeps one named subscriber's position."""
+
     def __init__(self, link: Link, name: str) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", name):
             raise UsageError(f"a subscriber's name is 1 to 128 letters, digits, - or _, not {name!r:.140}")

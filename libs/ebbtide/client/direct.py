@@ -14,6 +14,8 @@ from ebbtide.domain.tail import LINES_HEADER, cut_messages
 
 @dataclass(frozen=True, slots=True)
 class _Layout:
+    """The log's shard count and size limits."""
+
     epoch: int
     shard_count: int
     line_bytes: int
@@ -21,6 +23,8 @@ class _Layout:
 
 
 class Direct:
+    """Sends events straight to the tail."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self._layout: _Layout | None = None

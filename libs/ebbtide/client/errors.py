@@ -4,6 +4,8 @@ from ebbtide.domain.errors import EbbtideError, UsageError
 
 
 class Closed(UsageError):
+    """The client has been closed."""
+
     def __init__(self, detail: str = "the client is closed") -> None:
         super().__init__(detail)
 

@@ -16,10 +16,14 @@ _FIRST_CONTACT_SECONDS = 10.0
 
 
 class _Receipt(msgspec.Struct):
+    """Ingest's answer to an append."""
+
     accepted: int
 
 
 class Ingest(Connection):
+    """Ingest, as the commands append to it."""
+
     service = "ingest"
     log_id = ""
     """Which log, in which of its lives, gave the last answer."""

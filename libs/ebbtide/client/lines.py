@@ -17,6 +17,8 @@ _MAPPINGS = (dict, Mapping)
 
 
 class Line(NamedTuple):
+    """One valid event, as JSON text."""
+
     execution_id: str
     text: bytes
 

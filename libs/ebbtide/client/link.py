@@ -18,6 +18,8 @@ _DENIALS = ("permissions violation", "authorization violation")
 
 
 class Link:
+    """The client's connection to NATS."""
+
     def __init__(self, settings: Settings) -> None:
         self.names = Names(settings.log)
         self.closed = False

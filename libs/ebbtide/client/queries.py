@@ -17,6 +17,8 @@ _RECORDS_IN_A_PAGE = 5000
 
 
 class Queries:
+    """The public client's reads from the api."""
+
     def __init__(self, api: Http, retry_seconds: float) -> None:
         self._api = api
         self._retry_seconds = retry_seconds

@@ -24,6 +24,8 @@ RETRY_SECONDS = 60.0
 
 
 class Session:
+    """The connections and work that one client owns."""
+
     def __init__(self, settings: dict[str, Any], via: Via, retry_seconds: float) -> None:
         if via not in ("http", "nats"):
             raise UsageError(f"via must be 'http' or 'nats', not {via!r}")

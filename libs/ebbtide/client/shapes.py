@@ -15,6 +15,8 @@ Data = TypeVar("Data", bound=Message, covariant=True)
 
 
 class Event(TypedDict, total=False):
+    """An event to append."""
+
     execution_id: Required[str | int]
     event_type: Required[str]
     event_id: str | int | None
@@ -29,7 +31,10 @@ class Event(TypedDict, total=False):
 
 
 class Record(TypedDict, total=False):
-    """Times stay text, since they may have more digits than a datetime holds."""
+    """An event with its place in the log.
+
+    Times stay text, since they may have more digits than a datetime holds.
+    """
 
     global_sequence: Required[int]
     received_at: Required[str]
@@ -47,6 +52,8 @@ class Record(TypedDict, total=False):
 
 
 class Execution(TypedDict):
+    """What the log knows of one execution."""
+
     execution_id: str
     status: Status
     workflow: str | None
@@ -63,6 +70,8 @@ class Execution(TypedDict):
 
 
 class Filters(TypedDict, total=False):
+    """Which executions to list."""
+
     workflow: str | None
     status: Status | None
     labels: Mapping[str, str] | None
@@ -74,6 +83,8 @@ class Filters(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Fact(Generic[Data]):
+    """A lifecycle fact, as a subscriber gets it."""
+
     data: Data
     id: str
     """The same each time that this fact arrives."""

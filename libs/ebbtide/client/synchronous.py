@@ -17,7 +17,10 @@ from ebbtide.client.shapes import Data, Event, Execution, Fact, Filters, Record
 
 
 class Client:
-    """Shared by any number of threads. An address that is not given comes from its variable."""
+    """The client for blocking code.
+
+    Shared by any number of threads. An address that is not given comes from its variable.
+    """
 
     def __init__(
         self,

@@ -11,6 +11,8 @@ INGEST, READ, LIST = SCOPES = ("ingest", "read", "list")
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """A named bearer token, kept as its digest."""
+
     name: str
     scopes: frozenset[str]
     digest: bytes = field(repr=False)

@@ -24,7 +24,10 @@ _NO_CREDENTIALS = "a store URL must not hold credentials; they come from the pro
 
 @dataclass(frozen=True, slots=True)
 class StoreUrl:
-    """A directory has an absolute `path`; any other store a `bucket`, and a `prefix` with no outer `/`."""
+    """Where a store is.
+
+    A directory has an absolute `path`; any other store a `bucket`, and a `prefix` with no outer `/`.
+    """
 
     scheme: str
     bucket: str = ""

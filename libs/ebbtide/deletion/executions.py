@@ -22,6 +22,8 @@ _ATTEMPTS = 5
 
 
 class Undecided(EbbtideError):
+    """No decision in the log allows this removal."""
+
     code = "undecided"
 
 

@@ -23,6 +23,8 @@ from ebbtide.stores.proven import read_back
 
 
 class WouldLose(EbbtideError):
+    """The overwrite was refused, since it would lose something."""
+
     code = "overwrite_refused"
 
     def __init__(self, store: Writer, key: str) -> None:

@@ -16,8 +16,8 @@ from ebbtide.deletion.gate import by_execution, gate, refusal_of
 from ebbtide.deletion.nominees import Nominee
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.destruction import FileEvidence, announcement_lost, judge_file
-from ebbtide.domain.errors import EbbtideError, Halted
-from ebbtide.domain.gate import Refusal
+from ebbtide.domain.errors import EbbtideError, Halted, HaltReason
+from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.leftovers import leftovers
 from ebbtide.domain.merge import SequenceConflict
 from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
@@ -120,7 +120,7 @@ class PartFiles:
             for key in sorted(first.audit_keys):
                 removed |= await removals_in(self._store, key)
         except EbbtideError as error:
-            outcome.refused |= {each.name: Refusal("unreadable", str(error)) for each in group}
+            outcome.refused |= {each.name: Refusal(RefusalReason.UNREADABLE, str(error)) for each in group}
             return
         elsewhere = {part.index.name for part in stand_ins}
         files = {each.name: await self._read(each.name) for each in group if each.name not in elsewhere}
@@ -132,7 +132,7 @@ class PartFiles:
                 if rest := await leftovers(chunks, carried.get(key, []), removed.get(key, 0)):
                     left[key] = rest
             except (SequenceConflict, PartDamaged) as error:
-                refusals[key] = Refusal("unreadable", str(error))
+                refusals[key] = Refusal(RefusalReason.UNREADABLE, str(error))
         refusals |= await self._gate(left, outcome)
         for name, (part, whole) in files.items():
             evidence = FileEvidence(refusal_of(part, refusals) if part else None, whole, name in released)
@@ -141,12 +141,14 @@ class PartFiles:
 
     async def _gate(self, left: Mapping[str, list[Chunk]], outcome: Outcome) -> dict[str, Refusal]:
         if not left or self._archive is None:
-            return dict.fromkeys(left, Refusal("unreadable", "no other part holds some of its records"))
+            return dict.fromkeys(
+                left, Refusal(RefusalReason.UNREADABLE, "no other part holds some of its records")
+            )
         try:
             await self._agreement.check_archive()
         except EbbtideError as error:
             outcome.archive_error = error
-            return dict.fromkeys(left, Refusal("unreadable", str(error)))
+            return dict.fromkeys(left, Refusal(RefusalReason.UNREADABLE, str(error)))
         refusals = await gate(self._archive, left)
         outcome.refused_executions |= refusals
         return refusals
@@ -217,5 +219,7 @@ async def _released(bus: Bus, nominees: Sequence[Nominee]) -> set[str]:
             elif isinstance(fact, pb.PartPruned | pb.PartEvicted):
                 released.add(fact.part)
         for name in (n.name for n in nominees if n.released_by == commit and n.name not in released):
-            raise Halted("bad_fact", f"the views release part {name}, but no commit does; rebuild them")
+            raise Halted(
+                HaltReason.BAD_FACT, f"the views release part {name}, but no commit does; rebuild them"
+            )
     return released

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ebbtide.deletion.gate import by_execution, gate
 from ebbtide.domain.chunks import Chunk
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.leftovers import Arrival, arrival_of, renumbered_leftovers
 from ebbtide.domain.parts import PartRef
 from ebbtide.parts.shelf import LoadedPart, read_whole
@@ -32,7 +32,9 @@ async def delete_renumbered(
         if rest := await renumbered_leftovers(chunks, unmatched):
             left[execution_id] = rest
     if refused := await gate(archive, left) if archive else left:
-        raise Halted("rewind", f"events of {next(iter(refused))!r} are only in {', '.join(sorted(names))}")
+        raise Halted(
+            HaltReason.REWIND, f"events of {next(iter(refused))!r} are only in {', '.join(sorted(names))}"
+        )
     for store in stores:
         if held := [ref.key for _, ref in files if await store.size(ref.key) is not None]:
             await unlock(store).delete(held)

@@ -9,9 +9,9 @@ from ebbtide.bus.names import Names
 from ebbtide.bus.provision import make_held_lifecycle, make_held_tail
 from ebbtide.bus.stream import BusError, NoStream
 from ebbtide.config.settings import Settings
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.identity import Identity
-from ebbtide.markers.restore_note import read_restore
+from ebbtide.markers.restore_note import RestoreStage, read_restore
 from ebbtide.stores.base import Reader
 
 
@@ -25,8 +25,10 @@ async def start_afresh(
     note, held = await read_restore(hot), identity.incarnation
     with suppress(NoStream):
         held = (await lifecycle.state()).metadata.get("incarnation", "")
-    if note is None or note.stage != "announcing" or held not in (note.replaces, note.incarnation):
-        raise Halted("rewind", f"{hot.name} has no note of a restore that has read these streams out")
+    if note is None or note.stage != RestoreStage.ANNOUNCING or held not in (note.replaces, note.incarnation):
+        raise Halted(
+            HaltReason.REWIND, f"{hot.name} has no note of a restore that has read these streams out"
+        )
     for stream in (lifecycle, *tails):
         await unlock(stream).delete()
     for shard, (tail, last) in enumerate(zip(tails, after, strict=True)):

@@ -8,7 +8,7 @@ from ebbtide.bus.destructive import unlock
 from ebbtide.bus.lifecycle import decode_fact
 from ebbtide.domain.destruction import trim_point
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.parts import PartInfo, PartState
 from ebbtide.domain.ranges import Range, covers
 from ebbtide.domain.trim_plan import TrimStep
 from ebbtide.history.agreement import Agreement
@@ -36,7 +36,7 @@ async def trim_tail(
         if step.through < first or part.name in read or covers(pruned, step.seal.tail_ranges):
             continue
         try:
-            if part.state == "set_aside" and await _was_set_aside(agreement.bus, part):
+            if part.state == PartState.SET_ASIDE and await _was_set_aside(agreement.bus, part):
                 proved += part.tail_ranges
             else:
                 proved += decode_index(await read_whole(store, part.ref), part.name).tail_ranges

@@ -4,5 +4,7 @@ from typing import Protocol
 
 
 class Clock(Protocol):
+    """A source of the present time."""
+
     def now(self) -> int:
         """Return microseconds since 1970."""

@@ -15,6 +15,8 @@ _MOST_EXECUTIONS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Bounds:
+    """The limits within which compactions are planned."""
+
     max_parts: int
     max_bytes: int
     due_before: int

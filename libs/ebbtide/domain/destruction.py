@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ebbtide.domain.gate import Refusal
+from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.manifest import Manifest
 from ebbtide.domain.ranges import Range, union
 
-_NOT_LOOKED_FOR = Refusal("unreadable", "its records were not looked for elsewhere")
+_NOT_LOOKED_FOR = Refusal(RefusalReason.UNREADABLE, "its records were not looked for elsewhere")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,9 @@ class FileEvidence:
 def judge_file(evidence: FileEvidence) -> Refusal | None:
     """Return why the file must stay. What is damaged in it can't be compared, so that needs a commit."""
     if evidence.refusal is None and not (evidence.whole or evidence.released):
-        return Refusal("unreadable", "it is damaged: once the archive verifies, delete it by hand")
+        return Refusal(
+            RefusalReason.UNREADABLE, "it is damaged: once the archive verifies, delete it by hand"
+        )
     return evidence.refusal
 
 

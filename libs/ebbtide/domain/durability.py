@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
-from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.parts import PartInfo, PartState
 
 THIS_NODE = "node"
 SCHEMES = ("file", "s3", "gs", "az")
@@ -12,6 +12,8 @@ SCHEMES = ("file", "s3", "gs", "az")
 
 @dataclass(frozen=True, slots=True)
 class ReplicaInfo:
+    """What planners know of a replica."""
+
     name: str
     store_id: str = ""
     domain: str = ""
@@ -22,6 +24,8 @@ class ReplicaInfo:
 
 @dataclass(frozen=True, slots=True)
 class Durability:
+    """What would survive the loss of this node."""
+
     survives_node_loss: bool
     unreplicated_records: int
     oldest_unreplicated_at: int | None
@@ -95,5 +99,8 @@ def parts_to_copy(parts: list[PartInfo], replica: ReplicaInfo, archive_off_node:
         part
         for part in parts
         if replica.name not in part.copies
-        and (part.live or (keeps and part.local and (part.state == "pruned" or part.dropped_records > 0)))
+        and (
+            part.live
+            or (keeps and part.local and (part.state == PartState.PRUNED or part.dropped_records > 0))
+        )
     ]

@@ -1,5 +1,7 @@
 """The errors that a user can meet, each with a stable code."""
 
+from enum import StrEnum
+
 
 class EbbtideError(Exception):
     """A failure or a refusal. Its text names the cause, and is shown without a traceback."""
@@ -13,10 +15,36 @@ class UsageError(EbbtideError):
     code = "usage"
 
 
+class HaltReason(StrEnum):
+    """Why a service has stopped its work. These are the labels of the metric `ebbtide_halted`."""
+
+    REWIND = "rewind"
+    STORE_AHEAD = "store_ahead"
+    SUPERSEDED = "superseded"
+    ARCHIVE_BEHIND = "archive_behind"
+    READ_ONLY = "read_only"
+    CLOCK_SKEW = "clock_skew"
+    STREAM_GAP = "stream_gap"
+    BAD_FACT = "bad_fact"
+    NEWER_FORMAT = "newer_format"
+    WRONG_STORE = "wrong_store"
+    NOTE_DAMAGED = "note_damaged"
+    NOT_INITIALISED = "not_initialised"
+    NATS_UNAVAILABLE = "nats_unavailable"
+    VIEWS_UNAVAILABLE = "views_unavailable"
+    STORE_UNAVAILABLE = "store_unavailable"
+    STORE_UNMARKED = "store_unmarked"
+    STORE_DENIED = "store_denied"
+    STORE_FULL = "store_full"
+    PAUSED = "paused"
+    OTHER = "other"
+
+
 class Halted(EbbtideError):
     """Going on could lose data, so the service stays up and does nothing until the cause is gone."""
 
     def __init__(self, reason: str, detail: str) -> None:
+        """`reason` is a `HaltReason`, or the code of the error that caused the halt."""
         super().__init__(detail)
         self.code = reason
 

@@ -25,6 +25,8 @@ NO_BODY = msgspec.Raw(b"")
 
 
 class InvalidEvent(EbbtideError):
+    """The input is not a valid event."""
+
     code = "invalid_event"
 
     def __init__(self, field: str | None, problem: str) -> None:
@@ -33,6 +35,8 @@ class InvalidEvent(EbbtideError):
 
 
 class EventTooLarge(InvalidEvent):
+    """The event is larger than the limit."""
+
     code = "event_too_large"
 
 
@@ -53,6 +57,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class _Sent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """An event's fields as they were sent, not yet checked."""
+
     execution_id: str | int
     event_type: str
     event_id: str | int | None = None

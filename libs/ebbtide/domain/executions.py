@@ -9,6 +9,8 @@ from ebbtide.domain.summary import Summary
 
 @dataclass(frozen=True, slots=True)
 class ExtentInfo:
+    """An execution's records in one part."""
+
     part: PartRef
     min_sequence: int
     max_sequence: int
@@ -19,6 +21,8 @@ class ExtentInfo:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """Why the last attempt to archive an execution failed."""
+
     stage: str
     error: str
     key: str
@@ -26,6 +30,8 @@ class Failure:
 
 @dataclass(slots=True, kw_only=True)
 class ExecutionInfo:
+    """An execution as the views see it."""
+
     execution_id: str
     shard: int
     summary: Summary | None

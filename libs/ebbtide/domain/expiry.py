@@ -16,6 +16,8 @@ NO_RULE = -1
 
 
 class Candidate(NamedTuple):
+    """An execution that the policy is asked about."""
+
     execution_id: str
     workflow: str | None
     kind: str
@@ -44,6 +46,8 @@ class ExpiredAs(NamedTuple):
 
 
 class Expiry(NamedTuple):
+    """One execution to expire, how far, and by which rule."""
+
     execution_id: str
     through: int
     rule: int
@@ -51,7 +55,7 @@ class Expiry(NamedTuple):
 
 @dataclass(slots=True)
 class Plan:
-    """Arrays by position, since a plan may name millions."""
+    """The executions that a policy would expire. Arrays by position, since a plan may name millions."""
 
     counts: Counter[tuple[int, str]] = field(default_factory=Counter)
     """Executions by rule and verdict, which is `expire` or why they stay."""

@@ -20,6 +20,8 @@ class Check(msgspec.Struct, frozen=True):
 
 @dataclass(slots=True)
 class Finding:
+    """One fault that a verification found."""
+
     kind: str
     store: str
     key: str
@@ -29,7 +31,10 @@ class Finding:
 
 @dataclass(slots=True)
 class Page:
-    """`examined` of `total` things were gone through, and `objects` were read for them."""
+    """The result of one page of a verification.
+
+    `examined` of `total` things were gone through, and `objects` were read for them.
+    """
 
     examined: int = 0
     total: int = 0

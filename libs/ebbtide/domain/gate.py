@@ -5,14 +5,17 @@ archive and the parts just now: no view, no clock and no setting.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from enum import StrEnum
 
 from ebbtide.domain.manifest import Manifest
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """Each default is the answer that refuses, so what was not looked at can't pass."""
+    """What was just read about one execution.
+
+    Each default is the answer that refuses, so what was not looked at can't pass.
+    """
 
     hot_through: int
     """The highest sequence among the hot records in question."""
@@ -28,9 +31,19 @@ class Evidence:
     date_reference_matches: bool = False
 
 
+class RefusalReason(StrEnum):
+    """Why the gate keeps records."""
+
+    UNREADABLE = "unreadable"
+    NOT_DURABLE = "not_durable"
+    UNINDEXED = "unindexed"
+
+
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    reason: Literal["unreadable", "not_durable", "unindexed"]
+    """Why some records must stay."""
+
+    reason: RefusalReason
     detail: str
 
 
@@ -38,20 +51,24 @@ def judge(evidence: Evidence) -> Refusal | None:
     """Return why the records must stay, or None if the archive is proved to stand in for them."""
     manifest = evidence.manifest
     if evidence.unreadable is not None:
-        return Refusal("unreadable", evidence.unreadable)
+        return Refusal(RefusalReason.UNREADABLE, evidence.unreadable)
     if evidence.damage is not None:
-        return Refusal("not_durable", evidence.damage)
+        return Refusal(RefusalReason.NOT_DURABLE, evidence.damage)
     if manifest is None:
-        return Refusal("not_durable", "the archive has no manifest")
+        return Refusal(RefusalReason.NOT_DURABLE, "the archive has no manifest")
     if evidence.hot_through <= manifest.removed_through:
         return None
     if evidence.hot_through > manifest.covered_through:
-        return Refusal("not_durable", f"the manifest covers only through sequence {manifest.covered_through}")
+        return Refusal(
+            RefusalReason.NOT_DURABLE, f"the manifest covers only through sequence {manifest.covered_through}"
+        )
     if evidence.archived_records != manifest.record_count:
         found = evidence.archived_records
-        return Refusal("not_durable", f"the segments hold {found} of {manifest.record_count} records")
+        return Refusal(
+            RefusalReason.NOT_DURABLE, f"the segments hold {found} of {manifest.record_count} records"
+        )
     if evidence.added_records != 0:
-        return Refusal("not_durable", f"the archive lacks {evidence.added_records} hot records")
+        return Refusal(RefusalReason.NOT_DURABLE, f"the archive lacks {evidence.added_records} hot records")
     if not evidence.date_reference_matches:
-        return Refusal("unindexed", "the date reference is missing or differs from the manifest")
+        return Refusal(RefusalReason.UNINDEXED, "the date reference is missing or differs from the manifest")
     return None

@@ -7,6 +7,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """Which log this is, and which incarnation of it."""
+
     log_id: str
     shard_count: int
     incarnation: str = ""

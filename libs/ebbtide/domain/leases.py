@@ -6,6 +6,8 @@ import msgspec
 
 
 class Holder(msgspec.Struct, frozen=True):
+    """A process that holds leases on shards."""
+
     renewals: int = 0
     shards: tuple[int, ...] = ()
 

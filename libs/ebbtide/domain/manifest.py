@@ -1,11 +1,15 @@
 """The manifest: the one register of an archived execution."""
 
+from enum import StrEnum
+
 import msgspec
 
 SCHEMA_VERSION = 1
 
 
 class Segment(msgspec.Struct, frozen=True):
+    """One object of an execution's archived records."""
+
     data_key: str
     data_sha256: str
     record_count: int
@@ -14,15 +18,27 @@ class Segment(msgspec.Struct, frozen=True):
     size_bytes: int = 0
 
 
+class RemovalCause(StrEnum):
+    """Why an execution was removed: on request, or by the policy."""
+
+    ERASED = "erased"
+    EXPIRED = "expired"
+
+
 class Tombstone(msgspec.Struct, frozen=True):
-    cause: str
+    """The mark of a removal: records up to `through` are gone."""
+
+    cause: RemovalCause
     through: int
     removed_at: str
     reason: str = ""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """Every record up to `covered_through` is in a segment, a repeat, or under the tombstone."""
+    """The list of an archived execution's segments.
+
+    Every record up to `covered_through` is in a segment, a repeat, or under the tombstone.
+    """
 
     schema_version: int = SCHEMA_VERSION
     execution_id: str

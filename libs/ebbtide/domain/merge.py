@@ -12,6 +12,8 @@ _sequence = attrgetter("sequence")
 
 
 class SequenceConflict(EbbtideError):
+    """Two different records claim the same sequence."""
+
     code = "sequence_conflict"
 
 

@@ -17,6 +17,8 @@ _NO_TIME = "~"
 
 @dataclass(frozen=True, slots=True)
 class Thresholds:
+    """The limits at which an open part is sealed."""
+
     max_bytes: int
     max_records: int
     max_age: int | None

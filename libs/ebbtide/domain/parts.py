@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal
 
 from ebbtide.domain.ranges import Range
@@ -9,6 +10,15 @@ from ebbtide.domain.ranges import Range
 PARTS_PREFIX = "parts/"
 Origin = Literal["seal", "compact", "restore", "rewrite"]
 _NAME = re.compile(r"(\d+)-(seal|compact|restore|rewrite)-([0-9a-f]+)-(\d+)-[0-9a-f]+\.jsonl\.zst")
+
+
+class PartState(StrEnum):
+    """Whether a part is in use, and if not, what ended it. A pruned or compacted part is retired."""
+
+    LIVE = "live"
+    PRUNED = "pruned"
+    COMPACTED = "compacted"
+    SET_ASIDE = "set_aside"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +53,7 @@ class PartInfo:
     """The last tail message of the seal that made it; 0 for a part that was made from others."""
     created_at: int = 0
     oldest_received_at: int = 0
-    state: str = "live"
-    """`live`, `pruned`, `compacted` or `set_aside`."""
+    state: PartState = PartState.LIVE
     local: bool = True
     """Its file is in the hot store, if only until the grace is over."""
     released_at: int | None = None
@@ -69,7 +78,7 @@ class PartInfo:
 
     @property
     def live(self) -> bool:
-        return self.state == "live"
+        return self.state == PartState.LIVE
 
     @property
     def needed_bytes(self) -> int:
@@ -82,6 +91,8 @@ class PartInfo:
 
 @dataclass(frozen=True, slots=True)
 class PartName:
+    """What a part's name says of it."""
+
     shard: int
     origin: str
     incarnation: str

@@ -15,7 +15,10 @@ def matches_pattern(pattern: str, workflow: str | None) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """An empty field matches anything; otherwise any one of its values must."""
+    """The executions that a rule applies to.
+
+    An empty field matches anything; otherwise any one of its values must.
+    """
 
     workflows: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
@@ -31,6 +34,8 @@ class Match:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One rule of a retention policy."""
+
     name: str
     match: Match = Match()
     keep_days: float | None = None
@@ -62,6 +67,8 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """A retention policy: its rules, in order."""
+
     rules: tuple[Rule, ...] = ()
     digest: str = ""
 
@@ -72,7 +79,10 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """On one id, or on every workflow that matches a pattern."""
+    """An order to keep executions, whatever the policy says.
+
+    On one id, or on every workflow that matches a pattern.
+    """
 
     on: str
     target: str
@@ -82,6 +92,8 @@ class Hold:
 
 
 class Holds:
+    """The holds that are in force."""
+
     def __init__(self, holds: Iterable[Hold]) -> None:
         self.all = list(holds)
         self._by_id = {hold.target: hold for hold in self.all if hold.on == "execution"}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.identity import Identity
 from ebbtide.domain.times import SECOND, format_time
 
@@ -27,14 +27,14 @@ def judge_store(name: str, noted: Position | None, ours: Identity, fact_is_ours:
         if noted.generation < ours.generation:
             return None
         return Halted(
-            "superseded",
+            HaltReason.SUPERSEDED,
             f"a later restore of this log has taken over {name}, so this installation changes nothing there. "
             "To take it back, stop both installations and run `ebbtide restore` for this one.",
         )
     if fact_is_ours:
         return None
     return Halted(
-        "store_ahead",
+        HaltReason.STORE_AHEAD,
         f"{name} was changed at {format_time(noted.fact_time)}, after a fact that NATS does not have: "
         "was this node's data put back from a backup? Stop the services and run `ebbtide restore`.",
     )
@@ -46,7 +46,7 @@ def judge_archive(name: str, noted: Position | None, ours: Identity, expected_fa
     if reached >= expected_fact:
         return None
     return Halted(
-        "archive_behind",
+        HaltReason.ARCHIVE_BEHIND,
         f"the archive {name} lacks what the log says was archived: is EBBTIDE_ARCHIVE_URL right, or was the "
         "archive put back from a backup? If the rest is lost for good, run `ebbtide init --new-archive` "
         "and then `ebbtide verify --repair`.",
@@ -58,7 +58,7 @@ def judge_clock(now: int, witnesses: dict[str, int]) -> Halted | None:
     for name, time in witnesses.items():
         if now - time > CLOCK_TOLERANCE:
             return Halted(
-                "clock_skew",
+                HaltReason.CLOCK_SKEW,
                 f"this machine's clock says {format_time(now)}, but {name} says {format_time(time)}. "
                 "Nothing expires until they agree: set the clock that is wrong.",
             )

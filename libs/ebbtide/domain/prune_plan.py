@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.parts import PartInfo, PartState
 
 _BATCH_PARTS = 200
 _BATCH_BYTES = 32 * 1024 * 1024
@@ -30,5 +30,7 @@ def in_batches(parts: list[PartInfo]) -> Iterator[list[PartInfo]]:
 def released(parts: list[PartInfo]) -> list[PartInfo]:
     """Return the parts whose hot file is only waiting out its grace."""
     return [
-        part for part in parts if part.local and part.released_at is not None and part.state != "set_aside"
+        part
+        for part in parts
+        if part.local and part.released_at is not None and part.state != PartState.SET_ASIDE
     ]

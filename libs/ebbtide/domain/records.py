@@ -16,6 +16,8 @@ END_OF_LOG = 2**63 - 1
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
+    """An event with its place in the log, as stored bytes."""
+
     sequence: int
     event_id: str | None
     line: bytes
@@ -23,17 +25,23 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
 
 class Received(NamedTuple):
+    """An event with its sequence and the time that it arrived."""
+
     event: Event
     sequence: int
     received_at: int
 
 
 class _Head(msgspec.Struct, gc=False):
+    """The fields that identify a record."""
+
     global_sequence: int
     event_id: str | int | None = None
 
 
 class _Stamp(msgspec.Struct, gc=False):
+    """The time at which a record arrived."""
+
     received_at: str
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rollout:
+    """How far a log has come towards being pruned."""
+
     has_off_node_replica: bool
     replica_confirmed: bool
     archiving: bool

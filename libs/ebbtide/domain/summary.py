@@ -25,7 +25,10 @@ class Ending(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
-    """The first workflow, kind, parent and label value hold, so a repeat can change none of them."""
+    """What an execution's events say of it.
+
+    The first workflow, kind, parent and label value hold, so a repeat can change none of them.
+    """
 
     started_at: int
     last_received_at: int

@@ -19,6 +19,8 @@ LINES_HEADER = "Ebbtide-Lines"
 
 @dataclass(frozen=True, slots=True)
 class BadLine:
+    """A line of a tail message that is not an event."""
+
     sequence: int
     reason: str
     line: bytes
@@ -26,6 +28,8 @@ class BadLine:
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
+    """A tail message, split into events and bad lines."""
+
     message: int
     received_at: int
     good: list[tuple[Event, Record]]

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass, field
 
-from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.reasons import Rules, why_kept
+from ebbtide.domain.gate import RefusalReason
+from ebbtide.domain.parts import PartInfo, PartState
+from ebbtide.domain.reasons import KeptReason, Rules, why_kept
 
 UNMET = {
     "running": "running executions hold their only copies here; add an off-node replica, or abandon them",
@@ -18,6 +19,8 @@ UNMET = {
 
 @dataclass(frozen=True, slots=True)
 class Relief:
+    """A plan to bring the hot volume within its target."""
+
     evict: list[PartInfo] = field(default_factory=list)
     hurry: list[PartInfo] = field(default_factory=list)
     """Parts whose finished executions are to be archived ahead of their window."""
@@ -51,8 +54,8 @@ def plan_relief(
             Relief(obstacle="prune_disabled", shortfall_bytes=excess_bytes) if excess_bytes > 0 else Relief()
         )
     held = []
-    for part in (part for part in parts if part.local and part.state != "set_aside"):
-        if why_kept(part, rules) in ("pending_deletion", "prunable"):
+    for part in (part for part in parts if part.local and part.state != PartState.SET_ASIDE):
+        if why_kept(part, rules) in (KeptReason.PENDING_DELETION, KeptReason.PRUNABLE):
             excess_bytes -= part.size_bytes
         else:
             held.append(part)
@@ -80,7 +83,7 @@ def plan_relief(
 
 def _pinned(part: PartInfo) -> Counter[str]:
     """Return the bytes that no archiving will free, by cause."""
-    if part.refusal == "unreadable":
+    if part.refusal == RefusalReason.UNREADABLE:
         return Counter(unreadable=part.size_bytes)
     stuck = part.running_bytes + part.failing_bytes
     # With nothing left to archive, the compactor has had its chance: all that remains is pinned.

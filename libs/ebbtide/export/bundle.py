@@ -21,6 +21,8 @@ Put = Callable[[str, IO[bytes]], None]
 
 
 class Bundle:
+    """The files of one export, with their checksums."""
+
     def __init__(self, put: Put, checksums: IO[bytes]) -> None:
         self._put = put
         self._checksums = checksums

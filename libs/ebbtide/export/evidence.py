@@ -25,6 +25,8 @@ _GAPS = {
 
 
 class Entry(msgspec.Struct):
+    """One execution in the list that comes with an evidence bundle."""
+
     execution_id: str
     archived: str
     manifest: str | None = None
@@ -32,6 +34,8 @@ class Entry(msgspec.Struct):
 
 
 class _Page(msgspec.Struct):
+    """The records in one answer of the api."""
+
     records: list[msgspec.Raw]
 
 

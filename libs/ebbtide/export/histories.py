@@ -9,6 +9,8 @@ from ebbtide.export.selection import Selection, Warn
 
 
 class Encoding(Protocol):
+    """A format in which records are exported."""
+
     heading: bytes
 
     def encode(self, record: bytes) -> bytes: ...
@@ -17,6 +19,8 @@ class Encoding(Protocol):
 
 
 class Written(NamedTuple):
+    """How much an export wrote."""
+
     executions: int
     events: int
 

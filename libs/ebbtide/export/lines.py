@@ -8,6 +8,8 @@ _DERIVED_ID_BYTES = 64
 
 
 class _Receipt(msgspec.Struct):
+    """The time at which a record arrived."""
+
     received_at: str
 
 
@@ -16,7 +18,10 @@ _decode_receipt = msgspec.json.Decoder(_Receipt).decode
 
 
 class Lines:
-    """Unless `as_sent`, an event without a time gets that of its receipt, which another log can't know."""
+    """Encodes records as JSON lines.
+
+    Unless `as_sent`, an event without a time gets that of its receipt, which another log can't know.
+    """
 
     heading = b""
 

@@ -18,6 +18,8 @@ Warn = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Selection:
+    """The executions that an export covers."""
+
     ids: Iterable[str]
     named: bool
     """The user gave the ids, so each of them must be there."""
@@ -30,6 +32,8 @@ class Selection:
 
 
 class _Listed(msgspec.Struct):
+    """One execution in a listing."""
+
     execution_id: str
     started_at: str
 

@@ -32,6 +32,8 @@ _decode_text = msgspec.json.Decoder(str).decode
 
 
 class Spreadsheet:
+    """Encodes records as CSV."""
+
     def __init__(self) -> None:
         # Without the mark, Excel reads UTF-8 as the local code page.
         self.heading = codecs.BOM_UTF8 + _row(COLUMNS)

@@ -8,7 +8,7 @@ from functools import partial
 
 from ebbtide.bus.bus import Bus
 from ebbtide.domain.clock import Clock
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.positions import judge_archive
 from ebbtide.domain.times import SECOND
 from ebbtide.markers.marker import Role, Unmarked, WrongStore, check_store
@@ -113,7 +113,7 @@ class Agreement:
 def check_writable(bus: Bus) -> None:
     if bus.identity.read_only:
         raise Halted(
-            "read_only",
+            HaltReason.READ_ONLY,
             "this log was restored with --read-only, so it changes and deletes nothing. "
             "To put it to work, stop both installations and run `ebbtide restore` for this one.",
         )

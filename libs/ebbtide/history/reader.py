@@ -20,9 +20,10 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.identity import Identity
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
-from ebbtide.domain.removals import ERASED, Gone
+from ebbtide.domain.removals import Gone
 from ebbtide.domain.summary import Summary, combine, observe
 from ebbtide.history.rewinds import RewindCheck
 from ebbtide.history.tail import Outdated, TailIndex
@@ -40,18 +41,26 @@ _WORTH_REMEMBERING = 2000
 
 
 class NotFound(EbbtideError):
+    """There is no such execution."""
+
     code = "not_found"
 
 
 class ArchiveUnconfigured(EbbtideError):
+    """The read needs the archive, and none is set."""
+
     code = "archive_unconfigured"
 
 
 class ArchiveUnreachable(EbbtideError):
+    """The read needs the archive, which gave no answer."""
+
     code = "archive_unreachable"
 
 
 class Incomplete(EbbtideError):
+    """Some records of the history can't be read."""
+
     code = "incomplete"
 
     @classmethod
@@ -217,7 +226,11 @@ class HistoryReader:
         hot = await self._unsealed(reading.execution_id, shard, insist)
         if info is None and not hot:
             raise NotFound(f"there is no execution {reading.execution_id!r}")
-        if info and info.tombstone and (info.tombstone.cause == ERASED or not (info.summary or hot)):
+        if (
+            info
+            and info.tombstone
+            and (info.tombstone.cause == RemovalCause.ERASED or not (info.summary or hot))
+        ):
             raise Gone(reading.execution_id, info.tombstone)
         archived: list[Chunk] = []
         removed_through = info.removed_through if info else 0

@@ -27,7 +27,10 @@ class Outdated(EbbtideError):
 
 
 class TailIndex:
-    """Built lazily, and only as far as a request needs, so that a producer reads its own writes."""
+    """Finds an execution's unsealed messages.
+
+    Built lazily, and only as far as a request needs, so that a producer reads its own writes.
+    """
 
     def __init__(self, stream: Stream, shard: int, shard_count: int) -> None:
         self._stream = stream

@@ -8,7 +8,7 @@ from ebbtide.views.log import ShardInfo
 
 
 class TailNames:
-    """Reads each unsealed message once."""
+    """The execution ids in the unsealed tail. Reads each unsealed message once."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus

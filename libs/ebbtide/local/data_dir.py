@@ -17,6 +17,8 @@ _LOCK_WAIT_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Endpoints:
+    """Where a running local system listens."""
+
     api: str
     ingest: str
     nats: str

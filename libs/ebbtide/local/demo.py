@@ -30,6 +30,8 @@ _SHORT_TIMINGS = {"archive_interval_secs": "1", "prune_interval_secs": "1", "pru
 
 @dataclass(frozen=True)
 class Demo:
+    """The steps of `ebbtide demo`, on a system of its own."""
+
     supervisor: Supervisor
     api: Api
     ingest: Ingest

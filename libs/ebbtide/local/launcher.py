@@ -20,7 +20,10 @@ _ANSWER_SECONDS = 120.0
 
 
 class Launcher:
-    """The template and its copies are members of `group`, so they hold its lock and end with it."""
+    """Starts services by forking one template process.
+
+    The template and its copies are members of `group`, so they hold its lock and end with it.
+    """
 
     def __init__(self, group: ProcessGroup, environ: Mapping[str, str]) -> None:
         self._group = group
@@ -56,7 +59,10 @@ class Launcher:
 
 
 class _Copy:
-    """The template's child, not ours: the template sends its pid, and later its exit code, a line each."""
+    """A forked process.
+
+    The template's child, not ours: the template sends its pid, and later its exit code, a line each.
+    """
 
     stdout: IO[bytes] | None
 

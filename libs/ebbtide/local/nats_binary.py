@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class _NotUnpacked(Exception):
-    pass
+    """The distribution's nats-server could not be unpacked."""
 
 
 def find_nats_server(configured: Path | None = None, environ: Mapping[str, str] = os.environ) -> Path:

@@ -22,6 +22,8 @@ _PORT_ORDER = ("api", "ingest", NATS, "sealer", "replicator", "archiver", "prune
 
 @dataclass(frozen=True)
 class LocalPlan:
+    """The services, ports and settings of a local system."""
+
     data_dir: Path
     services: tuple[str, ...]
     ports: Mapping[str, int]

@@ -31,6 +31,8 @@ class Child(Protocol):
 
 
 class Process:
+    """One child process."""
+
     def __init__(self, name: str, popen: Child, report: Report) -> None:
         self.name = name
         self.pid = popen.pid

@@ -18,6 +18,8 @@ _NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Supervised:
+    """A process that is started again when it ends."""
+
     def __init__(self, spawn: Callable[[], Process], probe: Callable[[], bool], report: Report) -> None:
         self._spawn = spawn
         self._probe = probe

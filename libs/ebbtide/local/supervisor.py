@@ -29,7 +29,10 @@ def _to_stderr(line: str) -> None:
 
 
 class Supervisor:
-    """Entering returns once everything is ready; leaving stops the services, and then NATS."""
+    """Runs a local system.
+
+    Entering returns once everything is ready; leaving stops the services, and then NATS.
+    """
 
     endpoints: Endpoints
 

@@ -18,18 +18,26 @@ Role = Literal["hot", "archive", "replica", "snapshots"]
 
 
 class WrongStore(UsageError):
+    """The store belongs to another log, or has another role."""
+
     code = "wrong_store"
 
 
 class UnsafeStore(UsageError):
+    """The store lacks a guarantee that Ebbtide relies on."""
+
     code = "unsafe_store"
 
 
 class Unmarked(EbbtideError):
+    """The store has no marker."""
+
     code = "store_unmarked"
 
 
 class Marker(msgspec.Struct, frozen=True):
+    """The object that says which log a store belongs to, and in which role."""
+
     format: int
     log_id: str
     role: str
@@ -38,6 +46,8 @@ class Marker(msgspec.Struct, frozen=True):
 
 
 class _Version(msgspec.Struct):
+    """The format number of a marker, which is read first."""
+
     format: int
 
 

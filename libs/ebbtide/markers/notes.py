@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.stores.base import Reader, StoreError, Writer
 from ebbtide.stores.keys import NOTES_PREFIX
 
@@ -15,8 +15,10 @@ T = TypeVar("T")
 
 
 class NoteDamaged(Halted):
+    """A note in a store can't be decoded."""
+
     def __init__(self, detail: str) -> None:
-        super().__init__("note_damaged", detail)
+        super().__init__(HaltReason.NOTE_DAMAGED, detail)
 
 
 async def read_note(store: Reader, name: str, shape: type[T]) -> T | None:

@@ -8,6 +8,8 @@ from ebbtide.stores.base import Reader, Writer
 
 
 class PrunedNote(msgspec.Struct, frozen=True):
+    """The tail ranges of one shard that were pruned."""
+
     ranges: list[Range] = []
     ever_dropped: bool = False
     """Some records have left the parts, so a restore needs the archive."""

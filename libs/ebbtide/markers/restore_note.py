@@ -1,5 +1,7 @@
 """The hot store's note of a restore, by which one that was cut short is resumed and never served."""
 
+from enum import StrEnum
+
 import msgspec
 
 from ebbtide.markers.notes import read_note, update_note
@@ -7,7 +9,17 @@ from ebbtide.markers.rewind import SealedNote
 from ebbtide.stores.base import Reader, Writer
 
 
+class RestoreStage(StrEnum):
+    """How far a restore has come. The old streams matter only while it is rescuing."""
+
+    RESCUING = "rescuing"
+    ANNOUNCING = "announcing"
+    DONE = "done"
+
+
 class RestoreNote(msgspec.Struct, frozen=True):
+    """What a restore has decided, and how far it has come."""
+
     incarnation: str
     bases: list[int]
     """For each shard, the message number after which rescued messages, and then the new tail, begin."""
@@ -17,14 +29,15 @@ class RestoreNote(msgspec.Struct, frozen=True):
     """For each shard, the last message known to have been sealed. A resumed restore must find as much."""
     replaces: str = ""
     """The incarnation that NATS held, if any. No other is ever removed."""
-    stage: str = "rescuing"
-    """`rescuing` while the old streams still matter; then `announcing`, and `done`."""
+    stage: RestoreStage = RestoreStage.RESCUING
     generation: int = 0
     forked_at: int | None = None
     """If a store is ahead of the node: what the node received after this has sequences that are taken."""
 
 
 class _Begun(msgspec.Struct, frozen=True):
+    """The message after which a restore began a shard's tail."""
+
     through: int
 
 

@@ -4,7 +4,7 @@ import msgspec
 
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.stream import LARGE_BYTES, Stream, StreamState
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.markers.notes import NoteDamaged, read_note, update_note
 from ebbtide.stores.base import Reader, Writer
 
@@ -44,7 +44,8 @@ async def check_not_rewound(bus: Bus, hot: Reader, shard: int) -> None:
     last_seal = await bus.lifecycle.stream.last_on(bus.names.fact("PartSealed", shard))
     if note.incarnation != bus.identity.incarnation or last_seal is None or last_seal.sequence < note.fact:
         raise Halted(
-            "rewind", f"the lifecycle stream has lost the seal of tail message {note.message}. {REMEDY}"
+            HaltReason.REWIND,
+            f"the lifecycle stream has lost the seal of tail message {note.message}. {REMEDY}",
         )
 
 
@@ -55,12 +56,15 @@ async def check_message(stream: Stream, sequence: int, time: int) -> None:
     state = await stream.state()
     if state.last < sequence:
         raise Halted(
-            "rewind", f"{stream.name} ends at message {state.last}, but once had {sequence}. {REMEDY}"
+            HaltReason.REWIND,
+            f"{stream.name} ends at message {state.last}, but once had {sequence}. {REMEDY}",
         )
     if sequence < state.first:
         return
     if await time_of_message(stream, sequence, state) not in (None, time):
-        raise Halted("rewind", f"message {sequence} of {stream.name} is not the one it once had. {REMEDY}")
+        raise Halted(
+            HaltReason.REWIND, f"message {sequence} of {stream.name} is not the one it once had. {REMEDY}"
+        )
 
 
 async def time_of_message(stream: Stream, sequence: int, state: StreamState) -> int | None:

@@ -10,6 +10,8 @@ from ebbtide.stores.base import Reader, Writer
 
 
 class _Trimmed(msgspec.Struct, frozen=True):
+    """The last fact that was trimmed."""
+
     through: int
 
 

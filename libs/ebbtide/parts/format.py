@@ -33,10 +33,14 @@ _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class PartDamaged(EbbtideError):
+    """A part's bytes fail a check."""
+
     code = "part_damaged"
 
 
 class Frame(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Where one compressed frame lies in a part."""
+
     offset: int
     length: int
     crc32: int
@@ -54,6 +58,8 @@ class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
+    """One execution in a part's index."""
+
     spans: list[Span]
     packed_summary: msgspec.Raw
 
@@ -89,6 +95,8 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 class Index(msgspec.Struct, kw_only=True):
+    """A part's table of contents."""
+
     name: str
     shard: int
     tail_ranges: list[Range]

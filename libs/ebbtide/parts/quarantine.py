@@ -11,6 +11,8 @@ from ebbtide.lifecycle.v1 import facts_pb2 as pb
 
 
 class _Entry(msgspec.Struct):
+    """The sequence of a line in quarantine."""
+
     global_sequence: int
 
 

@@ -12,6 +12,8 @@ QUARANTINE_PREFIX = "quarantine/"
 
 
 class _Line(msgspec.Struct):
+    """The text of a line in quarantine."""
+
     line: str = ""
     line_base64: str = ""
 
@@ -35,7 +37,10 @@ def origin_of(key: str) -> tuple[int, int] | None:
 
 
 class QuarantineIndex:
-    """Reads each file once, and again when its size changes."""
+    """Knows which executions have lines in quarantine.
+
+    Reads each file once, and again when its size changes.
+    """
 
     def __init__(self, hot: Reader) -> None:
         self._hot = hot

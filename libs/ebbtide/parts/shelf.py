@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class PartMissing(EbbtideError):
+    """No store has the part's file."""
+
     code = "part_missing"
 
 
@@ -84,6 +86,8 @@ class RemainsOfPart(LoadedPart):
 
 
 class Shelf:
+    """Reads parts from whichever store has a good copy."""
+
     def __init__(self, hot: Reader, replicas: Sequence[Reader] = ()) -> None:
         self.hot = hot
         self._replicas = replicas

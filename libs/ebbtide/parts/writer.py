@@ -20,13 +20,18 @@ _FRAME_BYTES = 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class BuiltPart:
+    """A finished part, in memory."""
+
     ref: PartRef
     index: Index
     data: bytes
 
 
 class PartWriter:
-    """Call `add` with an execution's records in order, then `close_execution`, and so on; then `finish`."""
+    """Builds one part.
+
+    Call `add` with an execution's records in order, then `close_execution`, and so on; then `finish`.
+    """
 
     def __init__(self) -> None:
         self._compress = compressor().compress

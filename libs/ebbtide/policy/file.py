@@ -10,6 +10,8 @@ from ebbtide.domain.policy import Policy
 
 
 class PolicyFile:
+    """The policy file that the settings name."""
+
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._lock = RLock()  # Queries ask from several threads.

@@ -24,6 +24,8 @@ Path = Sequence[str | int]
 
 
 class InvalidPolicy(EbbtideError):
+    """The policy file has mistakes."""
+
     code = "invalid_policy"
 
 

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Context:
+    """The settings, streams, stores and metrics that a service works with."""
+
     settings: Settings
     bus: Bus
     metrics: Metrics

@@ -44,6 +44,8 @@ class Front:
 
 
 class _Server(uvicorn.Server):
+    """An HTTP server that leaves signals to the process."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The runtime owns the signals.

@@ -12,7 +12,10 @@ _QUIET = ("alembic", "aiobotocore", "botocore", "httpx", "httpcore", "uvicorn", 
 
 
 class TextLines(logging.Formatter):
-    """Whatever a message quotes, it can't forge a line or steer a terminal."""
+    """Formats each log record as text.
+
+    Whatever a message quotes, it can't forge a line or steer a terminal.
+    """
 
     def format(self, record: logging.LogRecord) -> str:
         line = f"{_time(record)} {record.levelname} {_printable(record.getMessage())}"
@@ -22,6 +25,8 @@ class TextLines(logging.Formatter):
 
 
 class JsonLines(logging.Formatter):
+    """Formats each log record as one line of JSON."""
+
     def __init__(self, service: str) -> None:
         super().__init__()
         self._service = service

@@ -22,6 +22,8 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
 
 
 class Passes:
+    """Runs a worker's passes, one after another."""
+
     def __init__(
         self,
         worker: Worker,

@@ -72,6 +72,8 @@ async def _all_until_stopped(loops: list[Passes]) -> None:
 
 
 class Process:
+    """One service, run as a process."""
+
     def __init__(self, service: Service, settings: Settings, stopping: asyncio.Event) -> None:
         self._service = service
         self._settings = settings

@@ -70,6 +70,8 @@ class Worker:
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """A service's name, port and needs, and how its worker is built."""
+
     name: str
     port: int
     needs: tuple[str, ...]

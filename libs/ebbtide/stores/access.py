@@ -52,6 +52,8 @@ _GCLOUD_LOGIN = ".config/gcloud/application_default_credentials.json"
 
 
 class AnonymousAccess(StoreDenied):
+    """The store would be reached without credentials, which was not allowed."""
+
     code = "anonymous_access"
 
 

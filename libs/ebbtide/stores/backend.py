@@ -15,7 +15,10 @@ class TimedOut(Transient):
 
 
 class Backend(Protocol):
-    """Methods mean what those of `Deleter` do. Keys have been checked already."""
+    """The requests of one kind of store.
+
+    Methods mean what those of `Deleter` do. Keys have been checked already.
+    """
 
     async def get(self, key: str) -> Stored | None: ...
 

@@ -14,10 +14,14 @@ class StoreError(EbbtideError):
 
 
 class StoreDenied(StoreError):
+    """The store refused the request for lack of permission."""
+
     code = "store_denied"
 
 
 class StoreFull(StoreError):
+    """The store has no room."""
+
     code = "store_full"
 
 
@@ -29,12 +33,16 @@ class ShortRead(StoreError):
 
 @dataclass(frozen=True, slots=True)
 class Stored:
+    """An object's bytes, and their version."""
+
     data: bytes
     version: str
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One object in a listing."""
+
     key: str
     size: int
     written_at: int = field(default=0, compare=False)
@@ -43,12 +51,17 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Space:
+    """The size of a store's volume, and how much is free."""
+
     total_bytes: int
     free_bytes: int
 
 
 class Reader(Protocol):
-    """Keys are ASCII, relative to the store's URL, with `/` between their segments."""
+    """A store that can be read.
+
+    Keys are ASCII, relative to the store's URL, with `/` between their segments.
+    """
 
     @property
     def name(self) -> str:
@@ -71,7 +84,7 @@ class Reader(Protocol):
 
 
 class Writer(Reader, Protocol):
-    """A write is atomic, and durable once it returns."""
+    """A store that can be read and added to. A write is atomic, and durable once it returns."""
 
     async def create(self, key: str, data: bytes) -> bool:
         """Write only if the key is free. False means that it was taken, perhaps by our own retry."""

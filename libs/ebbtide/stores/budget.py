@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 
 
 class Budget:
+    """A number of bytes that concurrent tasks share."""
+
     def __init__(self, total_bytes: int) -> None:
         self._total = self._free = total_bytes
         self._turn = asyncio.Lock()

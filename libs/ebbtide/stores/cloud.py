@@ -35,6 +35,8 @@ _SLOWEST_BYTES_PER_SECOND = 64 * 1024
 
 
 class CloudBackend:
+    """A store that is reached through obstore."""
+
     def __init__(self, url: StoreUrl) -> None:
         self._url = url
         self._root = f"{url.prefix}/" if url.prefix else ""

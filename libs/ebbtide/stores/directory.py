@@ -32,6 +32,8 @@ _ERRORS: dict[int | None, type[StoreError]] = {
 
 
 class DirectoryBackend:
+    """A store in a directory."""
+
     def __init__(self, url: StoreUrl) -> None:
         self._name = url.name
         self._path = url.path

@@ -17,6 +17,8 @@ H = TypeVar("H", bound="WriteHandle")
 
 
 class ReadHandle:
+    """A store that was opened for reading."""
+
     def __init__(self, url: StoreUrl, backend: Backend, metrics: StoreMetrics, retry: Retry) -> None:
         self._url = url
         self._backend = backend
@@ -78,6 +80,8 @@ class ReadHandle:
 
 
 class WriteHandle(ReadHandle):
+    """A store that was opened for reading and writing."""
+
     async def create(self, key: str, data: bytes) -> bool:
         check_key(key)
         return await self._put(partial(self._backend.create, key, data), len(data))

@@ -15,7 +15,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class InvalidKey(StoreError, ValueError):
-    """A StoreError too, since a key may come from a damaged manifest, and must then read as a refusal."""
+    """The key is not one that a store may hold.
+
+    A StoreError too, since a key may come from a damaged manifest, and must then read as a refusal.
+    """
 
     code = "invalid_key"
 

@@ -5,6 +5,8 @@ from ebbtide.stores.base import Reader, Writer
 
 
 class VerifyFailed(EbbtideError):
+    """What was read back is not what was written."""
+
     code = "verify_failed"
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """By default the waits add up to between 1.5 and 3.1 seconds."""
+    """How a failed request is tried again. By default the waits add up to between 1.5 and 3.1 seconds."""
 
     max_attempts: int = 6
     max_timeouts: int = 2

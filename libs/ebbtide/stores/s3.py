@@ -35,6 +35,8 @@ class _CutShort(Transient, ShortRead):
 
 
 class S3Backend:
+    """A store in an S3 bucket."""
+
     def __init__(self, url: StoreUrl) -> None:
         self._url = url
         self._root = f"{url.prefix}/" if url.prefix else ""

@@ -13,6 +13,8 @@ from prometheus_client.registry import Collector
 
 @dataclass(slots=True, eq=False)
 class Stage:
+    """The step that a worker is at, and its progress."""
+
     name: str
     total: int
     started: float
@@ -21,12 +23,16 @@ class Stage:
 
 @dataclass(slots=True)
 class _Timing:
+    """How often a stage has run, and for how long."""
+
     runs: int = 0
     last_seconds: float = 0
     total_seconds: float = 0
 
 
 class Activity(Collector):
+    """Tracks and times a worker's stages."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self._running: list[Stage] = []
         self._timings: dict[str, _Timing] = {}

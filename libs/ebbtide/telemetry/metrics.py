@@ -4,35 +4,15 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 
+from ebbtide.domain.errors import HaltReason
 from ebbtide.domain.version import __version__
 from ebbtide.telemetry.activity import Activity
 from ebbtide.telemetry.store_metrics import StoreMetrics
 
-HALT_REASONS = (
-    "rewind",
-    "store_ahead",
-    "superseded",
-    "archive_behind",
-    "read_only",
-    "clock_skew",
-    "stream_gap",
-    "bad_fact",
-    "newer_format",
-    "wrong_store",
-    "note_damaged",
-    "not_initialised",
-    "nats_unavailable",
-    "views_unavailable",
-    "store_unavailable",
-    "store_unmarked",
-    "store_denied",
-    "store_full",
-    "paused",
-    "other",
-)
-
 
 class Metrics:
+    """One process's metrics."""
+
     def __init__(self, service: str) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
@@ -41,7 +21,7 @@ class Metrics:
         self.activity = Activity(self.registry)
         self.records_read = self.counter("records_read_total", "Records read from any tier.")
         self.records_written = self.counter("records_written_total", "Records written to any tier.")
-        self._halted = self.gauge("halted", "1 while this stops the service's work.", reason=HALT_REASONS)
+        self._halted = self.gauge("halted", "1 while this stops the service's work.", reason=HaltReason)
         Gauge("ebbtide_build_info", "The version.", ["service", "version"], registry=self.registry).labels(
             service, __version__
         ).set(1)
@@ -58,8 +38,8 @@ class Metrics:
         return gauge
 
     def show_halted(self, reasons: Iterable[str]) -> None:
-        shown = {reason if reason in HALT_REASONS else "other" for reason in reasons}
-        for reason in HALT_REASONS:
+        shown = {reason if reason in list(HaltReason) else HaltReason.OTHER for reason in reasons}
+        for reason in HaltReason:
             self._halted.labels(reason).set(reason in shown)
 
 

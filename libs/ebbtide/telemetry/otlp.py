@@ -25,6 +25,8 @@ _part_being_made: ContextVar[str | None] = ContextVar("part_being_made", default
 
 
 class _Ids(RandomIdGenerator):
+    """Chooses the ids of traces and spans."""
+
     def generate_trace_id(self) -> int:
         part = _part_being_made.get()
         return _ids_of(part)[0] if part else super().generate_trace_id()
@@ -35,6 +37,8 @@ class _Ids(RandomIdGenerator):
 
 
 class Spans:
+    """Records spans and exports them."""
+
     def __init__(self, service: str, log_name: str) -> None:
         ours = {"service.name": f"ebbtide-{service}", "service.version": __version__, "ebbtide.log": log_name}
         resource = Resource.create(ours).merge(OTELResourceDetector().detect())

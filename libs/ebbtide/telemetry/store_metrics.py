@@ -10,6 +10,8 @@ _REQUEST_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 
 class RetryCost:
+    """Counts the attempts and time that retries take."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         attempts = Histogram(
             "ebbtide_store_attempt_seconds",
@@ -43,7 +45,7 @@ class RetryCost:
 
 
 class StoreMetrics:
-    """One for each process, shared by all the stores that it opens."""
+    """The metrics of requests to stores. One for each process, shared by all the stores that it opens."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.retry_cost = RetryCost(registry)

@@ -23,12 +23,16 @@ _RETRY_IDS = (
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
+    """How many executions wait for the archive."""
+
     due: int
     waiting: int
     failing: int
 
 
 class _Statements:
+    """The queries about the backlog."""
+
     def __init__(self, windows: Shifted) -> None:
         since = windows.waits_since
         due = and_(FRESH, _e.waits_since <= _DUE_BEFORE - windows.least_shift, since <= _DUE_BEFORE)

@@ -19,6 +19,8 @@ def in_lists(keys: Iterable[T]) -> Iterator[Sequence[T]]:
 
 
 class _Statements:
+    """The statements that read and write one table."""
+
     def __init__(self, table: Table) -> None:
         (self.key,) = table.primary_key.columns
         self.defaults = {column.name: getattr(column.default, "arg", None) for column in table.columns}

@@ -25,11 +25,16 @@ _SILENT_SECONDS = 12
 
 
 class ViewsUnavailable(EbbtideError):
+    """The views' database gave no usable answer."""
+
     code = "views_unavailable"
 
 
 class Views:
-    """Queries are plain functions of a connection. Each call is one transaction, and so one snapshot."""
+    """The database of the views.
+
+    Queries are plain functions of a connection. Each call is one transaction, and so one snapshot.
+    """
 
     def __init__(
         self,

@@ -8,6 +8,8 @@ from ebbtide.views.parts import evicted_parts
 
 
 class ReplicaNeeded(UsageError):
+    """A replica that holds a part's only copy is missing from the settings."""
+
     code = "replica_needed"
 
 

@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from ebbtide.domain.executions import ExecutionInfo, ExtentInfo, Failure
 from ebbtide.domain.manifest import Segment
-from ebbtide.domain.parts import PartRef
+from ebbtide.domain.parts import PartRef, PartState
 from ebbtide.domain.summary import RUNNING, Summary
 from ebbtide.views.batch import in_lists
 from ebbtide.views.governance import find_removals
@@ -36,6 +36,8 @@ _decode_segments = msgspec.json.Decoder(list[Segment]).decode
 
 
 class _ByIds:
+    """The queries that load executions by id."""
+
     def __init__(self, statement: Select[*tuple[Any, ...]], key: ColumnElement[str]) -> None:
         self._one = Lookup(statement.where(key == bindparam("id")))
         self._many = statement.where(key.in_(bindparam("ids", expanding=True)))
@@ -57,6 +59,8 @@ _extents_of = _ByIds(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Listing:
+    """Which executions to list."""
+
     workflow: str | None = None
     status: str | None = None
     labels: list[str] = field(default_factory=list)
@@ -93,7 +97,7 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
                     row.max_sequence,
                     row.record_count,
                     row.raw_bytes,
-                    row.state == "set_aside",
+                    row.state == PartState.SET_ASIDE,
                 )
             )
     return found

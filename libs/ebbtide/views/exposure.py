@@ -9,6 +9,8 @@ from ebbtide.views.survey import Survey
 
 
 class Exposure:
+    """Measures what the loss of this node would cost."""
+
     def __init__(self, bus: Bus) -> None:
         self._counters = [UnsealedCounter(tail) for tail in bus.tails]
 

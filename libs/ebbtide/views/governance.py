@@ -9,8 +9,9 @@ from sqlalchemy import Connection, Result, Row, and_, bindparam, func, literal_c
 
 from ebbtide.domain.events import DEFAULT_KIND
 from ebbtide.domain.expiry import Candidate, ExpiredAs
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.policy import Hold, Holds
-from ebbtide.domain.removals import ERASED, Removal
+from ebbtide.domain.removals import Removal
 from ebbtide.domain.summary import MAX_SUMMARY_REFS, Summary
 from ebbtide.views.batch import in_lists
 from ebbtide.views.tables import decisions, executions, extents, holds, pointers, removals, workflows
@@ -36,7 +37,7 @@ _PENDING_PAGE = _REMOVALS_PAGE.where(_r.pending_since.is_not(None), _r.cause == 
 _RECHECK_PAGE = _REMOVALS_PAGE.where(_r.recheck_at.is_not(None), _r.recheck_at <= bindparam("now"))
 _PENDING = select(
     func.count(),
-    func.min(_r.pending_since).filter(_r.cause == ERASED),
+    func.min(_r.pending_since).filter(_r.cause == RemovalCause.ERASED),
     func.min(_r.first_sequence),
     func.max(_r.last_sequence),
 ).where(_r.pending_since.is_not(None))
@@ -49,6 +50,8 @@ _PARTS_HOLDING = (
 
 @dataclass(frozen=True, slots=True)
 class Pending:
+    """The removals that are not yet complete."""
+
     count: int
     oldest_erasure_since: int | None
     first_sequence: int
@@ -146,7 +149,7 @@ def find_removals(connection: Connection, ids: Iterable[str]) -> dict[str, Remov
     return {row.execution_id: removal_of(row) for row in rows}
 
 
-def pending_removals(connection: Connection, cause: str, after: str, limit: int) -> list[Removal]:
+def pending_removals(connection: Connection, cause: RemovalCause, after: str, limit: int) -> list[Removal]:
     return _removals(connection.execute(_PENDING_PAGE, {"cause": cause, "after": after, "limit": limit}))
 
 
@@ -180,6 +183,7 @@ def removal_of(row: Row[Any]) -> Removal:
     fields = row._asdict()
     for name in ("date_references", "remaining"):
         fields[name] = msgspec.json.decode(fields[name])
+    fields["cause"] = RemovalCause(fields["cause"])
     return Removal(**fields)
 
 

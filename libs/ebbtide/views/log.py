@@ -25,6 +25,8 @@ _MOST_POLLS = 500
 
 @dataclass(frozen=True, slots=True)
 class ProgressInfo:
+    """How far the projector has come, and the log's totals."""
+
     id: int = 0
     log_id: str = ""
     incarnation: str = ""
@@ -44,6 +46,8 @@ class ProgressInfo:
 
 @dataclass(frozen=True, slots=True)
 class ShardInfo:
+    """How far a shard is sealed and trimmed."""
+
     shard: int
     sealed_through: int = 0
     sealed_through_time: int = 0
@@ -96,7 +100,10 @@ def read_replicas(connection: Connection) -> list[ReplicaInfo]:
 
 
 class CatchUp:
-    """A fact wakes a worker before the projector has applied it. This gives the projector a moment."""
+    """Waits briefly for the views to reach the end of the lifecycle stream.
+
+    A fact wakes a worker before the projector has applied it. This gives the projector a moment.
+    """
 
     def __init__(self, views: Views, bus: Bus) -> None:
         self._views = views

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, exists, func, or_, select, true
 
-from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.parts import PartInfo, PartState
 from ebbtide.views.batch import in_lists
 from ebbtide.views.log import decode_ranges
 from ebbtide.views.tables import copies, executions, extents, parts, shards
@@ -21,6 +21,8 @@ NEEDED = and_(
 
 
 class _PartsWhere:
+    """A query for the parts that meet one condition."""
+
     def __init__(self, condition: ColumnElement[bool]) -> None:
         self._copies = select(copies).join(parts, _p.name == copies.c.part).where(condition)
         self._parts = select(parts).where(condition).order_by(_p.shard, _p.min_sequence, _p.name)
@@ -31,6 +33,7 @@ class _PartsWhere:
         for part, replica in connection.execute(self._copies, values) if found else ():
             held[part].add(replica)
         for fields in found:
+            fields["state"] = PartState(fields["state"])
             fields["tail_ranges"] = decode_ranges(fields["tail_ranges"])
         return [PartInfo(**fields, copies=frozenset(held[fields["name"]])) for fields in found]
 
@@ -42,15 +45,17 @@ def _in_parts(*columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
 
 _copy = copies.alias()
 _ON_REPLICA = exists().where(_copy.c.part == _p.name, _copy.c.replica == bindparam("replica"))
-_IS_RETIRED = _p.state.in_(["pruned", "compacted"])
+_IS_RETIRED = _p.state.in_([PartState.PRUNED, PartState.COMPACTED])
 _TRIMMED_THROUGH = select(shards.c.trimmed_through).where(shards.c.shard == _p.shard).scalar_subquery()
 _current = _PartsWhere(
-    or_(_p.state == "live", _p.state == "set_aside", _p.local, _p.tail_last > _TRIMMED_THROUGH)
+    or_(
+        _p.state == PartState.LIVE, _p.state == PartState.SET_ASIDE, _p.local, _p.tail_last > _TRIMMED_THROUGH
+    )
 )
 _retired_on = _PartsWhere(and_(_ON_REPLICA, _IS_RETIRED))
-_lossless_on = _PartsWhere(and_(_ON_REPLICA, _p.state == "compacted", _p.dropped_records == 0))
+_lossless_on = _PartsWhere(and_(_ON_REPLICA, _p.state == PartState.COMPACTED, _p.dropped_records == 0))
 _all = _PartsWhere(true())
-_evicted = _PartsWhere(and_(_p.state == "live", _p.evicted_to.is_not(None)))
+_evicted = _PartsWhere(and_(_p.state == PartState.LIVE, _p.evicted_to.is_not(None)))
 _retired_overlapping = _PartsWhere(
     and_(
         _IS_RETIRED,
@@ -70,6 +75,8 @@ _FIRST_NEEDED = (
 
 @dataclass(frozen=True, slots=True)
 class Blocker:
+    """The execution that holds the floor back."""
+
     execution_id: str
     sequence: int
     part: str
@@ -106,7 +113,7 @@ def retired_overlapping(connection: Connection, shard: int, first: int, last: in
 
 def extents_of(connection: Connection, name: str) -> dict[str, tuple[int, int, int]] | None:
     """Return each execution's count and bounds in a part; None if the part is no longer live."""
-    if connection.scalar(select(_p.state).where(_p.name == name)) != "live":
+    if connection.scalar(select(_p.state).where(_p.name == name)) != PartState.LIVE:
         return None
     rows = connection.execute(select(extents).where(extents.c.part == name))
     return {row.execution_id: (row.record_count, row.min_sequence, row.max_sequence) for row in rows}

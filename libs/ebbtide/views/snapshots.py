@@ -25,10 +25,14 @@ _ROWS_AT_ONCE = 1000
 
 
 class SnapshotDamaged(EbbtideError):
+    """A snapshot fails its digests, or can't be decoded."""
+
     code = "snapshot_damaged"
 
 
 class Snapshot(msgspec.Struct, frozen=True):
+    """The list of one snapshot's chunks."""
+
     format: int
     folder: str
     position: int
@@ -44,6 +48,8 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 class _Signed(msgspec.Struct):
+    """A snapshot's list, with its own digest."""
+
     snapshot: msgspec.Raw
     sha256: str
 

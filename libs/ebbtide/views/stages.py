@@ -15,6 +15,8 @@ _e = executions.c
 
 @dataclass(frozen=True, slots=True)
 class StageTotal:
+    """How much is at one stage, and since when."""
+
     count: int
     size_bytes: int
     since: int | None

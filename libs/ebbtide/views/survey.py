@@ -16,6 +16,8 @@ _QUARANTINED = select(func.sum(quarantine.c.size_bytes))
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """The hot tier as the views saw it at one moment."""
+
     progress: ProgressInfo
     shards: list[ShardInfo]
     parts: list[PartInfo]

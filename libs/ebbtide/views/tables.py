@@ -24,6 +24,8 @@ def partial_index(name: str, *columns: str, where: str) -> Index:
 
 
 class View(SQLModel):
+    """The base of every table."""
+
     metadata = metadata
 
 
@@ -49,6 +51,8 @@ class Progress(View, table=True):
 
 
 class Shard(View, table=True):
+    """How far a shard is sealed and trimmed."""
+
     __tablename__ = "shards"
     shard: int = number(key=True)
     sealed_through: int = number()
@@ -65,7 +69,7 @@ class Shard(View, table=True):
 
 
 class Part(View, table=True):
-    """A row lasts until its part is retired, trimmed from the tail and gone from every store."""
+    """One part. A row lasts until its part is retired, trimmed from the tail and gone from every store."""
 
     __tablename__ = "parts"
     name: str = words(key=True)
@@ -112,6 +116,8 @@ class Extent(View, table=True):
 
 
 class Replica(View, table=True):
+    """A replica that the log has used."""
+
     __tablename__ = "replicas"
     name: str = words(key=True)
     store_id: str = words("")
@@ -122,12 +128,16 @@ class Replica(View, table=True):
 
 
 class Copy(View, table=True):
+    """A replica's copy of a part."""
+
     __tablename__ = "copies"
     part: str = words(key=True)
     replica: str = words(key=True)
 
 
 class Quarantined(View, table=True):
+    """A file of lines that were not events."""
+
     __tablename__ = "quarantine"
     key: str = words(key=True)
     line_count: int = number()
@@ -136,6 +146,8 @@ class Quarantined(View, table=True):
 
 
 class Execution(View, table=True):
+    """What is known of one execution."""
+
     __tablename__ = "executions"
     __table_args__ = (
         Index("executions_newest", "started_at", "execution_id"),
@@ -197,6 +209,8 @@ class Execution(View, table=True):
 
 
 class Label(View, table=True):
+    """One label of an execution."""
+
     __tablename__ = "labels"
     __table_args__ = ({"sqlite_with_rowid": False},)
     pair: str = words(key=True)
@@ -214,6 +228,8 @@ class Pointer(View, table=True):
 
 
 class Workflow(View, table=True):
+    """The counts of one workflow's executions."""
+
     __tablename__ = "workflows"
     workflow: str = words(key=True)
     executions: int = number()
@@ -224,6 +240,8 @@ class Workflow(View, table=True):
 
 
 class Hold(View, table=True):
+    """A hold on an execution or on workflows."""
+
     __tablename__ = "holds"
     key: str = words(key=True)
     held: str = words("")
@@ -252,6 +270,8 @@ class AuditEntry(View, table=True):
 
 
 class Removal(View, table=True):
+    """An expiry or an erasure, and its progress."""
+
     __tablename__ = "removals"
     __table_args__ = (
         partial_index("removals_pending", "cause", "execution_id", where="pending_since IS NOT NULL"),

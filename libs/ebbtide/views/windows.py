@@ -20,12 +20,16 @@ _e = executions.c
 
 @dataclass(frozen=True, slots=True)
 class Windows:
+    """The retention windows: the default, and those of the policy's rules."""
+
     default_hours: float
     policy: Callable[[], Policy]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Shifted:
+    """SQL expressions for waiting times, adjusted for each rule's window."""
+
     waits_since: ColumnElement[int]
     least_shift: int
     any_shift: bool

@@ -34,6 +34,8 @@ _CLASSES = ("2xx", "3xx", "4xx", "5xx")
 
 
 class Problem(BaseModel, extra="allow"):
+    """The body of an error answer."""
+
     error: str
     detail: str
 

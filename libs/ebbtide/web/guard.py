@@ -21,7 +21,7 @@ _PATH_LOGGED = 2000
 
 
 class Guard:
-    """It decides before a request's body is read."""
+    """Checks each request's token. It decides before a request's body is read."""
 
     def __init__(self, app: FastAPI, settings: Settings) -> None:
         self._app = app

@@ -27,6 +27,8 @@ _WHOLE_BYTES = 16 * 1024 * 1024
 
 
 class ArchiveRoutes:
+    """The routes that read only the archive."""
+
     def __init__(self, reader: HistoryReader, reads: Counter) -> None:
         self._reader = reader
         self._reads = reads

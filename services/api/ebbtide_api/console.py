@@ -20,6 +20,8 @@ _HEADERS = {
 
 
 class ConsoleRoutes:
+    """The routes that serve the console."""
+
     def __init__(self) -> None:
         self._files = {
             file.name: (file.read_bytes(), media_type)

@@ -40,6 +40,8 @@ Instant = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 
 
 class ExecutionRoutes:
+    """The routes that read and list executions."""
+
     def __init__(self, context: Context, views: Views, reader: HistoryReader, reads: Counter) -> None:
         self._context = context
         self._views = views

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.parts import PartInfo, parse_part_name
-from ebbtide.domain.reasons import RELEASED_BY, Rules, why_hot, why_kept
+from ebbtide.domain.reasons import RELEASED_BY, KeptReason, Rules, why_hot, why_kept
 from ebbtide.domain.times import HOUR, format_time
 from ebbtide.history.reader import HistoryReader, Known, NotFound
 from ebbtide.runtime.context import Context
@@ -23,13 +23,15 @@ Json = dict[str, Any]
 MAX_PARTS = 10_000
 _HOLDERS_SHOWN = 10
 _ALSO = {
-    "unsealed": "the next seal, after which the archiver knows of it",
-    "archived": "the pruning or compaction of its parts",
-    "not_hot": None,
+    KeptReason.UNSEALED: "the next seal, after which the archiver knows of it",
+    KeptReason.ARCHIVED: "the pruning or compaction of its parts",
+    KeptReason.NOT_HOT: None,
 }
 
 
 class ExplanationRoutes:
+    """The routes that say why data is still hot."""
+
     def __init__(self, context: Context, views: Views, reader: HistoryReader) -> None:
         self._context = context
         self._views = views
@@ -95,9 +97,9 @@ def _describe(part: PartInfo, rules: Rules) -> Json:
 
 def _explain(execution_id: str, known: Known, parts: dict[str, PartInfo], workers: Workers) -> Json:
     info = known.info
-    reason = why_hot(info, workers.rules) if info else "unsealed"
-    if known.unsealed_records and reason not in ("not_durable", "unindexed"):
-        reason = "unsealed" if known.summary.endings else "running"
+    reason = why_hot(info, workers.rules) if info else KeptReason.UNSEALED
+    if known.unsealed_records and reason not in (KeptReason.NOT_DURABLE, KeptReason.UNINDEXED):
+        reason = KeptReason.UNSEALED if known.summary.endings else KeptReason.RUNNING
     extents = info.extents if info else []
     return {
         "execution_id": execution_id,
@@ -111,20 +113,20 @@ def _explain(execution_id: str, known: Known, parts: dict[str, PartInfo], worker
     }
 
 
-def _detail(reason: str, known: Known, info: ExecutionInfo | None, workers: Workers) -> str:
-    if reason == "running":
+def _detail(reason: KeptReason, known: Known, info: ExecutionInfo | None, workers: Workers) -> str:
+    if reason == KeptReason.RUNNING:
         return f"No event has an outcome. The last came at {format_time(known.summary.last_received_at)}."
-    if info is None or reason == "unsealed":
+    if info is None or reason == KeptReason.UNSEALED:
         return f"{known.unsealed_records:,} of its events are only in the tail."
     if info.failure:
         return f"Attempt {info.failures} to archive it failed at {info.failure.stage}: {info.failure.error}"
     if info.damage:
         return f"Its archive copy failed the gate: {info.damage}"
-    if reason == "within_window" and info.waits_since is not None:
+    if reason == KeptReason.WITHIN_WINDOW and info.waits_since is not None:
         due_at = info.waits_since + int(workers.retention_hours * HOUR)
         return f"It is due for the archive at {format_time(due_at)}."
     return {
-        "awaiting_backlog": "It is due for the archive.",
-        "archive_disabled": f"It is due for the archive, but {workers.archive_off}.",
-        "archived": "It is archived. Its records stay only as long as the parts that hold them.",
+        KeptReason.AWAITING_BACKLOG: "It is due for the archive.",
+        KeptReason.ARCHIVE_DISABLED: f"It is due for the archive, but {workers.archive_off}.",
+        KeptReason.ARCHIVED: "It is archived. Its records stay only as long as the parts that hold them.",
     }.get(reason, "None of its records is in the hot tier.")

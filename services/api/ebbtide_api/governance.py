@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
 from ebbtide.domain.identity import Identity
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.policy import Hold, Holds
-from ebbtide.domain.removals import ERASED, EXPIRED
 from ebbtide.domain.times import format_time
 from ebbtide.views.database import Views
 from ebbtide.views.governance import list_workflows, pending_removals, read_holds, summarise_pending
@@ -28,7 +28,7 @@ def describe_hold(hold: Hold) -> Json:
 def governance_status(connection: Connection) -> Json:
     shown = [
         each
-        for cause in (ERASED, EXPIRED)
+        for cause in (RemovalCause.ERASED, RemovalCause.EXPIRED)
         for each in pending_removals(connection, cause, "", _REMOVALS_SHOWN)
     ]
     return {
@@ -47,6 +47,8 @@ def governance_status(connection: Connection) -> Json:
 
 
 class GovernanceRoutes:
+    """The routes that list holds and workflows."""
+
     def __init__(self, identity: Identity, views: Views) -> None:
         self._identity = identity
         self._views = views

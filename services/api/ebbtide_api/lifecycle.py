@@ -21,7 +21,10 @@ _POLL_SECONDS = 0.25
 
 
 class LifecycleRoutes:
-    """Each client pulls a batch at its own pace, so nothing queues up for a slow one."""
+    """The routes that serve lifecycle facts.
+
+    Each client pulls a batch at its own pace, so nothing queues up for a slow one.
+    """
 
     def __init__(self, context: Context) -> None:
         self._stream = context.bus.lifecycle.stream

@@ -15,6 +15,8 @@ class Record(BaseModel, extra="allow"):
 
 
 class HistoryPage(BaseModel):
+    """One page of an execution's history."""
+
     execution_id: str
     source: Source
     records: list[Record]
@@ -23,6 +25,8 @@ class HistoryPage(BaseModel):
 
 
 class ExecutionSummary(BaseModel):
+    """What the log knows of one execution."""
+
     execution_id: str
     status: str
     workflow: str | None
@@ -39,11 +43,15 @@ class ExecutionSummary(BaseModel):
 
 
 class ExecutionPage(BaseModel):
+    """One page of a listing of executions."""
+
     executions: list[ExecutionSummary]
     next: str | None
 
 
 class ArchiveSource(BaseModel):
+    """Where in the archive an execution's records were read."""
+
     source: Literal["archive"]
     records: int
     data_key: str | None
@@ -51,6 +59,8 @@ class ArchiveSource(BaseModel):
 
 
 class ArchivedExecution(BaseModel):
+    """What the archive holds of one execution."""
+
     execution_id: str
     source: ArchiveSource
     records: list[Record]
@@ -59,6 +69,8 @@ class ArchivedExecution(BaseModel):
 
 
 class ArchiveDatePage(BaseModel):
+    """One page of the executions that are archived under a date."""
+
     date: str
     execution_ids: list[str]
     keys_seen: int

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.types import ASGIApp
 
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.history.agreement import Agreement
 from ebbtide.history.reader import HistoryReader, NotFound
 from ebbtide.markers.marker import refuse_wrong_store
@@ -26,6 +26,8 @@ from ebbtide_api.status import StatusRoutes
 
 
 class Api(Worker):
+    """The api service."""
+
     def __init__(self, context: Context, views: Views, shelf: Shelf, agreement: Agreement) -> None:
         archive = agreement.archive
         self._agreement = agreement
@@ -87,7 +89,7 @@ class Api(Worker):
         if not self._compared:
             await self._compare_stores()
         if self._store_ahead:
-            raise Halted("store_ahead", self._store_ahead)
+            raise Halted(HaltReason.STORE_AHEAD, self._store_ahead)
 
 
 async def build(context: Context) -> Api:

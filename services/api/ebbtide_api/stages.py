@@ -3,8 +3,8 @@
 from typing import Any
 
 from ebbtide.bus.unsealed import Unsealed
-from ebbtide.domain.parts import PartInfo
-from ebbtide.domain.reasons import why_kept
+from ebbtide.domain.parts import PartInfo, PartState
+from ebbtide.domain.reasons import KeptReason, why_kept
 from ebbtide.domain.times import SECOND
 from ebbtide.views.stages import StageTotal
 from ebbtide.views.survey import Survey
@@ -30,8 +30,12 @@ def describe_stages(
         replicas = {replica.name for replica in survey.replicas}
         lacking = [part for part in survey.parts if part.live and not replicas <= part.copies]
         reasons = [(why_kept(part, workers.rules), part) for part in survey.parts if part.local]
-        prunable = [p for why, p in reasons if p.live and why in ("prunable", "prune_disabled")]
-        going = [part for _, part in reasons if part.released_at is not None and part.state != "set_aside"]
+        prunable = [
+            p for why, p in reasons if p.live and why in (KeptReason.PRUNABLE, KeptReason.PRUNE_DISABLED)
+        ]
+        going = [
+            part for _, part in reasons if part.released_at is not None and part.state != PartState.SET_ASIDE
+        ]
         stages = [
             ("unsealed", "event", tail),
             ("unreplicated", "part", _total(lacking, [part.created_at for part in lacking])),

@@ -31,6 +31,8 @@ _FAILURES_SHOWN = 20
 
 
 class StatusRoutes:
+    """The route that reports the log's status."""
+
     def __init__(self, context: Context, views: Views) -> None:
         self._context = context
         self._views = views

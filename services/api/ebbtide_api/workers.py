@@ -17,6 +17,8 @@ _OPTIONAL = ("expirer",)
 
 
 class Workers:
+    """The latest heartbeats of the services."""
+
     def __init__(self, context: Context, heartbeats: list[Heartbeat]) -> None:
         self.now = context.clock.now()
         self._heartbeats = heartbeats

@@ -24,16 +24,22 @@ _MESSAGE_BYTES = 64 * 1024
 
 
 class NotRunning(EbbtideError):
+    """The execution is not running, so it can't be abandoned."""
+
     code = "not_running"
 
 
 class _Request(msgspec.Struct):
+    """An operator's request to abandon an execution."""
+
     execution_id: str
     reason: str = ""
     by: str = ""
 
 
 class Abandoner:
+    """Ends stuck executions."""
+
     def __init__(self, context: Context, views: Views, reader: HistoryReader) -> None:
         bus = context.bus
         self._context = context

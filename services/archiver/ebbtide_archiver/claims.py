@@ -22,6 +22,8 @@ _SHARED_WAVES = 2
 
 @dataclass(frozen=True, slots=True)
 class Due:
+    """The executions to archive next."""
+
     batch: list[ExecutionInfo]
     more: bool
     next_in: int | None
@@ -30,7 +32,10 @@ class Due:
 
 
 class Claims:
-    """A claim is an ArchiveStarted. It lasts until the outcome is announced, or its archiver's lease ends."""
+    """Claims due executions for this archiver.
+
+    A claim is an ArchiveStarted. It lasts until the outcome is announced, or its archiver's lease ends.
+    """
 
     def __init__(self, context: Context, views: Views) -> None:
         self._context = context

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 
 
 class Crew:
+    """Archives a bounded number of executions at once."""
+
     def __init__(self, size: int) -> None:
         self.in_hand: dict[str, asyncio.Task[None]] = {}
         self._room = asyncio.Semaphore(size)

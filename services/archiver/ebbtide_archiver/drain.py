@@ -5,6 +5,8 @@ from ebbtide.domain.times import SECOND
 
 
 class Drain:
+    """This archiver's progress through the backlog."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._began_at: int | None = None

@@ -15,6 +15,8 @@ _IDS_IN_A_FACT = 500
 
 
 class _Request(msgspec.Struct):
+    """An operator's request to try failed executions again."""
+
     ids: list[str] = []
     all: bool = False
     stale_after_seconds: float | None = None

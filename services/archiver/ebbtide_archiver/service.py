@@ -33,26 +33,27 @@ from ebbtide_archiver.copying import NotArchivable
 from ebbtide_archiver.crew import Crew
 from ebbtide_archiver.drain import Drain
 from ebbtide_archiver.executing import Copier
+from ebbtide_archiver.outcomes import ArchiveOutcome
 from ebbtide_archiver.retry_failed import retry_failed
 from ebbtide_archiver.trail_verifier import TrailVerifier
 from ebbtide_archiver.verifying import ArchiveVerifier
 
 log = logging.getLogger(__name__)
 
-OUTCOMES = (
-    *("archived", "re_archived", "already_archived", "out_of_coverage", "archive_failed"),
-    *("verified_durable", "verify_failed", "indexed", "index_failed"),
-)
-_FREE = ("already_archived", "out_of_coverage")
+_FREE = (ArchiveOutcome.ALREADY_ARCHIVED, ArchiveOutcome.OUT_OF_COVERAGE)
 _COUNT_EVERY = 5 * SECOND
 
 
 class _Request(msgspec.Struct):
+    """An operator's request to archive one execution now."""
+
     execution_id: str
     force: bool = False
 
 
 class Archiver(Worker):
+    """The archiver service."""
+
     wakes_on = (
         "lifecycle.PartSealed.*",
         "lifecycle.ArchiveDamaged.*",
@@ -94,7 +95,7 @@ class Archiver(Worker):
         self._backlog, self._counted_at = Backlog(0, 0, 0), 0
         metrics = context.metrics
         self._outcomes = metrics.counter(
-            "archive_total", "Executions and objects, by outcome.", outcome=OUTCOMES
+            "archive_total", "Executions and objects, by outcome.", outcome=ArchiveOutcome
         )
         self._examined = metrics.gauge("archive_scan_examined", "Executions that the last pass looked at.")
         self._archivable = metrics.gauge("archive_scan_archivable", "Executions that are due.")
@@ -171,14 +172,14 @@ class Archiver(Worker):
         log.info(
             "archive pass: examined=%d archived=%d re_archived=%d already_archived=%d out_of_coverage=%d "
             "failed=%d within_window=%d",
-            *(examined, *(tally[outcome] for outcome in OUTCOMES[:5]), self._backlog.waiting),
+            *(examined, *(tally[outcome] for outcome in list(ArchiveOutcome)[:5]), self._backlog.waiting),
         )
-        progressed = tally.total() > tally["archive_failed"]
+        progressed = tally.total() > tally[ArchiveOutcome.ARCHIVE_FAILED]
         # After any work, one more look brings the gauges up to date, and sees when retries fall due.
         soon = 0.5 if tally or due.more or not current else None
-        return Pass(tally["archive_failed"], due.more and (progressed or self._context.once), soon) | Pass(
-            wake_in_seconds=None if due.next_in is None else max(due.next_in / SECOND, 0.5)
-        )
+        return Pass(
+            tally[ArchiveOutcome.ARCHIVE_FAILED], due.more and (progressed or self._context.once), soon
+        ) | Pass(wake_in_seconds=None if due.next_in is None else max(due.next_in / SECOND, 0.5))
 
     async def _count_backlog(self) -> None:
         """Counting takes as long as the backlog is, so it is not done for every pass of a drain."""

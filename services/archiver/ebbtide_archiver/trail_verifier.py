@@ -29,6 +29,8 @@ _PAGE = 200
 
 
 class TrailVerifier:
+    """Answers `ebbtide verify` about the audit trail and the tombstones."""
+
     def __init__(
         self,
         context: Context,

@@ -13,7 +13,8 @@ from ebbtide.archive.keys import manifest_key
 from ebbtide.bus.commands import Json, arguments
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.events import InvalidEvent, check_id
-from ebbtide.domain.removals import ERASED, Gone
+from ebbtide.domain.manifest import RemovalCause
+from ebbtide.domain.removals import Gone
 from ebbtide.history.reader import HistoryReader, Known, NotFound
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -31,10 +32,14 @@ _AUDIT_PAGE_BYTES = 256 * 1024
 
 
 class NotAllowed(EbbtideError):
+    """The request was refused."""
+
     code = "not_allowed"
 
 
 class _Signed(msgspec.Struct, kw_only=True):
+    """Who asks, and why."""
+
     reason: str
     by: str
 
@@ -46,6 +51,8 @@ class _Signed(msgspec.Struct, kw_only=True):
 
 
 class _HoldRequest(_Signed):
+    """An operator's request to place or release a hold."""
+
     on: Literal["execution", "workflow"]
     target: str
 
@@ -54,10 +61,14 @@ class _HoldRequest(_Signed):
 
 
 class _EraseRequest(_Signed):
+    """An operator's request to erase an execution."""
+
     execution_id: str
 
 
 class _AuditRequest(msgspec.Struct):
+    """An operator's request for a page of the audit trail."""
+
     target: str | None = None
     first: str = ""
     last: str = "9999"
@@ -125,7 +136,7 @@ class Governor:
         async def choose(now: int) -> list[Fact]:
             referrers[:] = await remover.tail.referrers(execution_id, _MOST_REFERRERS)
             earlier = (await self._views.run(queries.find_removals, [execution_id])).get(execution_id)
-            if earlier and earlier.cause == ERASED:
+            if earlier and earlier.cause == RemovalCause.ERASED:
                 return []
             known = await self._describe(execution_id, gone_is_fine=True)
             if not (known or earlier or await self._is_stored(execution_id, remover)):
@@ -142,7 +153,7 @@ class Governor:
             return [fact]
 
         if (await self._decisions.decide(Stakes.ERASURE, choose)).facts:
-            self._removed.labels(ERASED).inc()
+            self._removed.labels(RemovalCause.ERASED).inc()
             log.info("%r erased %r: %r", asked.by, execution_id, asked.reason)
         notes = await self._decisions.confirm()
         try:

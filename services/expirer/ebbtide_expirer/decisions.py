@@ -38,11 +38,15 @@ _ARCHIVE_ANSWER_SECONDS = 2
 
 
 class Unconfirmed(EbbtideError):
+    """The decision may have been made, but that could not be confirmed."""
+
     code = "unconfirmed"
 
 
 @dataclass(frozen=True, slots=True)
 class Decided:
+    """The facts of one commit, and its sequence."""
+
     facts: list[Fact]
     sequence: int
 

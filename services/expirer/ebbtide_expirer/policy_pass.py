@@ -21,9 +21,10 @@ from ebbtide.domain.ages import CLOSING_TYPE
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import OUTCOMES, encode_event, parse_event, shard_of
 from ebbtide.domain.expiry import NO_RULE, Candidate, Expiry, Plan, plan_expiry, still_expirable
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.policy import Policy, Rule
 from ebbtide.domain.records import event_of
-from ebbtide.domain.removals import EXPIRED, Gone
+from ebbtide.domain.removals import Gone
 from ebbtide.domain.times import HOUR, format_time, parse_time
 from ebbtide.history.reader import HistoryReader, Incomplete, NotFound, Reading
 from ebbtide.history.tail_ids import TailNames
@@ -48,6 +49,8 @@ Refs = Mapping[str, Set[str]]
 
 
 class PolicyChanged(EbbtideError):
+    """The policy file changed while its plan was carried out."""
+
     code = "policy_changed"
 
 
@@ -137,6 +140,8 @@ def describe_plan(policy: Policy, plan: Plan) -> dict[str, Any]:
 
 
 class Expiring:
+    """Plans expiries, and carries the plans out."""
+
     def __init__(
         self, context: Context, views: Views, decisions: Decisions, archive: Reader, removed: Counter
     ) -> None:
@@ -179,7 +184,7 @@ class Expiring:
             log.info("expired %r by %r", fact.execution_id, fact.rule)
             del kept[fact.execution_id]
         work.expired += len(decided.facts)
-        self._removed.labels(EXPIRED).inc(len(decided.facts))
+        self._removed.labels(RemovalCause.EXPIRED).inc(len(decided.facts))
         await self._correct_views(kept, work.ages)
 
     async def _read_ages(self, batch: list[Expiry], policy: Policy) -> dict[str, _ArchivedAge]:

@@ -6,7 +6,8 @@ from functools import partial
 
 from google.protobuf.message import Message as Fact
 
-from ebbtide.domain.removals import ERASED, EXPIRED, Removal, outlived
+from ebbtide.domain.manifest import RemovalCause
+from ebbtide.domain.removals import Removal, outlived
 from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -68,8 +69,8 @@ class Remover:
         pending = failed = changed = 0
         now = self._context.clock.now()
         for query in (
-            partial(queries.pending_removals, cause=ERASED),
-            partial(queries.pending_removals, cause=EXPIRED),
+            partial(queries.pending_removals, cause=RemovalCause.ERASED),
+            partial(queries.pending_removals, cause=RemovalCause.EXPIRED),
             partial(queries.removals_to_recheck, now=now),
         ):
             after = ""
@@ -118,7 +119,7 @@ class Remover:
             await publish(fact, removal.shard)
             self.tail.forget(removal.execution_id)
             log.log(
-                logging.INFO if removal.cause == ERASED else logging.DEBUG,
+                logging.INFO if removal.cause == RemovalCause.ERASED else logging.DEBUG,
                 "every store is free of %r",
                 removal.execution_id,
             )

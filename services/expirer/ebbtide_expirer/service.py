@@ -13,7 +13,7 @@ from ebbtide.bus.lifecycle import GOVERNANCE
 from ebbtide.bus.pauses import refuse_if_paused
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.expiry import OVERDUE
-from ebbtide.domain.removals import ERASED, EXPIRED
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.times import SECOND, format_time, from_datetime, to_datetime
 from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.history.reader import ArchiveUnconfigured, HistoryReader
@@ -33,17 +33,21 @@ log = logging.getLogger(__name__)
 
 
 class _PlanRequest(msgspec.Struct):
+    """An operator's request for what a policy would expire."""
+
     policy: str | None = None
 
 
 class _Confirmation(msgspec.Struct):
+    """An operator's consent to a large expiry."""
+
     digest: str
     at_most: int
     by: str
 
 
 class PolicyPasses(Worker):
-    """On the schedule's own timer, so that a long pass never holds up an erasure."""
+    """Runs the policy passes. On the schedule's own timer, so that a long pass never holds up an erasure."""
 
     interval_seconds = 60.0
 
@@ -135,6 +139,8 @@ class PolicyPasses(Worker):
 
 
 class Expirer(Worker):
+    """The expirer service."""
+
     wakes_on = (
         "commits.governance.*",
         *(
@@ -154,7 +160,11 @@ class Expirer(Worker):
         self._views = views = context.views()
         self._catch_up = CatchUp(views, context.bus)
         metrics = context.metrics
-        removed = metrics.counter("removed_total", "Executions that were removed.", cause=(EXPIRED, ERASED))
+        removed = metrics.counter(
+            "removed_total",
+            "Executions that were removed.",
+            cause=(RemovalCause.EXPIRED, RemovalCause.ERASED),
+        )
         self._dropped = metrics.gauge(
             "erased_records_dropped", "Records sealed after their execution's erasure."
         )

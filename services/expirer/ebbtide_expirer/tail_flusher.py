@@ -18,6 +18,8 @@ _ASK_EVERY = 5 * SECOND
 
 @dataclass(slots=True)
 class _Padding:
+    """The filler messages that were written to a tail."""
+
     above: int
     """The padding pushes this message, and all before it, out of the open block."""
     size_bytes: int = 0
@@ -25,6 +27,8 @@ class _Padding:
 
 
 class TailFlusher:
+    """Pushes trimmed messages out of NATS's files."""
+
     def __init__(self, context: Context, shard: int) -> None:
         self._context = context
         self._shard = shard

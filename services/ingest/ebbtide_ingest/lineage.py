@@ -17,7 +17,7 @@ _DECODING = Lock()
 
 
 class LineageParser:
-    """One serves one request, which counts as one file."""
+    """Turns OpenLineage events into the log's own. One serves one request, which counts as one file."""
 
     def __init__(self) -> None:
         self._times = TimeReader(ImportOptions())

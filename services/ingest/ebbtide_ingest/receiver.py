@@ -21,7 +21,10 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Receiver:
-    """Each size has room of its own, so large bodies never hold up small ones."""
+    """Reads request bodies within a memory budget.
+
+    Each size has room of its own, so large bodies never hold up small ones.
+    """
 
     def __init__(self) -> None:
         self._requests = Lane("requests", MAX_REQUESTS, most_waiting=0)
@@ -70,7 +73,7 @@ class Receiver:
 
 
 class _Arrival:
-    """Only time spent waiting for the sender counts against it."""
+    """One body as it arrives. Only time spent waiting for the sender counts against it."""
 
     def __init__(self, request: Request) -> None:
         self._receive = request.receive

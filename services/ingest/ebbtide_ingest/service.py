@@ -27,10 +27,14 @@ _INLINE_BYTES = 2 * 1024 * 1024
 
 
 class Accepted(BaseModel):
+    """The answer to an append."""
+
     accepted: int
 
 
 class Ingest(Worker):
+    """The ingest service."""
+
     def __init__(self, context: Context, tail_max_bytes: int) -> None:
         bus = context.bus
         self._metrics = context.metrics

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Table, and_, bindparam, delete, insert
 from ebbtide.domain.ages import estimate_start
 from ebbtide.domain.eligibility import AT_ONCE, PARKED, waits_since
 from ebbtide.domain.executions import Failure
-from ebbtide.domain.manifest import Segment
+from ebbtide.domain.manifest import RemovalCause, Segment
 from ebbtide.domain.summary import Summary, combine
 from ebbtide.lifecycle.convert import instant, unpack_segment, unpack_summary
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -38,6 +38,8 @@ def storable(text: str) -> str:
 
 
 class ExecutionRows:
+    """Applies facts to the rows of executions."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.rows = Rows(connection, tables.executions)
@@ -123,7 +125,7 @@ class ExecutionRows:
         if (row := self.rows.get(fact.execution_id)) and row["archived_through"] > row["removed_through"]:
             self._update(row, damage=storable(f"{fact.reason}: {fact.detail}"))
 
-    def removed(self, row: Row, cause: str, through: int, workflow: str | None) -> None:
+    def removed(self, row: Row, cause: RemovalCause, through: int, workflow: str | None) -> None:
         if row["summary"] or workflow is not None:
             self._workflows.ensure((row["workflow"] if row["summary"] else workflow) or "")[cause] += 1
         later = _summary(row["late_summary"] or row["summary"]) if row["last_sequence"] > through else None

@@ -32,6 +32,8 @@ def apply(connection: Connection, batch: list[Recorded], shard_count: int) -> bo
 
 
 class _Fold:
+    """Applies one batch of facts."""
+
     def __init__(self, connection: Connection, totals: Row, shard_count: int) -> None:
         self._totals = totals
         self._quarantine = Rows(connection, tables.quarantine)

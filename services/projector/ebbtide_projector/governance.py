@@ -8,8 +8,9 @@ from ebbtide.archive.audit import encode_entry, time_of
 from ebbtide.bus.lifecycle import Recorded, decisions_in
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.expiry import ExpiredAs
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.records import END_OF_LOG
-from ebbtide.domain.removals import ERASED, EXPIRED, next_look
+from ebbtide.domain.removals import next_look
 from ebbtide.lifecycle.convert import instant
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.views import tables
@@ -20,6 +21,8 @@ _UNCHECKED = as_json({"archive": "not looked at yet"})
 
 
 class GovernanceRows:
+    """Applies facts to the rows of holds and removals."""
+
     def __init__(
         self, connection: Connection, executions: ExecutionRows, totals: Row, shard_count: int
     ) -> None:
@@ -114,9 +117,9 @@ class GovernanceRows:
             case pb.HoldReleased():
                 self._holds.remove(":".join(_subject(fact)))
             case pb.ExecutionExpired():
-                self._remove(fact, EXPIRED, fact.through, fact.workflow, audit_key, at)
+                self._remove(fact, RemovalCause.EXPIRED, fact.through, fact.workflow, audit_key, at)
             case pb.ExecutionErased():
-                self._remove(fact, ERASED, END_OF_LOG, None, audit_key, at)
+                self._remove(fact, RemovalCause.ERASED, END_OF_LOG, None, audit_key, at)
             case pb.TombstoneDropped():
                 if self._executions.forget(fact.execution_id, fact.through):
                     self._removals.remove(fact.execution_id)
@@ -124,7 +127,7 @@ class GovernanceRows:
     def _remove(
         self,
         fact: pb.ExecutionExpired | pb.ExecutionErased,
-        cause: str,
+        cause: RemovalCause,
         through: int,
         workflow: str | None,
         audit_key: str,
@@ -142,7 +145,7 @@ class GovernanceRows:
             decided_at=instant(fact.decided_at),
             audit_key=audit_key,
             first_sequence=execution["first_sequence"],
-            last_sequence=execution["last_sequence"] if cause == ERASED else through,
+            last_sequence=execution["last_sequence"] if cause == RemovalCause.ERASED else through,
         )
         if execution["date_references"] != "[]":
             row["date_references"] = execution["date_references"]

@@ -16,6 +16,7 @@ from sqlalchemy import (
 )
 
 from ebbtide.bus.lifecycle import Recorded
+from ebbtide.domain.parts import PartState
 from ebbtide.domain.ranges import union
 from ebbtide.lifecycle.convert import instant
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -47,7 +48,7 @@ _IS_NEW_COPY = select(parts.c.name).where(
 )
 _HOLDING = select(extents.c.part).where(extents.c.execution_id.in_(_NAMES)).distinct()
 _FORGET = delete(parts).where(
-    or_(parts.c.state == "pruned", parts.c.state == "compacted"),
+    or_(parts.c.state == PartState.PRUNED, parts.c.state == PartState.COMPACTED),
     ~parts.c.local,
     parts.c.tail_last
     <= select(shards.c.trimmed_through).where(shards.c.shard == parts.c.shard).scalar_subquery(),
@@ -81,6 +82,8 @@ _COUNT_CONTENTS = (
 
 
 class PartRows:
+    """Applies facts to the rows of parts."""
+
     def __init__(self, connection: Connection, execution_rows: ExecutionRows) -> None:
         self._connection = connection
         self._executions = execution_rows
@@ -106,9 +109,9 @@ class PartRows:
             return
         for execution_id, through in self._take_extents(fact.part):
             self._executions.left_hot(execution_id, through)
-        self._retire(part, at, state="pruned")
+        self._retire(part, at, state=PartState.PRUNED)
         self._connection.execute(
-            _SET_PREDECESSORS, {"which": fact.part, "state": "pruned", "successor": None}
+            _SET_PREDECESSORS, {"which": fact.part, "state": PartState.PRUNED, "successor": None}
         )
         shard = self.shards.ensure(at.shard)
         shard["pruned_ranges"] = as_json(
@@ -121,7 +124,7 @@ class PartRows:
         for part in filter(None, map(self._find, fact.inputs)):
             for execution_id, through in self._take_extents(part["name"]):
                 self._executions.left_hot(execution_id, carried.get(execution_id, through))
-            self._retire(part, at, state="compacted")
+            self._retire(part, at, state=PartState.COMPACTED)
         # Earlier inputs follow along, so a successor is always one step away.
         self._connection.execute(
             update(parts)
@@ -141,10 +144,10 @@ class PartRows:
     def set_aside(self, fact: pb.PartSetAside) -> None:
         for execution_id, through in self._extents(fact.part):
             self._executions.lost(execution_id, through)
-        self._set(fact.part, state="set_aside", refusal_detail=storable(fact.reason))
+        self._set(fact.part, state=PartState.SET_ASIDE, refusal_detail=storable(fact.reason))
 
     def refused(self, fact: pb.PartRefused) -> None:
-        if (part := self._find(fact.part)) and part["state"] != "set_aside":
+        if (part := self._find(fact.part)) and part["state"] != PartState.SET_ASIDE:
             self._set(fact.part, refusal=fact.reason or None, refusal_detail=storable(fact.detail) or None)
 
     def deleted(self, fact: pb.PartsDeleted) -> None:
@@ -282,4 +285,4 @@ class PartRows:
 
 
 def _left_records_behind(part: Row) -> bool:
-    return bool((part["state"] == "pruned" and part["record_count"]) or part["dropped_records"])
+    return bool((part["state"] == PartState.PRUNED and part["record_count"]) or part["dropped_records"])

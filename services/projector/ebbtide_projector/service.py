@@ -7,7 +7,7 @@ import logging
 from ebbtide.bus.commands import Handler, Json, paged
 from ebbtide.bus.lifecycle import decode
 from ebbtide.bus.stream import Message, StreamState
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.findings import Check, Page
 from ebbtide.markers.marker import refuse_unsafe_store
 from ebbtide.markers.rewind import check_message
@@ -26,7 +26,10 @@ _BATCH_BYTES = 2 * 1024 * 1024
 
 
 class SnapshotKeeper(Worker):
-    """On a timer of its own, so that a slow or failing snapshot never holds up the views."""
+    """Takes snapshots regularly.
+
+    On a timer of its own, so that a slow or failing snapshot never holds up the views.
+    """
 
     def __init__(self, context: Context, snapshots: Snapshots) -> None:
         self.interval_seconds = context.settings.snapshot_interval_secs
@@ -43,6 +46,8 @@ class SnapshotKeeper(Worker):
 
 
 class Projector(Worker):
+    """The projector service."""
+
     wakes_on = ("lifecycle.>", "commits.>")
     interval_seconds = 2.0
     pause_seconds = 0.02
@@ -121,7 +126,7 @@ class Projector(Worker):
     async def _reload(self, missing: int, state: StreamState) -> None:
         if self._snapshots is None:
             raise Halted(
-                "stream_gap", "the lifecycle stream was trimmed, and EBBTIDE_SNAPSHOT_URL is not set"
+                HaltReason.STREAM_GAP, "the lifecycle stream was trimmed, and EBBTIDE_SNAPSHOT_URL is not set"
             )
         await self._snapshots.reload(missing, state.last)
         self._checked_epoch = None  # The snapshot may be from beyond a rewind.
@@ -129,12 +134,12 @@ class Projector(Worker):
     async def _progress(self, state: StreamState) -> ProgressInfo:
         identity, epoch = self._bus.identity, self._stream.epoch
         if state.metadata.get("incarnation") != identity.incarnation:
-            raise Halted("rewind", "the log is being restored; this service must start again")
+            raise Halted(HaltReason.REWIND, "the log is being restored; this service must start again")
         if self._checked_epoch != epoch:
             await self._views.run(migrate)
         progress = await self._views.look_up(stored_progress)
         if progress.log_id not in ("", identity.log_id):
-            raise Halted("wrong_store", f"{self._views.name} holds the views of another log")
+            raise Halted(HaltReason.WRONG_STORE, f"{self._views.name} holds the views of another log")
         if progress.incarnation != identity.incarnation:
             log.info("building the views from the start")
             await self._views.run(reset, identity, (await self._stream.state()).last)

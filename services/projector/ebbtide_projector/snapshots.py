@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ebbtide.deletion.facts import trim_behind
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.times import HOUR, SECOND
 from ebbtide.history.agreement import check_writable
@@ -47,7 +47,7 @@ class Snapshots:
 
     async def _maintain(self) -> float | None:
         if (await self._stream.state()).metadata.get("incarnation") != self._identity.incarnation:
-            raise Halted("rewind", "the log is being restored; this service must start again")
+            raise Halted(HaltReason.REWIND, "the log is being restored; this service must start again")
         progress = await self._reading.run(read_progress, self._identity)
         if progress.position == 0:
             return None
@@ -103,7 +103,7 @@ class Snapshots:
             log.info("loaded the snapshot of the views at fact %d", snapshot.position)
             return
         raise Halted(
-            "stream_gap",
+            HaltReason.STREAM_GAP,
             f"the lifecycle stream lacks fact {missing}, and no good snapshot covers it"
             + "".join(f"; {problem}" for problem in problems)
             + ". If none can be found, stop the services, delete that stream and run `ebbtide restore`.",

@@ -2,15 +2,17 @@
 
 import logging
 
-from ebbtide.domain.reasons import Rules, why_kept
+from ebbtide.domain.reasons import KeptReason, Rules, why_kept
 from ebbtide.views.survey import Survey
 
 log = logging.getLogger(__name__)
 
 
 class Changes:
+    """Logs what has changed since the last pass."""
+
     def __init__(self) -> None:
-        self._reasons: dict[str, str] | None = None
+        self._reasons: dict[str, KeptReason] | None = None
         self._blocker: str | None = None
 
     def note(self, survey: Survey, rules: Rules) -> None:

@@ -35,6 +35,8 @@ _RANGE_FACT_BYTES = 60
 
 @dataclass(frozen=True, slots=True)
 class _Input:
+    """A part that goes into a compaction."""
+
     info: PartInfo
     part: LoadedPart
 

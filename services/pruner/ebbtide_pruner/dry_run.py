@@ -4,10 +4,10 @@ from typing import Any
 
 from ebbtide.deletion.gate import by_execution, gate, refusal_of
 from ebbtide.domain.compaction import Bounds, carried_bytes, plan_compaction
-from ebbtide.domain.gate import Refusal
+from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.prune_plan import in_batches, prunable, released
-from ebbtide.domain.reasons import Rules, why_kept
+from ebbtide.domain.reasons import KeptReason, Rules, why_kept
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import LoadedPart, PartUnavailable, Shelf
 from ebbtide.stores.base import Reader
@@ -34,7 +34,7 @@ async def rehearse(
     for part in page:
         refusal = refusals.get(part.name)
         reason, action, freed = refusal.reason if refusal else why_kept(part, rules), "keep", 0
-        if released([part]) and reason != "unreadable":
+        if released([part]) and reason != KeptReason.UNREADABLE:
             action, freed = "delete", part.size_bytes
         elif part.live and part.needed_bytes == 0 and refusal is None:
             action, freed = "prune", part.size_bytes
@@ -55,13 +55,15 @@ async def rehearse(
 
 async def _refusals(batch: list[PartInfo], shelf: Shelf, archive: Reader | None) -> dict[str, Refusal | None]:
     if archive is None:
-        return {part.name: Refusal("unreadable", "EBBTIDE_ARCHIVE_URL is not set") for part in batch}
+        return {
+            part.name: Refusal(RefusalReason.UNREADABLE, "EBBTIDE_ARCHIVE_URL is not set") for part in batch
+        }
     loaded: dict[str, LoadedPart] = {}
     found: dict[str, Refusal | None] = {}
     for part in batch:
         try:
             loaded[part.name] = await shelf.load(part.ref)
         except (PartUnavailable, PartDamaged) as error:
-            found[part.name] = Refusal("unreadable", str(error))
+            found[part.name] = Refusal(RefusalReason.UNREADABLE, str(error))
     refusals = await gate(archive, by_execution(loaded.values()))
     return found | {name: refusal_of(part, refusals) for name, part in loaded.items()}

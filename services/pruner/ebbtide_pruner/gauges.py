@@ -12,6 +12,8 @@ from ebbtide_pruner.contents import STATES, bytes_by_state, count_lingering
 
 
 class Gauges:
+    """The pruner's metrics."""
+
     def __init__(self, context: Context) -> None:
         metrics = context.metrics
         self._clock = context.clock

@@ -12,7 +12,10 @@ from ebbtide.views.survey import Survey
 
 
 class Ledger:
-    """A commit follows the last one that the views knew: a stale view or a second pruner decides nothing."""
+    """Commits the pruner's decisions about one shard.
+
+    A commit follows the last one that the views knew: a stale view or a second pruner decides nothing.
+    """
 
     def __init__(self, bus: Bus, survey: Survey, shard: int) -> None:
         self._bus = bus

@@ -11,6 +11,8 @@ from ebbtide.views.survey import Survey
 
 @dataclass(slots=True)
 class Swept:
+    """What a sweep deleted, and what it had to leave."""
+
     files: int = 0
     undecided_bytes: int = 0
 

@@ -5,7 +5,7 @@ import msgspec
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.commands import Json, arguments
 from ebbtide.deletion.quarantine import remove_erased, remove_named
-from ebbtide.domain.removals import ERASED
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.history.agreement import Agreement
 from ebbtide.parts.quarantined import QUARANTINE_PREFIX, QuarantineIndex, entry_id
 from ebbtide.stores.base import Reader, Writer
@@ -18,11 +18,15 @@ _SHOWN_CHARACTERS = 1000
 
 
 class _Place(msgspec.Struct):
+    """Where a listing of the quarantine resumes."""
+
     key: str = ""
     skip: int = 0
 
 
 class _Removal(msgspec.Struct):
+    """An operator's request to delete lines from quarantine."""
+
     key: str
     ids: set[str]
 
@@ -53,7 +57,7 @@ async def remove_erased_entries(
 ) -> None:
     files = await index.ids_by_key()
     removals = await views.run(find_removals, set().union(*files.values()))
-    erased = {key for key, removal in removals.items() if removal.cause == ERASED}
+    erased = {key for key, removal in removals.items() if removal.cause == RemovalCause.ERASED}
     for key, ids in files.items():
         if ids & erased:
             await remove_erased(agreement, hot, key, ids & erased, progress)

@@ -14,6 +14,7 @@ from ebbtide.bus.stream import Fenced
 from ebbtide.deletion.part_files import PartFiles
 from ebbtide.domain.compaction import Bounds, plan_compaction, plan_eagerly, plan_rewrite
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.gate import RefusalReason
 from ebbtide.domain.prune_plan import in_batches, prunable, released
 from ebbtide.domain.times import SECOND
 from ebbtide.history.agreement import Agreement
@@ -49,6 +50,8 @@ _DID = ("pruned", "compacted", "evicted", "hurried", "deleted", "swept", "reclai
 
 
 class Pruner(Worker):
+    """The pruner service."""
+
     wakes_on = tuple(
         f"lifecycle.{fact}.*"
         for fact in ("PartSealed", "PartReplicated", "ExecutionArchived", "ArchiveFailed", "RemovalsChecked")
@@ -246,7 +249,7 @@ class Pruner(Worker):
         failed = 0
         # What the gate refused takes long to mend, and long to ask about.
         for batch in in_batches(
-            [p for p in due if p.refusal in (None, "unreadable") or self._verdicts.may_try(p)]
+            [p for p in due if p.refusal in (None, RefusalReason.UNREADABLE) or self._verdicts.may_try(p)]
         ):
             outcome = await self._files.delete(
                 nominate(batch, survey, self._stores, self._copies.replicas), survey

@@ -18,10 +18,14 @@ log = logging.getLogger(__name__)
 
 
 class NotLost(EbbtideError):
+    """The part may not be set aside."""
+
     code = "not_lost"
 
 
 class _Request(msgspec.Struct):
+    """An operator's request to set a part aside."""
+
     part: str
     reason: str
     by: str = ""

@@ -56,6 +56,8 @@ class OffNodeCopies:
 
 
 class Reliever:
+    """Keeps the hot volume within its size target."""
+
     def __init__(self, context: Context, views: Views, hot: Reader, copies: OffNodeCopies) -> None:
         self._context = context
         self._settings = context.settings

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ebbtide.deletion.gate import gate
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.eligibility import retry_delay
-from ebbtide.domain.gate import Refusal
+from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.parts import PartInfo
 from ebbtide.history.agreement import Agreement
 from ebbtide.history.reader import ArchiveUnconfigured
@@ -46,13 +46,13 @@ class Verdicts:
             try:
                 loaded[part.name] = await self._shelf.load(part.ref)
             except (PartUnavailable, PartDamaged) as error:
-                await self.record(part, Refusal("unreadable", str(error)))
+                await self.record(part, Refusal(RefusalReason.UNREADABLE, str(error)))
         return loaded
 
     async def look_again(self, live: list[PartInfo]) -> None:
         """Take back `unreadable` from parts that are still needed, which nothing else may read for long."""
         for part in live:
-            doubted = part.refusal == "unreadable" and part.needed_bytes and self.may_try(part)
+            doubted = part.refusal == RefusalReason.UNREADABLE and part.needed_bytes and self.may_try(part)
             if doubted and await self.load([part]):
                 await self.record(part, None)
 
@@ -69,7 +69,7 @@ class Verdicts:
 
     async def report_damage(self, shard: int, refusals: Mapping[str, Refusal]) -> None:
         for execution_id, refusal in refusals.items():
-            if refusal.reason != "unreadable":
+            if refusal.reason != RefusalReason.UNREADABLE:
                 log.warning("execution %r failed the gate: %s", execution_id, refusal.detail)
                 fact = pb.ArchiveDamaged(
                     execution_id=execution_id,

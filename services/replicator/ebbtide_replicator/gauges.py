@@ -17,6 +17,8 @@ _ASK_AGAIN = 5 * SECOND
 
 
 class Gauges:
+    """The replicator's gauges."""
+
     def __init__(self, context: Context) -> None:
         gauge = context.metrics.gauge
         self._clock = context.clock

@@ -4,7 +4,7 @@ from ebbtide.deletion.overwrites import put_part
 from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.findings import Check, Finding, Page
-from ebbtide.domain.parts import PARTS_PREFIX, PartInfo
+from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartState
 from ebbtide.history.agreement import Agreement, check_writable
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -45,7 +45,7 @@ class PartVerifier:
         usable = await self._usable_stores(page, first_page=not check.after)
         for part in rest[:_PAGE_PARTS]:
             page.examined += 1
-            if check.picks(part.name) and part.state != "set_aside":
+            if check.picks(part.name) and part.state != PartState.SET_ASIDE:
                 await self._verify_part(part, usable, check.repair, page)
                 size += part.size_bytes
             if size > _PAGE_BYTES:
@@ -79,7 +79,7 @@ class PartVerifier:
         if part.live and not part.copies:
             return part.evicted_to == store.name  # As a restore leaves it, or a copy that was found damaged.
         # While the archive is on this node, a retired part's copy is what would survive of it.
-        return store.name in part.copies and part.state != "set_aside"
+        return store.name in part.copies and part.state != PartState.SET_ASIDE
 
     async def _verify_part(self, part: PartInfo, stores: list[Writer], repair: bool, page: Page) -> None:
         good: bytes | None = None

@@ -11,7 +11,7 @@ from ebbtide.deletion.overwrites import put_part
 from ebbtide.deletion.part_files import PartFiles
 from ebbtide.domain.chunks import merged
 from ebbtide.domain.merge import Merge
-from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, parse_part_name, part_name
+from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, PartState, parse_part_name, part_name
 from ebbtide.domain.records import unpack
 from ebbtide.domain.removals import Removal
 from ebbtide.domain.summary import Summary, observe
@@ -57,7 +57,7 @@ class Rewriter:
             part = known.get(name)
             # While its hot file is there, a copy that went would only be made again.
             spared = part is not None and (
-                part.state not in ("pruned", "compacted")
+                part.state not in (PartState.PRUNED, PartState.COMPACTED)
                 or part.local
                 or part.min_sequence > pending.last_sequence
                 or part.max_sequence < pending.first_sequence

@@ -38,6 +38,8 @@ _SPOT_CHECK_EVERY = 60 * SECOND
 
 
 class Replicator(Worker):
+    """The replicator service."""
+
     wakes_on = ("lifecycle.PartSealed.*", "commits.parts.*")
     interval_seconds = 3.0
     pause_seconds = 0.1

@@ -15,6 +15,8 @@ from ebbtide_replicator.replica import Replica
 
 
 class Unproved(EbbtideError):
+    """A copy that the trim relies on could not be verified."""
+
     code = "trim_unproved"
 
 

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Sealer(Worker):
+    """The sealer service."""
+
     wakes_on = ("lifecycle.SealRequested.*",)
 
     def __init__(self, context: Context, hot: Writer) -> None:

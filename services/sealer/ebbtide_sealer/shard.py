@@ -9,7 +9,7 @@ from itertools import islice
 from ebbtide.bus.lifecycle import Recorded
 from ebbtide.bus.stream import Fenced, Gap, Message, read_all
 from ebbtide.deletion.overwrites import put_part, put_quarantine_file
-from ebbtide.domain.errors import Halted
+from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.open_part import OpenPart, Thresholds, crowds_tail, full, too_old
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.tail import decode_message
@@ -33,7 +33,10 @@ _IDS_IN_A_SPAN = 1000
 
 @dataclass(slots=True)
 class _Unannounced:
-    """Kept across failures, so that trying again leaves no second file."""
+    """A sealed part that no fact names yet.
+
+    Kept across failures, so that trying again leaves no second file.
+    """
 
     built: BuiltPart
     fact: pb.PartSealed
@@ -41,6 +44,8 @@ class _Unannounced:
 
 
 class ShardSealer:
+    """Seals one shard's tail into parts."""
+
     def __init__(
         self,
         context: Context,
@@ -102,7 +107,7 @@ class ShardSealer:
         except Gap as gap:
             if await self._last_seal_sequence() != self._follows:
                 raise Fenced("another sealer's part was trimmed from the tail") from None
-            raise Halted("stream_gap", f"{gap}, which was never sealed. {REMEDY}") from None
+            raise Halted(HaltReason.STREAM_GAP, f"{gap}, which was never sealed. {REMEDY}") from None
         if too_old(self.open, self._thresholds, self._context.clock.now()):
             await self._seal("age")
         elif everything and not self.open.empty:
@@ -130,14 +135,14 @@ class ShardSealer:
             fact, sequence = await self._last_seal()
             if not sequence:
                 raise Halted(
-                    "rewind", f"the hot store had a seal noted, but NATS knows of none. {REMEDY}"
+                    HaltReason.REWIND, f"the hot store had a seal noted, but NATS knows of none. {REMEDY}"
                 ) from None
             await self._note(fact, sequence, mend=True)
 
     async def _last_seal(self) -> tuple[pb.PartSealed, int]:
         last = await self._bus.lifecycle.last("PartSealed", self._shard) or Recorded(0, 0, 0, pb.PartSealed())
         if not isinstance(last.fact, pb.PartSealed):
-            raise Halted("bad_fact", f"lifecycle message {last.sequence} is not a PartSealed")
+            raise Halted(HaltReason.BAD_FACT, f"lifecycle message {last.sequence} is not a PartSealed")
         await check_message(self._tail, last.fact.sealed_through, instant(last.fact.sealed_through_time))
         return last.fact, last.sequence
 

@@ -49,6 +49,8 @@ def monitoring(import_status: ImportStatus, host: str, port: int) -> Iterator[No
     registry.register(_Metrics(import_status))
 
     class Handler(BaseHTTPRequestHandler):
+        """Answers requests for health and metrics."""
+
         def do_GET(self) -> None:
             status, kind, body = 200, "application/json", b'{"status":"ok"}'
             if self.path == "/metrics":

@@ -2,7 +2,7 @@
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.identity import Identity
-from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef
+from ebbtide.domain.parts import PARTS_PREFIX, PartInfo, PartRef, PartState
 from ebbtide.domain.removals import Removal
 from ebbtide.markers.marker import Role, check_store
 from ebbtide.parts.format import PartDamaged
@@ -102,7 +102,7 @@ async def _held_by(
         return [(removal.execution_id, why) for removal in suspects]
     if part is None:
         why = f"{ref.key} holds it, and no fact names that file"
-    elif part.state == "set_aside":
+    elif part.state == PartState.SET_ASIDE:
         why = f"{ref.key} holds it, and was set aside: delete it by hand"
     else:
         why = f"{ref.key} is yet to be " + ("rewritten" if part.live else "deleted")

@@ -1,6 +1,7 @@
 """Quarantine, from which the pruner removes an erased execution's lines."""
 
-from ebbtide.domain.removals import ERASED, Removal
+from ebbtide.domain.manifest import RemovalCause
+from ebbtide.domain.removals import Removal
 from ebbtide.parts.quarantined import QuarantineIndex, origin_of
 from ebbtide_expirer.places.base import Place, Remaining
 from ebbtide_expirer.places.tail import Tail
@@ -17,7 +18,7 @@ class Quarantine(Place):
         """The pruner does it, on the tombstone."""
 
     async def look(self, batch: list[Removal], found: Remaining) -> None:
-        erased = {removal.execution_id for removal in batch if removal.cause == ERASED}
+        erased = {removal.execution_id for removal in batch if removal.cause == RemovalCause.ERASED}
         for key, ids in (await self._index.ids_by_key() if erased else {}).items():
             for execution_id in ids & erased:
                 found[execution_id]["quarantine"] = f"{key} is yet to be cleansed"

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.records import LINES_PER_MESSAGE
-from ebbtide.domain.removals import ERASED, EXPIRED, Removal
+from ebbtide.domain.removals import Removal
 from ebbtide.history.tail_ids import TailNames
 from ebbtide.runtime.context import Context
 from ebbtide.views import governance as queries
@@ -37,8 +38,10 @@ class Tail(Place):
     async def remove(self, batch: list[Removal], found: Remaining) -> None:
         self._left.clear()
         shards = await self._views.run(self._shards)
-        erased = [removal for removal in batch if removal.cause == ERASED]
-        expired = [removal for removal in batch if removal.cause == EXPIRED and not removal.completed_at]
+        erased = [removal for removal in batch if removal.cause == RemovalCause.ERASED]
+        expired = [
+            removal for removal in batch if removal.cause == RemovalCause.EXPIRED and not removal.completed_at
+        ]
         unsealed = (await self._tail_names.look(shards))[0] if erased else set()
         ends = [(await tail.state()).last for tail in self._bus.tails]
         needed: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
