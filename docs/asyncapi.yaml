@@ -1337,7 +1337,7 @@ components:
       properties:
         status:
           type: string
-          description: '`running` unless the stretch holds an event with an outcome.'
+          description: '`running` unless the stretch holds an event with an outcome, and no later start.'
         workflow:
           type: string
         kind:
@@ -1363,6 +1363,10 @@ components:
           items:
             $ref: '#/components/schemas/Ending'
           description: 'Ordered by time: the last one holds.'
+        last_start:
+          type: string
+          format: date-time
+          description: The time of the latest `START` event. If that is after the last ending, it is running again.
     Segment:
       type: object
       required:

@@ -58,6 +58,6 @@ class Age:
 
 def estimate_start(summary: Summary) -> int | None:
     """Return as much of `Age.start` as the summary of a history without repeats can tell."""
-    if summary.endings and summary.last_received_at > summary.endings[-1].received_at:
+    if (ending := summary.ending) and summary.last_received_at > ending.received_at:
         return summary.last_received_at
     return summary.ended_at

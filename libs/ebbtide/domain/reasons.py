@@ -93,7 +93,7 @@ def why_hot(execution: ExecutionInfo, rules: Rules) -> KeptReason:
         return KeptReason.UNINDEXED if unindexed else KeptReason.NOT_DURABLE
     if execution.waits_since is not None:
         return why_waiting(execution.waits_since, rules)
-    if execution.summary is not None and not execution.summary.endings:
+    if execution.summary is not None and not execution.summary.ending:
         return KeptReason.RUNNING
     return KeptReason.ARCHIVED if execution.extents else KeptReason.NOT_HOT
 

@@ -6,9 +6,11 @@ import msgspec
 
 from ebbtide.domain.events import DEFAULT_KIND, Event
 from ebbtide.domain.records import fingerprint
-from ebbtide.domain.times import is_unset, parse_time
+from ebbtide.domain.times import DAY, is_unset, parse_time
 
 RUNNING = "running"
+START_TYPE = "START"
+"""OpenLineage's name for a start. Airflow sends it again under the same id when a run is cleared."""
 MAX_SUMMARY_LABELS = 64
 MAX_SUMMARY_REFS = 4000
 _MAX_ENDINGS = 8
@@ -38,10 +40,22 @@ class Summary(msgspec.Struct, omit_defaults=True):
     labels: dict[str, str] = {}
     refs: list[str] = []
     endings: list[Ending] = []
+    last_start: int | None = None
+    """The time of the latest START event."""
+
+    @property
+    def ending(self) -> Ending | None:
+        """The ending that holds: the latest, unless the execution has started again since."""
+        if not self.endings:
+            return None
+        last = self.endings[-1]
+        # An end that is dated before all else shows a wrong clock, and not a second attempt.
+        again = self.last_start is not None and self.started_at < last.time < self.last_start
+        return None if again else last
 
     @property
     def status(self) -> str:
-        return self.endings[-1].outcome if self.endings else RUNNING
+        return last.outcome if (last := self.ending) else RUNNING
 
     @property
     def kind_or_default(self) -> str:
@@ -49,14 +63,13 @@ class Summary(msgspec.Struct, omit_defaults=True):
 
     @property
     def completed_at(self) -> int | None:
-        return self.endings[-1].time if self.endings else None
+        return last.time if (last := self.ending) else None
 
     @property
     def ended_at(self) -> int | None:
         """The outcome's time, or its receipt if that time is unset or later: 2099 pins nothing."""
-        if not self.endings:
+        if (last := self.ending) is None:
             return None
-        last = self.endings[-1]
         return last.received_at if is_unset(last.time) else min(last.time, last.received_at)
 
 
@@ -73,6 +86,9 @@ def observe(summary: Summary | None, event: Event, sequence: int, received_at: i
     if event.outcome is not None:
         mark = "" if event.event_id is None else fingerprint(event).hex()
         _end(summary, [Ending(time, sequence, event.outcome, received_at, mark)])
+    elif event.event_type == START_TYPE and event.time is not None and time < received_at + DAY:
+        # Without a time, a repeat would pass for a later start. And no end could follow one in 2099.
+        _start(summary, time)
     return summary
 
 
@@ -88,6 +104,8 @@ def combine(earlier: Summary | None, later: Summary) -> Summary:
     )
     _describe(both, later)
     _end(both, later.endings)
+    if later.last_start is not None:
+        _start(both, later.last_start)
     return both
 
 
@@ -104,6 +122,11 @@ def _describe(summary: Summary, news: Event | Summary) -> None:
                 summary.labels[key] = news.labels[key]
     if news.refs:
         summary.refs = list(dict.fromkeys(summary.refs + news.refs))[:MAX_SUMMARY_REFS]
+
+
+def _start(summary: Summary, time: int) -> None:
+    if summary.last_start is None or time > summary.last_start:
+        summary.last_start = time
 
 
 def _end(summary: Summary, endings: list[Ending]) -> None:

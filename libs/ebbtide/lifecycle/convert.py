@@ -38,6 +38,7 @@ def pack_summary(summary: Summary) -> pb.ExecutionSummary:
             )
             for ending in summary.endings
         ],
+        last_start=None if summary.last_start is None else stamp(summary.last_start),
     )
 
 
@@ -54,6 +55,7 @@ def unpack_summary(message: pb.ExecutionSummary) -> Summary:
             Ending(instant(e.time), e.sequence, e.outcome, instant(e.received_at), e.fingerprint)
             for e in message.endings
         ],
+        last_start=instant(message.last_start) if message.HasField("last_start") else None,
     )
 
 

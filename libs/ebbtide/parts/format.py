@@ -70,6 +70,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
         except _MALFORMED as error:
             raise PartDamaged(f"a summary in its index is malformed ({error})") from None
         possible = is_instant(summary.started_at) and is_instant(summary.last_received_at)
+        possible &= is_instant(summary.last_start or 0)
         for ending in summary.endings:
             possible &= is_instant(ending.time) and is_instant(ending.received_at)
             possible &= 0 <= ending.sequence <= END_OF_LOG

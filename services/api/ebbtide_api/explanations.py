@@ -99,7 +99,7 @@ def _explain(execution_id: str, known: Known, parts: dict[str, PartInfo], worker
     info = known.info
     reason = why_hot(info, workers.rules) if info else KeptReason.UNSEALED
     if known.unsealed_records and reason not in (KeptReason.NOT_DURABLE, KeptReason.UNINDEXED):
-        reason = KeptReason.UNSEALED if known.summary.endings else KeptReason.RUNNING
+        reason = KeptReason.UNSEALED if known.summary.ending else KeptReason.RUNNING
     extents = info.extents if info else []
     return {
         "execution_id": execution_id,

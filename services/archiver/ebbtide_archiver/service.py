@@ -131,7 +131,7 @@ class Archiver(Worker):
         await refuse_if_paused(self._context.bus, "archiver", force=asked.force)
         await self._catch_up.wait()
         known = await self._reader.describe(asked.execution_id)
-        if not known.summary.endings:
+        if not known.summary.ending:
             raise NotArchivable(
                 "it is running, and nothing archives a running execution; see `ebbtide abandon`"
             )

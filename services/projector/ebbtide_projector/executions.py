@@ -88,6 +88,9 @@ class ExecutionRows:
             self._learn(row, combine(_summary(row["summary"]), summary), summary.last_received_at)
             row["first_sequence"] = min(segment.min_sequence for segment in fact.segments)
             row["left_hot_through"] = max(row["left_hot_through"], fact.covered_through)
+        elif summary.endings and not summary.ending:
+            # It started again, which a part that the first release sealed does not say.
+            self._learn(row, combine(_summary(row["summary"]), summary), summary.last_received_at)
         self._update(
             row,
             shard=shard,

@@ -24,7 +24,7 @@ class Ending(_message.Message):
     def __init__(self, outcome: _Optional[str] = ..., time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., received_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class ExecutionSummary(_message.Message):
-    __slots__ = ("status", "workflow", "kind", "parent_id", "labels", "refs", "started_at", "last_received_at", "endings")
+    __slots__ = ("status", "workflow", "kind", "parent_id", "labels", "refs", "started_at", "last_received_at", "endings", "last_start")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class ExecutionSummary(_message.Message):
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     LAST_RECEIVED_AT_FIELD_NUMBER: _ClassVar[int]
     ENDINGS_FIELD_NUMBER: _ClassVar[int]
+    LAST_START_FIELD_NUMBER: _ClassVar[int]
     status: str
     workflow: str
     kind: str
@@ -50,7 +51,8 @@ class ExecutionSummary(_message.Message):
     started_at: _timestamp_pb2.Timestamp
     last_received_at: _timestamp_pb2.Timestamp
     endings: _containers.RepeatedCompositeFieldContainer[Ending]
-    def __init__(self, status: _Optional[str] = ..., workflow: _Optional[str] = ..., kind: _Optional[str] = ..., parent_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., refs: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., last_received_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., endings: _Optional[_Iterable[_Union[Ending, _Mapping]]] = ...) -> None: ...
+    last_start: _timestamp_pb2.Timestamp
+    def __init__(self, status: _Optional[str] = ..., workflow: _Optional[str] = ..., kind: _Optional[str] = ..., parent_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., refs: _Optional[_Iterable[str]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., last_received_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., endings: _Optional[_Iterable[_Union[Ending, _Mapping]]] = ..., last_start: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Extent(_message.Message):
     __slots__ = ("execution_id", "record_count", "raw_bytes", "min_sequence", "max_sequence", "summary", "dropped_through")
