@@ -32,6 +32,8 @@ def status_lines(answer: Json) -> Iterator[tuple[str, str]]:
     yield from _hot(answer["hot"], answer["prune"])
     yield from _target(answer["hot"])
     yield from _archive(answer["archive"])
+    if "footprint" in answer:  # An api of release 0.1.0 has none.
+        yield "Footprint", _footprint(answer["footprint"])
     yield "Floor", f"{floor['sequence']}: " + _FLOORS.get(floor["state"], f"held by {floor['blocked_by']}")
     yield from _expiry(answer["expiry"])
     yield from _durability(answer["durability"])
@@ -78,6 +80,11 @@ def _archive(archive: Json) -> Iterator[tuple[str, str]]:
             "",
             "{execution_id}: attempt {attempt} failed at {stage} {key}: {error}; ".format(**failure) + then,
         )
+
+
+def _footprint(footprint: Json) -> str:
+    hot, views, nats, archive = (size(footprint[f"{n}_bytes"]) for n in ("hot", "views", "nats", "archive"))
+    return f"hot {hot}, views {views}, NATS {nats}; archive {archive}"
 
 
 def _expiry(expiry: Json) -> Iterator[tuple[str, str]]:

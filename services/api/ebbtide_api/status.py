@@ -17,9 +17,11 @@ from ebbtide.runtime.context import Context
 from ebbtide.views.database import Views
 from ebbtide.views.executions import failing_executions
 from ebbtide.views.exposure import Exposure
+from ebbtide.views.size import views_bytes
 from ebbtide.views.stages import StageTotal, archived_in, count_stages
 from ebbtide.views.survey import Survey, take_survey
 from ebbtide.web.app import json_response
+from ebbtide_api.footprint import describe_footprint
 from ebbtide_api.governance import governance_status
 from ebbtide_api.params import check_text
 from ebbtide_api.problems import find_problems
@@ -54,7 +56,7 @@ class StatusRoutes:
         by_reason = hot_bytes(
             survey.parts, workers.rules, survey.quarantine_bytes, pruner.get("unannounced_bytes", 0)
         )
-        last_fact = (await self._context.bus.lifecycle.stream.state()).last
+        facts = await self._context.bus.lifecycle.stream.state()
         answer: Json = {
             "log": self._context.settings.log,
             "version": __version__,
@@ -116,7 +118,14 @@ class StatusRoutes:
                     for replica in survey.replicas
                 ],
             },
-            "views": {"position": progress.position, "lag_facts": max(last_fact - progress.position, 0)},
+            "views": {"position": progress.position, "lag_facts": max(facts.last - progress.position, 0)},
+            "footprint": describe_footprint(
+                hot_bytes=sum(by_reason.values()),
+                views_bytes=await self._views.run(views_bytes),
+                nats_bytes=facts.size_bytes + sum(each.state.size_bytes for each in unsealed),
+                progress=progress,
+                packs=workers.report("expirer").get("packs"),
+            ),
             "services": workers.describe(),
             "disagreements": workers.disagreements(),
             "workflow": workflow,
