@@ -10,16 +10,21 @@ MARKS ?= not slow
 PROTOS := $(shell find proto -name '*.proto')
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
+NATS_SUITES ?= trixie sid
+NATS_TESTS := tests/contract/bus tests/services/monitoring/test_health.py $(wildcard tests/system/deploy/test_nats_*.py)
+
 SEED ?= 0
 MINUTES ?= 10
 KILLS ?= 200
 
-.PHONY: help soak bench demo test test-all fuzz steady bench-import bench-table bench-plan mutants lint proto lock baseline
+.PHONY: help soak bench demo test test-all test-lowest test-nats fuzz steady bench-import bench-table bench-plan mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
 	@echo 'make test    run the tests; ARGS="tests/unit/domain -x" goes to pytest'
 	@echo 'make test-all  the same, with the slow full-size runs'
+	@echo 'make test-lowest  run the tests with every dependency at the lowest version allowed'
+	@echo 'make test-nats  run the tests of NATS on its oldest and its newest server'
 	@echo 'make soak    simulate faults for MINUTES or SEEDS, from SEED; then kill real processes KILLS times'
 	@echo 'make bench   measure Ebbtide beside a PostgreSQL event table'
 	@echo 'make fuzz    fuzz every decoder and both HTTP APIs, at length and from a fresh seed'
@@ -41,6 +46,16 @@ test: .venv/.dev
 
 test-all:
 	$(MAKE) test MARKS=
+
+test-lowest: .venv/.dev
+	@"$(PYTHON)" scripts/environment.py lowest
+	$(MAKE) test BIN=.venv/lowest/bin
+
+test-nats: .venv/.dev
+	for suite in $(NATS_SUITES); do \
+		$(BIN)/python scripts/unpack_nats.py $$suite .tools/nats-$$suite/nats-server && \
+		EBBTIDE_NATS_SERVER="$(CURDIR)/.tools/nats-$$suite/nats-server" $(MAKE) test ARGS="$(or $(ARGS),$(NATS_TESTS))" || exit; \
+	done
 
 fuzz: .venv/.dev
 	FUZZ_EFFORT=$(or $(EFFORT),20) $(MAKE) test ARGS="tests/unit/fuzz --timeout 0 $(ARGS)"

@@ -1,6 +1,6 @@
 """Builds .venv from the locked requirements, or locks them. Needs neither root, pip nor ensurepip.
 
-Usage: environment.py runtime | dev | lock
+Usage: environment.py runtime | dev | lock | lowest
 """
 
 import configparser
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -136,12 +137,25 @@ def lock(uv: Path) -> None:
     run(*compile_, *GROUPS["runtime"], "-c", "requirements/dev.txt", "-o", "requirements/runtime.txt")
 
 
+def install_lowest(uv: Path) -> None:
+    """Builds .venv/lowest, in which each of our own dependencies is exactly at its floor."""
+    folder = VENV / "lowest"
+    run(uv, "venv", "--quiet", "--clear", "--python", sys.executable, folder)
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    floors = [requirement.replace(">=", "==") for requirement in needed]
+    options = ["--quiet", "--compile-bytecode", "--python", str(folder / "bin" / "python")]
+    advice = "The floors in pyproject.toml can't be installed together: raise those that are named above."
+    run(uv, "pip", "install", *options, "--editable", ".", "--group=dev", *floors, advice=advice)
+
+
 def main() -> None:
-    if len(sys.argv) != 2 or sys.argv[1] not in (*GROUPS, "lock"):
+    if len(sys.argv) != 2 or sys.argv[1] not in (*GROUPS, "lock", "lowest"):
         sys.exit(__doc__)
     follow_the_machines_settings()
     if sys.argv[1] == "lock":
         lock(find_uv())
+    elif sys.argv[1] == "lowest":
+        install_lowest(find_uv())
     else:
         install(find_uv(), sys.argv[1])
 

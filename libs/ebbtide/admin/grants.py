@@ -107,6 +107,8 @@ def subjects_of(role: str, log: str, shard_count: int, inbox: str | None = None)
         subscribe += [f"{log}.lifecycle.>", f"{log}.commits.>"]
     if role in ("api", "operator"):
         publish += _reading(names.workers_stream)
+    if role == "api":
+        subscribe += [names.worker("*", "*")]
     if role == "replicator":
         publish += _api("STREAM.PURGE", *tails)
     if role == "projector":

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from nats.aio.client import Client
 
 from ebbtide.bus.cluster import NO_STREAM, is_final
 from ebbtide.bus.credentials import inbox_prefix, security_of
+from ebbtide.bus.failed_writes import FailedWrites
 from ebbtide.bus.stream import BusError
 from ebbtide.config.settings import Settings
 from ebbtide.domain.backoff import backoff_seconds
@@ -40,6 +42,10 @@ class Connection:
 
     def __init__(self, settings: Settings, name: str) -> None:
         self.address = re.sub(r"//[^,]*@", "//", settings.nats_url)
+        self.failed_writes = FailedWrites()
+        self.lost = asyncio.Event()
+        """Set when only a new connection, with the credentials read afresh, can help."""
+        self._opened = False
         self._last_error = ""
         self._denied: dict[str, str] = {}
         self._refusals: asyncio.Queue[str] | None = None
@@ -49,6 +55,7 @@ class Connection:
             security=security_of(settings),
             inbox_prefix=inbox_prefix(settings),
             error_cb=self._on_error,
+            closed_cb=self._on_closed,
             max_reconnect_attempts=-1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
             ping_interval=10,
@@ -72,10 +79,19 @@ class Connection:
     def epoch(self) -> int:
         return int(self.client.stats["reconnects"])
 
+    @property
+    def why_lost(self) -> str:
+        cause = self.client.last_error or self._last_error
+        return f"NATS at {self.address} has shut this connection out: {cause}"
+
+    def is_denied(self, subject: str) -> bool:
+        return subject.lower() in self._denied
+
     async def open(self, timeout_seconds: float) -> None:
         try:
             async with asyncio.timeout(timeout_seconds):
                 self.client = await self.broker.connect()
+                self._opened = True
         except (TimeoutError, OSError, nats.errors.Error) as error:
             raise BusError(f"NATS at {self.address} can't be reached: {self._last_error or error}") from None
 
@@ -178,8 +194,18 @@ class Connection:
                 await inbox.unsubscribe()
         raise TimeoutError("the stream has no leader that answers")
 
+    async def _on_closed(self) -> None:
+        """nats-py never reconnects after an error that the server ends a connection with."""
+        self.lost.set()
+
     async def _on_error(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
+        shut_out = "authorization violation" in text.lower() or isinstance(
+            error, ssl.SSLCertVerificationError
+        )
+        if shut_out and self._opened:
+            # It would go on offering the same password, and trusting the same authority, for ever.
+            self.lost.set()
         if self._refusals is not None and "permissions violation" in text.lower():
             self._refusals.put_nowait(text)
             return

@@ -16,8 +16,12 @@ from ebbtide.bus.stream import LARGE_BYTES, BusError, Fenced, Message, NoStream,
 from ebbtide.domain.times import parse_time
 from ebbtide.telemetry import tracing
 
-_NO_MESSAGE, _WRONG_LAST_SEQUENCE = 10037, 10071
-_FULL = ("maximum bytes exceeded", "insufficient resources", "resource limits exceeded")
+_NO_MESSAGE = 10037
+# From 2.11 on, a cluster gives the second while the winner's message is still being agreed on.
+_WRONG_LAST_SEQUENCE = (10071, 10164)
+_NOT_STORED = (10002, 10023, 10077)
+_OWN_LIMIT = "maximum bytes exceeded"
+_FULL = (_OWN_LIMIT, "insufficient resources", "resource limits exceeded")
 _FETCH_ONE_BY_ONE = 3
 _FETCH_WITHOUT_CONSUMER = 32
 _PLACEMENT_SECONDS = 1.0
@@ -63,19 +67,27 @@ class JetStream:
         sent = tracing.headers() | dict(headers or {})
         if follows is not None:
             sent["Nats-Expected-Last-Subject-Sequence"] = str(follows)
+        failed_writes = self._connection.failed_writes
         with self._connection.answering(subject):
             try:
                 ack = await self._connection.broker.publish(
                     data, subject, headers=sent, stream=self.name, timeout=REQUEST_TIMEOUT_SECONDS
                 )
+            except TimeoutError:
+                if self._connection.connected and not self._connection.is_denied(subject):
+                    failed_writes.unanswered(self.name, REQUEST_TIMEOUT_SECONDS)
+                raise
             except nats.js.errors.APIError as error:
-                if error.err_code == _WRONG_LAST_SEQUENCE:
+                if error.err_code in _WRONG_LAST_SEQUENCE:
                     raise Fenced(f"{subject} has moved past {follows}") from None
+                if error.err_code in _NOT_STORED and _OWN_LIMIT not in (error.description or ""):
+                    failed_writes.refused(self.name, len(data), error.description or "")
                 if any(words in (error.description or "") for words in _FULL):
                     raise StreamFull(f"the stream {self.name} is full ({error.description})") from None
                 raise
         if ack.seq < 1:
             raise BusError(f"NATS acknowledged a message on {subject} without storing it")
+        failed_writes.stored(self.name, len(data))
         return ack.seq
 
     async def get(self, sequence: int) -> Message | None:

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 RENEW_SECONDS = 2.0
 LAPSE_SECONDS = 7.0
+REST_SECONDS = 60.0
+"""How long a halted copy leaves its work to the others, before it asks for its share again."""
 _ATTEMPTS = 5
 
 
@@ -33,6 +35,8 @@ class Leases:
         self._shard_count = 0
         self._renewed_at = -math.inf
         self._trouble = ""
+        self._halt: dict[str, str] = {}
+        self._halted_since = self._halted_at = -math.inf
         self._heard: dict[str, tuple[Holder, float]] = {}
         """Each other copy's entry, and since when by our own timer: no two clocks are ever compared."""
 
@@ -42,6 +46,25 @@ class Leases:
     @property
     def standby(self) -> bool:
         return self._shard_count > 0 and self.held == ()
+
+    def note_pass(self, halted: dict[str, str]) -> dict[str, str]:
+        """Take note of what stopped a pass, if anything, and return the halt that is to be shown.
+
+        A copy that has handed its leases over has no work to fail at. Its halt stands until it has had
+        time to take them back.
+        """
+        now = asyncio.get_running_loop().time()
+        if halted:
+            self._halted_since = self._halted_since if self._halt else now
+            self._halt, self._halted_at = halted, now
+        elif not self.standby or now - self._halted_at > REST_SECONDS + 2 * LAPSE_SECONDS:
+            self._halt = {}
+        return self._halt
+
+    @property
+    def _resting(self) -> bool:
+        lasted = bool(self._halt) and self._halted_at - self._halted_since >= LAPSE_SECONDS
+        return lasted and asyncio.get_running_loop().time() - self._halted_at < REST_SECONDS
 
     async def join(self, stream: Stream, subject: str, shard_count: int) -> None:
         self._table, self._shard_count = (stream, subject), shard_count
@@ -64,16 +87,19 @@ class Leases:
             )
 
     async def others(self) -> list[str]:
-        """Return the other copies that hold a lease as of now."""
+        """Return the other copies that hold a lease as of now, and are not halted."""
         if self.held is None:
             return []
-        return sorted((await self._read())[0].keys() - {self.instance})
+        table, _ = await self._read()
+        return sorted(name for name, holder in table.items() if name != self.instance and not holder.halted)
 
     async def _renew(self) -> None:
         time = asyncio.get_running_loop().time
         try:
             await self._change(
-                lambda table: renewed(table, self.instance, self._lapsed(table), self._shard_count)
+                lambda table: renewed(
+                    table, self.instance, self._lapsed(table), self._shard_count, self._resting
+                )
             )
         except BusError as error:
             if time() - self._renewed_at > LAPSE_SECONDS:

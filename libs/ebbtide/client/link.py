@@ -60,7 +60,10 @@ class Link:
         async with self._opening:
             if self.closed:
                 raise Closed
-            if self._connection is None or self._connection.client.is_closed:
+            if self._connection and (self._connection.lost.is_set() or self._connection.client.is_closed):
+                await self._connection.close()
+                self._connection = None
+            if self._connection is None:
                 connection = Connection(self._settings, "client")
                 try:
                     await connection.open(_CONNECT_SECONDS)

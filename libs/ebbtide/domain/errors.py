@@ -31,6 +31,7 @@ class HaltReason(StrEnum):
     NOTE_DAMAGED = "note_damaged"
     NOT_INITIALISED = "not_initialised"
     NATS_UNAVAILABLE = "nats_unavailable"
+    NATS_UNWRITABLE = "nats_unwritable"
     VIEWS_UNAVAILABLE = "views_unavailable"
     STORE_UNAVAILABLE = "store_unavailable"
     STORE_UNMARKED = "store_unmarked"

@@ -46,6 +46,12 @@ def find_nats_server(configured: Path | None = None, environ: Mapping[str, str] 
     return cached
 
 
+def unpack_debians(suite: str, target: Path) -> None:
+    """Unpack the nats-server of any Debian suite, to test against."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _unpack(target, os.environ, suite)
+
+
 def version_of(program: Path) -> tuple[int, ...] | None:
     try:
         answer = subprocess.run(
@@ -83,18 +89,22 @@ def _unpack_once(target: Path, environ: Mapping[str, str]) -> None:
         if _is_recent(target):
             return
         log.warning("Unpacking the distribution's nats-server into %s; this happens once", target.parent)
-        failure = "apt names no mirror of Debian or Ubuntu"
-        for sources in _candidate_sources(environ):
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-                try:
-                    _download(sources, Path(folder), environ).replace(target)
-                    return
-                except _NotUnpacked as error:
-                    failure = str(error)
-        raise _NotUnpacked(failure)
+        _unpack(target, environ, _DEBIAN_SUITE)
 
 
-def _candidate_sources(environ: Mapping[str, str]) -> Iterator[str]:
+def _unpack(target: Path, environ: Mapping[str, str], debian_suite: str) -> None:
+    failure = "apt names no mirror of Debian or Ubuntu"
+    for sources in _candidate_sources(environ, debian_suite):
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            try:
+                _download(sources, Path(folder), environ).replace(target)
+                return
+            except _NotUnpacked as error:
+                failure = str(error)
+    raise _NotUnpacked(failure)
+
+
+def _candidate_sources(environ: Mapping[str, str], debian_suite: str) -> Iterator[str]:
     """Source lists to try in turn, naming only mirrors that the machine is already set to use."""
     listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"]
     lines = _run([*listing, "Created-By: Packages"], Path("/"), environ).splitlines()
@@ -110,7 +120,7 @@ def _candidate_sources(environ: Mapping[str, str]) -> Iterator[str]:
     own = (system.get("VERSION_CODENAME"), _DEBIAN_SUITE, "stable", "oldstable", "testing", "unstable", "sid")
     signer = f"[signed-by={_DEBIAN_KEYRING}] " if _DEBIAN_KEYRING.exists() else ""
     for uri in dict.fromkeys(uri for suite, uri in suites if suite in own):
-        yield f"deb {signer}{uri} {_DEBIAN_SUITE} main\n"
+        yield f"deb {signer}{uri} {debian_suite} main\n"
 
 
 def _download(sources: str, folder: Path, environ: Mapping[str, str]) -> Path:

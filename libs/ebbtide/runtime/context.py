@@ -9,6 +9,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from ebbtide.bus.bus import Bus
+from ebbtide.bus.heartbeats import Overheard
 from ebbtide.bus.leases import Leases
 from ebbtide.config.settings import Settings, variable
 from ebbtide.config.urls import StoreUrl
@@ -42,6 +43,10 @@ class Context:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     once: bool = False
     leases: Leases = field(default_factory=Leases)
+
+    @cached_property
+    def overheard(self) -> Overheard:
+        return Overheard(self.clock)
 
     @cached_property
     def policy(self) -> PolicyFile:

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ebbtide.domain.errors import UsageError
+from ebbtide.runtime.http_connections import BoundedConnection, allow_enough_open_files
 
 _DRAIN_SECONDS = 10
 
@@ -59,8 +60,10 @@ async def serving(app: ASGIApp, host: str, port: int) -> AsyncIterator[Callable[
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise UsageError(f"can't listen on {host}:{port} ({error.strerror}); set EBBTIDE_PORT") from None
+    allow_enough_open_files()
     config = uvicorn.Config(
         app,
+        http=BoundedConnection,
         interface="asgi3",
         lifespan="off",
         ws="none",

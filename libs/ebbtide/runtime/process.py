@@ -16,12 +16,12 @@ from ebbtide.bus.commands import Handler, answer
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.heartbeats import INTERVAL_SECONDS, Heartbeat, send_heartbeat
 from ebbtide.bus.leases import RENEW_SECONDS, Leases
-from ebbtide.bus.pauses import PAUSES, refuse_if_paused
+from ebbtide.bus.pauses import PAUSES, Paused, refuse_if_paused
 from ebbtide.bus.stream import BusError
 from ebbtide.config.access import check_exposure
 from ebbtide.config.settings import Settings, variable
 from ebbtide.config.shared import shared_settings
-from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.errors import EbbtideError, HaltReason, UsageError
 from ebbtide.domain.version import __version__
 from ebbtide.runtime.clock import SystemClock
 from ebbtide.runtime.context import Context
@@ -91,7 +91,7 @@ class Process:
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as resources:
             drain = await resources.enter_async_context(serving(self._front, self._settings.host, self._port))
-            resources.push_async_callback(self._connection.close)
+            resources.push_async_callback(lambda: self._connection.close())
             if (bus := await self._wait_for_bus()) is None:
                 return
             context = Context(
@@ -108,27 +108,32 @@ class Process:
                 )
                 for number, each in enumerate((worker, *worker.chores))
             ]
+            if worker.tells_status:
+                self._connection.subscribe(bus.names.worker("*", "*"), context.overheard.hear)
             await self._subscribe(bus, worker, loops)
             await resources.enter_async_context(self._leasing(bus, worker, loops))
             working = asyncio.create_task(_all_until_stopped(loops))
             beating = asyncio.create_task(self._beat(bus, worker))
             self._front.app = worker.http_app()
-            self._front.not_ready = lambda: self._not_ready() or worker.not_ready()
+            self._front.not_ready = lambda: self._not_ready(worker) or worker.not_ready()
             log.info("ready on port %d", self._port)
-            await asyncio.wait(
-                [asyncio.create_task(self._stopping.wait()), working, beating],
-                return_when=asyncio.FIRST_COMPLETED,
-            )
+            endings = [asyncio.create_task(end.wait()) for end in (self._stopping, self._connection.lost)]
+            await asyncio.wait([*endings, working, beating], return_when=asyncio.FIRST_COMPLETED)
+            for ending in endings:
+                ending.cancel()
             self._stopping.set()
             for passes in loops:
                 passes.woken.set()
             self._passed.set()
             # Requests in flight still need NATS and the stores. A pass is safe to cut short at any await.
-            await asyncio.wait([drain(), working, beating], timeout=_FINISH_SECONDS)
+            finishing = [] if self._connection.lost.is_set() else [working, beating]
+            await asyncio.wait([drain(), *finishing], timeout=_FINISH_SECONDS)
             for task in (working, beating):
                 task.cancel()
                 with contextlib.suppress(asyncio.CancelledError):
                     await task
+            if self._connection.lost.is_set():
+                raise BusError(f"{self._connection.why_lost}; start again, to sign in afresh")
         log.info("stopped")
 
     @contextlib.asynccontextmanager
@@ -164,23 +169,39 @@ class Process:
                 self._unpaused_at = None
                 raise
 
-    def _not_ready(self) -> str | None:
+    def _not_ready(self, worker: Worker) -> str | None:
         if self._stopping.is_set():
             return "stopping"
-        return None if self._connection.connected else f"NATS at {self._connection.address} can't be reached"
+        if not self._connection.connected:
+            return f"NATS at {self._connection.address} can't be reached"
+        return None if worker.tells_status else self._connection.failed_writes.trouble
 
     def _show_halted(self, halted: dict[str, str], loop: int = 0) -> None:
+        # Only the main loop's work is what a lease is for, and a pause holds for every copy.
+        if loop == 0 and Paused.code not in halted:
+            halted = self._leases.note_pass(halted)
         self._halted[loop] = halted
-        self._front.halted = {reason: why for each in self._halted.values() for reason, why in each.items()}
-        self._metrics.show_halted(self._front.halted)
+        self._refresh_health()
         self._passed.set()
+
+    def _refresh_health(self) -> None:
+        halted = {reason: why for each in self._halted.values() for reason, why in each.items()}
+        if trouble := self._connection.failed_writes.trouble:
+            if HaltReason.NATS_UNWRITABLE not in self._front.halted:
+                log.error("halted (%s): %s", HaltReason.NATS_UNWRITABLE, trouble)
+            halted[HaltReason.NATS_UNWRITABLE] = trouble
+        self._front.halted = halted
+        self._metrics.show_halted(halted)
 
     async def _wait_for_bus(self) -> Bus | None:
         """Services start in any order, so NATS and `ebbtide init` may still be to come."""
         opened = False
         while not self._stopping.is_set():
             try:
-                if not opened:
+                if not opened or self._connection.lost.is_set():
+                    await self._connection.close()
+                    # A new one reads the credentials again, whose files may have been replaced meanwhile.
+                    self._connection, opened = Connection(self._settings, self._service.name), False
                     await self._connection.open(timeout_seconds=2)
                     opened = True
                 bus = await open_bus(self._connection, self._settings, SystemClock())
@@ -227,6 +248,7 @@ class Process:
         sent, sent_at, epoch = None, 0.0, self._connection.epoch
         while True:
             self._passed.clear()
+            self._refresh_health()
             stopped = self._stopping.is_set()
             beat = Heartbeat(self._service.name, self._instance, __version__, stopped, self._front.halted)
             beat.report, beat.settings = worker.report(), shared_settings(self._settings, self._service.name)
@@ -241,9 +263,10 @@ class Process:
                         raise EbbtideError("NATS now holds another log, or a restored one; start again")
                     epoch = self._connection.epoch
                 if beat != sent or loop.time() - sent_at >= INTERVAL_SECONDS:
+                    sent = None  # If this fails, the next one says so, and comes soon.
                     await send_heartbeat(bus, replace(beat, activity=self._metrics.activity.report()))
                     sent, sent_at = beat, loop.time()
             if stopped:
                 return
             await wait_for(self._stopping, 0.2)
-            await wait_for(self._passed, max(sent_at + INTERVAL_SECONDS - loop.time(), 1))
+            await wait_for(self._passed, max(sent_at + INTERVAL_SECONDS - loop.time(), 1) if sent else 1)

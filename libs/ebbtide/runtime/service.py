@@ -44,6 +44,9 @@ class Worker:
     lease_group: str = "all"
     """Only copies of one group share leases."""
 
+    tells_status: bool = False
+    """It reports on the others, so it listens to their heartbeats, and stays ready while NATS can't write."""
+
     chores: "Sequence[Worker]" = ()
     """Further work of the service, each on its own timer."""
 

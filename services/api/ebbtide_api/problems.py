@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from ebbtide.domain.errors import HaltReason
+
 Json = dict[str, Any]
 Problem = tuple[str, str, str]
 
@@ -22,6 +24,7 @@ _REMEDIES = {
     "wrong_store": "point its settings at this log's own stores and database",
     "views_unavailable": "bring the database back, and see that the projector runs",
     "nats_unavailable": "bring NATS back, or mend the service's NATS permissions",
+    HaltReason.NATS_UNWRITABLE: "free space on NATS's volume, or raise max_file_store; then restart NATS",
     "store_denied": _STORE_ACCESS,
     "store_unavailable": "bring the store back; the work resumes by itself",
     "store_unmarked": "mount the store's volume, or run `ebbtide init`",
@@ -58,11 +61,14 @@ def _services(status: Json) -> Iterator[Problem]:
             if reason == "paused":
                 yield "paused", detail.partition("; run `")[0], f"run `ebbtide resume {name}`"
             else:
-                yield (
-                    "halted",
-                    f"the {name} is halted ({reason}): {detail}",
-                    _REMEDIES.get(reason, "read its log"),
+                # A pass knows only that its append failed, and would have the operator look for an outage.
+                unwritable = (
+                    reason in ("nats_unavailable", "tail_full")
+                    and HaltReason.NATS_UNWRITABLE in service["halted"]
                 )
+                if not unwritable:
+                    remedy = _REMEDIES.get(reason, "read its log")
+                    yield "halted", f"the {name} is halted ({reason}): {detail}", remedy
     for each in status["disagreements"]:
         values = "; ".join(f"{value} for {', '.join(names)}" for value, names in each["values"].items())
         yield (

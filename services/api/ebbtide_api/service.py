@@ -28,6 +28,8 @@ from ebbtide_api.status import StatusRoutes
 class Api(Worker):
     """The api service."""
 
+    tells_status = True
+
     def __init__(self, context: Context, views: Views, shelf: Shelf, agreement: Agreement) -> None:
         archive = agreement.archive
         self._agreement = agreement

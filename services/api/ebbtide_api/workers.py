@@ -34,7 +34,9 @@ class Workers:
 
     @classmethod
     async def ask(cls, context: Context) -> "Workers":
-        return cls(context, await read_heartbeats(context.bus, context.clock.now()))
+        return cls(
+            context, await read_heartbeats(context.bus, context.clock.now(), context.overheard.heartbeats)
+        )
 
     def report(self, service: str) -> Json:
         beats = sorted((beat for beat in self._live if beat.service == service), key=lambda b: not b.standby)

@@ -1,5 +1,6 @@
 """What every `Stream` promises, on one server, on three, and in the simulation."""
 
+import asyncio
 from functools import partial
 
 import pytest
@@ -86,6 +87,16 @@ async def test_fence_holds_while_a_purge_keeps_the_subjects_newest_message(strea
         with pytest.raises(Fenced):
             await stream.append(subject, b"late", follows=stale)
     assert await stream.append(subject, b"next", follows=3) == 5
+
+
+async def test_of_appends_that_race_for_one_fence_all_but_one_are_fenced(stream):
+    subject, last = f"{stream.name}.a", 0
+    for _ in range(30):
+        racing = [stream.append(subject, b"x", follows=last) for _ in range(4)]
+        outcomes = await asyncio.gather(*racing, return_exceptions=True)
+        assert sorted(type(each).__name__ for each in outcomes) == ["Fenced", "Fenced", "Fenced", "int"]
+        last = next(each for each in outcomes if isinstance(each, int))
+    assert await held(stream) == list(range(1, 31))
 
 
 async def test_fence_is_lost_with_the_subjects_newest_message(stream):

@@ -88,3 +88,47 @@ def test_shards_are_never_held_twice_and_come_to_be_shared_evenly(seed):
         sizes = [len(table[name].shards) for name in alive]
         assert sorted(held) == list(range(shard_count))
         assert max(sizes) - min(sizes) <= 1
+
+
+async def passes(leases, broken, shown):
+    """As a service does: it fails only at work that it holds a lease for."""
+    while True:
+        fails = leases.instance in broken and not leases.standby
+        shown.append(leases.note_pass({"store_unmarked": "no volume"} if fails else {}))
+        await asyncio.sleep(1)
+
+
+@pytest.mark.parametrize("shard_count", [1, 4])
+def test_a_halted_copy_hands_its_leases_over_and_goes_on_saying_why(shard_count):
+    async def play(join):
+        (a, _), (b, _) = await join("a", shard_count), await join("b", shard_count)
+        broken, shown = {"a"}, []
+        working = [asyncio.create_task(passes(*each)) for each in ((a, broken, shown), (b, broken, []))]
+        await asyncio.sleep(13)
+        assert (a.held, b.held, await b.others()) == ((), tuple(range(shard_count)), [])
+        await asyncio.sleep(50)
+        assert a.held == ()
+        assert all(shown)
+        broken.clear()
+        await asyncio.sleep(90)
+        assert (len(a.held), shown[-1], await b.others()) == (shard_count // 2, {}, ["a"])
+        assert not any(task.done() for task in working)
+
+    on_a_virtual_clock(play)
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_when_every_copy_is_halted_one_keeps_trying_and_all_keep_saying_so(names):
+    async def play(join):
+        copies, broken, shown = [(await join(name))[0] for name in names], set(names), []
+        working = [asyncio.create_task(passes(copy, broken, shown)) for copy in copies]
+        await asyncio.sleep(20)
+        shown.clear()
+        await asyncio.sleep(400)
+        assert all(shown)
+        broken.clear()
+        await asyncio.sleep(6)
+        assert [copy.note_pass({}) for copy in copies if copy.holds()] == [{}]
+        assert not any(task.done() for task in working)
+
+    on_a_virtual_clock(play)

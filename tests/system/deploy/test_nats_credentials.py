@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import ebbtide
@@ -83,3 +85,20 @@ async def test_with_an_authority_set_a_server_without_tls_is_refused(tls, nats_u
     with pytest.raises(BusError, match="secure"):
         async with connected(settings(nats_url=nats_url, **tls), "test", 1):
             pass
+
+
+@pytest.mark.parametrize("greeting", [b"{}", b'{"tls_available":true}'])
+async def test_on_a_tls_url_the_password_is_never_sent_in_the_clear(greeting):
+    heard = asyncio.Queue()
+
+    async def without_tls(reader, writer):
+        writer.write(b"INFO " + greeting + b"\r\n")
+        heard.put_nowait(await reader.read(65536))
+        writer.close()
+
+    async with await asyncio.start_server(without_tls, "127.0.0.1", 0) as server:
+        url = f"tls://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(BusError):
+            async with connected(settings(nats_url=url, nats_user="me", nats_password="hush"), "test", 0.5):
+                pass
+        assert b"hush" not in await heard.get()
