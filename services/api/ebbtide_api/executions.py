@@ -1,12 +1,13 @@
 """The routes that read executions wherever they lie."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import Counter
 from sqlalchemy import Connection
@@ -48,14 +49,12 @@ class ExecutionRoutes:
         self._reader = reader
         self._reads = reads
 
-    def add_to(self, router: APIRouter) -> None:
-        router.get("/api/executions", response_model=models.ExecutionPage)(self.list_executions)
-        router.get("/api/executions/{execution_id:path}/events", response_model=models.HistoryPage)(
-            self.history
-        )
-        router.get("/api/executions/{execution_id:path}", response_model=models.ExecutionSummary)(
-            self.summary
-        )
+    def add_to(self, router: APIRouter, before: Callable[[], Awaitable[None]]) -> None:
+        """`before` may refuse each request. A router of their own would hide these paths from the guard."""
+        get = partial(router.get, dependencies=[Depends(before)])
+        get("/api/executions", response_model=models.ExecutionPage)(self.list_executions)
+        get("/api/executions/{execution_id:path}/events", response_model=models.HistoryPage)(self.history)
+        get("/api/executions/{execution_id:path}", response_model=models.ExecutionSummary)(self.summary)
 
     async def history(
         self,

@@ -1,6 +1,6 @@
 """The api answers queries across all tiers."""
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import Request, Response
 from starlette.types import ASGIApp
 
 from ebbtide.domain.errors import Halted, HaltReason
@@ -42,9 +42,7 @@ class Api(Worker):
         self._reader = reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
         StatusRoutes(context, views).add_to(app.router)
-        executions = APIRouter(dependencies=[Depends(self._refuse_old_data)])
-        ExecutionRoutes(context, views, reader, reads).add_to(executions)
-        app.include_router(executions)
+        ExecutionRoutes(context, views, reader, reads).add_to(app.router, before=self._refuse_old_data)
         ExplanationRoutes(context, views, reader).add_to(app.router)
         GovernanceRoutes(context.bus.identity, views).add_to(app.router)
         ArchiveRoutes(reader, reads).add_to(app.router)
