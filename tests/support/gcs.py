@@ -12,7 +12,8 @@ import re
 import threading
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote
 from xml.sax.saxutils import escape
 
@@ -27,6 +28,7 @@ GENERATION_MATCH = "x-goog-if-generation-match"
 class Blob:
     data: bytes
     generation: int
+    written_at: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}")
 
 
 def ignore_preconditions(request: Request, forward: Forward) -> Response:
@@ -101,7 +103,7 @@ class GcsDouble(FaultProxy):
             body += f"<NextContinuationToken>{token}</NextContinuationToken>"
         body += "".join(
             f"<Contents><Key>{escape(name)}</Key><Generation>{blobs[name].generation}</Generation>"
-            f"<LastModified>2020-01-01T00:00:00.000Z</LastModified><Size>{len(blobs[name].data)}</Size>"
+            f"<LastModified>{blobs[name].written_at}</LastModified><Size>{len(blobs[name].data)}</Size>"
             "</Contents>"
             for name in page
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +10,18 @@ from pathlib import Path
 import pytest
 from prometheus_client import CollectorRegistry
 
+from ebbtide.archive.keys import manifest_key
+from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.config.urls import StoreUrl, parse_store_url
+from ebbtide.deletion.executions import ArchiveRemoval
+from ebbtide.domain.times import SECOND
 from ebbtide.stores.base import Entry, Reader, ShortRead, Stored, StoreError
 from ebbtide.stores.destructive import Deleter
 from ebbtide.stores.factory import open_reader, open_writer
 from ebbtide.stores.keys import InvalidKey
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from tests.soak.simulation.memory import MemoryBackend
+from tests.support.scene import Scene, Store, removal
 from tests.support.unlocked import open_deleter
 
 
@@ -144,7 +150,8 @@ async def test_long_and_escaped_keys_stay_apart(store: Deleter) -> None:
 
 @pytest.mark.parametrize("key", ["", "/a", "../a", "a/../../b", "a//b", "a/", "a\0", ".staging/a", "x" * 256])
 async def test_a_key_that_could_leave_the_store_is_refused(store: Deleter, key: str) -> None:
-    for call in (store.get(key), store.create(key, b"x"), store.delete([key]), keys(store, f"{key}/")):
+    deletes = store.delete([key]), store.delete_if(key, "version")
+    for call in (store.get(key), store.create(key, b"x"), *deletes, keys(store, f"{key}/")):
         with pytest.raises(InvalidKey):
             await call
 
@@ -155,6 +162,55 @@ async def test_delete_takes_only_the_named_objects_and_accepts_absent_ones(store
     await store.delete([])
     await store.delete(["a/1", *(f"absent/{n}" for n in range(1001)), "b/1"])
     assert await keys(store) == ["a/2"]
+
+
+async def test_a_conditional_delete_takes_the_version_that_it_names_or_nothing(
+    store: Deleter, url: StoreUrl
+) -> None:
+    for key in ("a/1", "a/2"):
+        await store.create(key, b"x")
+    version = (await present(store, "a/1")).version
+    await store.delete_if("absent", version)
+    await store.delete_if("a/1", version)
+    sends_the_condition = url.scheme in ("file", "s3") and url.driver != "obstore"
+    assert await keys(store) == (["a/2"] if sends_the_condition else ["a/1", "a/2"])
+
+
+async def test_a_tombstone_is_dropped_only_where_a_stale_delete_is_refused(
+    store: Deleter, url: StoreUrl
+) -> None:
+    """MinIO ignores the condition, and obstore can't send it. Neither may cost a history."""
+    await store.create("a", b"first")
+    stale = (await present(store, "a")).version
+    await store.replace("a", b"second", stale)
+    await store.delete_if("a", stale)
+    if spared := await store.get("a"):
+        await store.delete_if("a", spared.version)
+    honoured = spared is not None and await store.get("a") is None
+    assert honoured or url.scheme != "file"
+
+    model = Store("archive")
+    model.put_history("expired", removed_through=5)
+    model.put_history("run-again", [6], removed_through=5)
+    await store.delete(["a"])
+    for key, data in model.data.items():
+        await store.create(key, data)
+    removals = [removal("expired", 5), removal("run-again", 5)]
+    dropped = await ArchiveRemoval(store, ArchivedHolds(store, [], Scene())).drop_tombstones(removals)
+    assert dropped == (removals[:1] if honoured else [])
+    assert {key: (await present(store, key)).data for key in await keys(store)} == {
+        key: data for key, data in model.data.items() if not (honoured and key == manifest_key("expired"))
+    }
+
+
+async def test_an_entry_is_dated_by_its_last_write(store: Deleter) -> None:
+    before = time.time_ns() // 1000
+    await store.create("a", b"first")
+    [first] = [entry.written_at async for entry in store.list()]
+    await store.replace("a", b"second", (await present(store, "a")).version)
+    [second] = [entry.written_at async for entry in store.list()]
+    # Some servers give whole seconds, and a container's clock may differ a little from ours.
+    assert before - 5 * SECOND <= first <= second <= time.time_ns() // 1000 + 5 * SECOND
 
 
 async def test_each_put_is_timed_and_counted_once(
@@ -187,4 +243,4 @@ def test_every_put_series_exists_from_the_start(metrics: StoreMetrics, registry:
 async def test_a_handle_lacks_the_powers_it_was_not_given(url: StoreUrl, metrics: StoreMetrics) -> None:
     async with open_reader(url, metrics) as reader, open_writer(url, metrics) as writer:
         assert not any(hasattr(reader, power) for power in ("create", "replace", "delete"))
-        assert not hasattr(writer, "delete")
+        assert not any(hasattr(writer, power) for power in ("delete", "delete_if"))
