@@ -1,0 +1,92 @@
+import hashlib
+
+import pytest
+
+from ebbtide.deletion.facts import trim_behind
+from ebbtide.markers.trimmed import read_trimmed
+from ebbtide.views.snapshots import Snapshot, upload
+from tests.support.scene import OURS, Scene, Store, refused
+
+
+class Log(Scene):
+    """Facts 1 to 6. The second is the last on its subject."""
+
+    async def begin(self, folder):
+        self.store, self.folder = Store("snapshots"), folder
+        for shard in (0, 1, 0, 0, 0, 0):
+            await self.publish(shard=shard)
+        (folder / "0").write_bytes(b"rows")
+        return self
+
+    async def snapshot(self, position, incarnation=OURS.incarnation, token="a"):
+        folder = f"views/{incarnation}/{position:020d}-{token}/"
+        snapshot = Snapshot(1, folder, position, [hashlib.sha256(b"rows").hexdigest()])
+        await upload(self.store, snapshot, self.folder)
+        return snapshot
+
+    async def trim(self, snapshot, through, *damaged):
+        await trim_behind(self.bus, self.store, snapshot.key, through, *damaged)
+        return list(self.facts.messages)
+
+
+def keys_of(*snapshots):
+    return {key for each in snapshots for key in (each.key, each.chunk_key(0))}
+
+
+@pytest.mark.parametrize(
+    ("position", "through", "left"),
+    [
+        (4, 9, [2, 5, 6]),
+        (4, 3, [2, 4, 5, 6]),
+        (4, 1, [2, 3, 4, 5, 6]),
+        (4, 0, [1, 2, 3, 4, 5, 6]),
+        (6, 6, [2, 6]),
+    ],
+)
+async def test_facts_go_as_far_as_asked_and_covered_but_for_each_subjects_last(
+    tmp_path, position, through, left
+):
+    log = await Log().begin(tmp_path)
+    assert await log.trim(await log.snapshot(position), through) == left
+    assert await read_trimmed(log.store, OURS) == min(position, through)
+    assert any("trimmed" in key for key in log.store.objects) == (through > 0)
+
+
+async def test_older_and_damaged_snapshots_go_and_the_rest_stay(tmp_path):
+    log = await Log().begin(tmp_path)
+    log.store.objects["other"] = b"not a snapshot"
+    await log.snapshot(3), await log.snapshot(9, "earlier")
+    ours, twin = await log.snapshot(4), await log.snapshot(4, token="b")
+    newer, damaged = await log.snapshot(5), await log.snapshot(6)
+    await log.trim(ours, 0, keys_of(damaged) | {ours.key})
+    assert log.store.data.keys() == keys_of(ours, twin, newer) | {"other"}
+
+
+async def test_a_snapshot_of_the_first_fact_outranks_any_from_before_a_restore(tmp_path):
+    log = await Log().begin(tmp_path)
+    await log.snapshot(9, "earlier")
+    await log.trim(ours := await log.snapshot(1), 0)
+    assert log.store.data.keys() == keys_of(ours)
+
+
+async def test_a_snapshot_from_before_a_restore_covers_nothing(tmp_path):
+    log = await Log().begin(tmp_path)
+    ours, earlier = await log.snapshot(1), await log.snapshot(6, "earlier")
+    assert await log.trim(earlier, 6) == [1, 2, 3, 4, 5, 6]
+    assert log.store.data.keys() == keys_of(ours, earlier)
+
+
+@pytest.mark.parametrize("code", ["read_only", "store_unmarked", "superseded", "snapshot_damaged"])
+async def test_nothing_goes_without_a_whole_snapshot_in_our_own_store(tmp_path, code):
+    log = await Log(read_only=code == "read_only").begin(tmp_path)
+    older, ours = await log.snapshot(2), await log.snapshot(4)
+    if code == "store_unmarked":
+        log.store.unmount()
+    elif code == "superseded":
+        log.store.supersede()
+    elif code == "snapshot_damaged":
+        log.store.objects[ours.chunk_key(0)] = b"rot"
+    with refused(code):
+        await log.trim(ours, 4)
+    assert len(log.facts.messages) == 6
+    assert log.store.data.keys() == keys_of(older, ours)

@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from ebbtide.deletion.quarantine import remove_erased, remove_named
+from ebbtide.domain.records import END_OF_LOG
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.parts.quarantined import entry_id
+from ebbtide.views.log import ProgressInfo
+from tests.support.scene import AHEAD_OF_NATS, Scene, refused
+
+KEY = "quarantine/0-1.jsonl"
+A, B, C, D = LINES = [json.dumps({"line": f"execution_id={name}"}).encode() + b"\n" for name in "abcd"]
+WHOLE = {KEY: b"".join(LINES)}
+
+
+def scene(**options):
+    log = Scene(**options)
+    log.hot.objects |= WHOLE
+    if log.archive:
+        log.archive.put_history("a", removed_through=END_OF_LOG)
+        log.archive.put_history("b", removed_through=5)
+        log.archive.put_history("d", removed_through=END_OF_LOG)
+    return log
+
+
+async def remove(log, *lines, key=KEY):
+    return await remove_named(log.agreement, log.hot, key, set(map(entry_id, lines)))
+
+
+async def announced(log):
+    return (await log.bus.lifecycle.last("QuarantineCleansed", 0)).fact
+
+
+async def test_only_the_named_lines_go_and_the_file_with_its_last():
+    log = scene()
+    assert await remove(log, B) == 1
+    assert log.hot.data == {KEY: A + C + D}
+    assert await announced(log) == pb.QuarantineCleansed(key=KEY, line_count=3, size_bytes=len(A + C + D))
+    for gone in (3, 0):
+        assert await remove(log, *LINES) == gone
+        assert log.hot.data == {}
+        assert await announced(log) == pb.QuarantineCleansed(key=KEY)
+
+
+async def test_no_file_outside_quarantine_is_touched():
+    log = scene()
+    log.hot.objects["parts/p"] = A
+    with refused("usage", "parts/p"):
+        await remove(log, A, key="parts/p")
+    assert log.hot.objects["parts/p"] == A
+
+
+async def test_a_file_that_changed_meanwhile_is_left_as_it_is():
+    log = scene()
+    log.hot.before("replace", lambda *_: log.hot.objects.update({KEY: A + B}))
+    with refused("store_unavailable", "changed meanwhile"):
+        await remove(log, B)
+    assert log.hot.data == {KEY: A + B}
+
+
+async def test_only_a_nominated_execution_with_an_erasures_tombstone_loses_its_lines():
+    log = scene()
+    assert await remove_erased(log.agreement, log.hot, KEY, {"a", "b", "c"}, ProgressInfo()) == 1
+    assert log.hot.data == {KEY: B + C + D}
+
+
+async def test_without_an_archive_nothing_counts_as_erased():
+    log = scene(archive=False)
+    assert await remove_erased(log.agreement, log.hot, KEY, {"a"}, ProgressInfo()) == 0
+    assert log.hot.data == WHOLE
+
+
+@pytest.mark.parametrize("code", ["rewind", "store_unmarked"])
+async def test_no_line_goes_after_a_rewind_or_on_the_word_of_a_strange_archive(code):
+    log = scene()
+    if code == "store_unmarked":
+        log.archive.unmount()
+    with refused(code):
+        progress = AHEAD_OF_NATS if code == "rewind" else ProgressInfo()
+        await remove_erased(log.agreement, log.hot, KEY, {"a"}, progress)
+    assert log.hot.data == WHOLE

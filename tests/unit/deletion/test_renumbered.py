@@ -1,0 +1,48 @@
+import pytest
+
+from ebbtide.deletion.renumbered import delete_renumbered
+from tests.support.scene import START, Scene, record, refused
+
+
+@pytest.fixture
+def log():
+    log = Scene()
+    for store in (log.hot, log.replica):
+        log.files = [(log.hot, store.put_part("f", a=[1, 2]).ref), (log.hot, store.put_part("g", b=[3]).ref)]
+    return log
+
+
+def stand_in(log, name, **histories):
+    return log.hot, log.hot.put_part(name, **histories).ref
+
+
+async def delete(log, stand_ins, archive):
+    await delete_renumbered(log.files, stand_ins, archive, [log.hot, log.replica])
+
+
+async def test_files_go_from_every_store_once_each_event_has_a_new_number(log):
+    del log.replica.objects["parts/g"]
+    asked = []
+    log.replica.backend.on_delete.append(asked.extend)
+    one = stand_in(log, "one", a=[record("a", 11, "e1")], b=[record("b", 13, "e3")])
+    await delete(log, [one, stand_in(log, "two", a=[record("a", 12, "e2")])], None)
+    assert (list(log.hot.data), log.replica.data, asked) == (["parts/one", "parts/two"], {}, ["parts/f"])
+
+
+async def test_the_archive_stands_in_for_the_rest(log):
+    log.archive.put_history("a", [2])
+    log.archive.put_history("b", [3])
+    await delete(log, [stand_in(log, "one", a=[record("a", 11, "e1")])], log.archive)
+    assert (list(log.hot.data), log.replica.data) == (["parts/one"], {})
+
+
+@pytest.mark.parametrize("with_archive", [True, False])
+async def test_an_event_received_at_another_time_is_another_and_no_file_stands_in_for_itself(
+    log, with_archive
+):
+    moved = [record("a", 11, "e1"), record("a", 12, "e2")]
+    one = stand_in(log, "one", a=moved, b=[record("b", 13, "e3", START + 1)])
+    before = log.hot.data, log.replica.data
+    with refused("rewind", "events of 'b' are only in f, g"):
+        await delete(log, [one, *log.files], log.archive if with_archive else None)
+    assert (log.hot.data, log.replica.data) == before
