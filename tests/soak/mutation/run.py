@@ -1,83 +1,71 @@
-"""`make mutants`: mutate the code that decides what is deleted, and account for every mutant."""
+"""`make mutants`: mutate the code that deletes or decides what is deleted, and account for every mutant."""
 
 import argparse
 import contextlib
-import json
 import os
-import subprocess
 import sys
 import tempfile
 import tomllib
 from collections import Counter
 from pathlib import Path
 
-from tests.soak.mutation.staging import MODULES, stage
+import pytest
+
+from tests.soak.mutation.staging import MODULES, ROOT, stage, tests_of
 from tests.soak.mutation.survivors import Mutation, differences
+from tests.soak.mutation.trying import KILLED, SURVIVED, Trials
 
 EQUIVALENTS = Path(__file__).with_name("equivalents.toml")
-# pytest's exit codes. Any other means that the mutant was not judged.
-SURVIVED, KILLED = 0, 1
+PYTEST = "-q --noconftest --assert=plain --capture=no -p pytest_asyncio.plugin -p no:cacheprovider -W ignore"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"of {', '.join(MODULES)}; default all")
-    parser.add_argument("--workers", type=int, default=1)
-    options = parser.parse_args()
-    if unknown := set(options.modules) - set(MODULES):
+    modules = parser.parse_args().modules or MODULES
+    if unknown := set(modules) - set(MODULES):
         parser.error(f"not a module that is mutated: {', '.join(sorted(unknown))}")
-    modules = options.modules or MODULES
-    listed = [
+    entries = [
         Mutation(entry["function"], entry["original"], entry["mutated"])
         for entry in tomllib.loads(EQUIVALENTS.read_text())["equivalent"]
-        if entry["why"].strip() and entry["function"].partition(".")[0] not in set(MODULES) - set(modules)
+        if entry["why"].strip()
     ]
-    with tempfile.TemporaryDirectory(prefix="ebbtide-mutants-") as folder, contextlib.chdir(folder):
-        stage(Path(folder), modules)
-        run_mutmut(options.workers)
-        codes = {module: exit_codes(module) for module in modules}
-        every = {name: code for each in codes.values() for name, code in each.items()}
-        survivors = [describe(name) for name, code in every.items() if code == SURVIVED]
-    problems = differences(survivors, listed) + [
-        f"not judged (exit code {code}): {name}"
-        for name, code in every.items()
+    listed = [each for each in entries if each.module not in set(MODULES) - set(modules)]
+    mutants, codes = try_mutants(modules)
+    killed = [mutants[name] for name, code in codes.items() if code == KILLED]
+    survivors = [mutants[name] for name, code in codes.items() if code == SURVIVED]
+    columns = {
+        "mutants": list(mutants.values()),
+        "killed": killed,
+        "equivalent": list((Counter(survivors) & Counter(listed)).elements()),
+        "wording": [each for each in survivors if each.is_wording],
+    }
+    print(f"{'':20}", *(f"{title:>10}" for title in columns))
+    for module in (*modules, "total"):
+        counts = (sum(module in ("total", each.module) for each in some) for some in columns.values())
+        print(f"{module:20}", *(f"{count:10}" for count in counts))
+    problems = differences([each for each in survivors if not each.is_wording], listed) + [
+        f"not judged (exit code {code}): {mutants[name]}"
+        for name, code in codes.items()
         if code not in (SURVIVED, KILLED)
     ]
-    equivalent = list((Counter(survivors) & Counter(listed)).elements())
-    print(f"{'':12}{'mutants':>8}{'killed':>8}{'equivalent':>12}")
-    for module, found in [*codes.items(), ("total", every)]:
-        same = sum(module in ("total", each.function.partition(".")[0]) for each in equivalent)
-        print(f"{module:12}{len(found):8}{list(found.values()).count(KILLED):8}{same:12}")
     for problem in problems:
         print(problem)
     return 1 if problems else 0
 
 
-def run_mutmut(workers):
-    done = subprocess.run(
-        [sys.executable, "-c", "from mutmut.__main__ import cli; cli()", "run", f"--max-children={workers}"],
-        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": ""},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        sys.exit(f"mutmut failed:\n{done.stdout[-4000:]}{done.stderr}")
-
-
-def exit_codes(module):
-    return json.loads(Path(f"mutants/src/ebbtide/domain/{module}.py.meta").read_text())["exit_code_by_key"]
-
-
-def describe(name):
-    # mutmut reads its settings from the current folder, so it is not imported before there are any.
-    from mutmut.mutation.diff_apply import get_diff_for_mutant
-    from mutmut.utils.format_utils import orig_function_and_class_names_from_key
-
-    module = name.split(".")[2]
-    function, owner = orig_function_and_class_names_from_key(name)
-    lines = get_diff_for_mutant(name, path=f"src/ebbtide/domain/{module}.py").splitlines()[2:]
-    original, mutated = (" ".join(line[1:].strip() for line in lines if line[:1] == sign) for sign in "-+")
-    return Mutation(".".join(filter(None, (module, owner, function))), original, mutated)
+def try_mutants(modules):
+    """Return, by each mutant's name, what it changes and how its tests ended."""
+    with tempfile.TemporaryDirectory(prefix="ebbtide-mutants-") as folder:
+        with contextlib.chdir(folder):
+            mutants = stage(Path(folder), modules)
+        sys.path.insert(0, folder)
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        names = {tests_of(m): [name for name, each in mutants.items() if each.module == m] for m in modules}
+        trials = Trials(names)
+        if pytest.main([*PYTEST.split(), f"--rootdir={ROOT}", *map(str, names)], plugins=[trials]):
+            sys.exit("the tests do not pass without mutants")
+    return mutants, trials.exit_codes
 
 
 if __name__ == "__main__":

@@ -1,41 +1,62 @@
-"""Lays out a copy of the domain and its tests for mutmut, which changes only undecorated functions."""
+"""Lays out a copy of the library in which mutmut has written every mutant beside its original."""
 
 import ast
 import shutil
+from difflib import unified_diff
 from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
-MODULES = ("merge", "gate", "floor", "compaction", "expiry", "policy")
-SETTINGS = """
-[tool.mutmut]
-source_paths = ["src"]
-only_mutate = {paths}
-use_git_change_detection = false
-# The time limit that counts is the one on CPU, which a busy machine does not shorten.
-timeout_constant = 30.0
+from mutmut.mutation.file_mutation import mutate_file_contents
+from mutmut.utils.format_utils import orig_function_and_class_names_from_key
 
-[tool.pytest.ini_options]
-pythonpath = ["tests"]
-addopts = "-p cpu_limit -p no:cacheprovider --import-mode=importlib --assert=plain --tb=no"
-"""
+from tests.soak.mutation.survivors import Mutation
+
+ROOT = Path(__file__).parents[3]
+_MUTATED = {
+    "domain": "merge gate floor compaction expiry policy destruction leftovers positions ages",
+    "deletion": "executions facts gate nominees overwrites part_files quarantine renumbered streams tail "
+    "trials",
+    "history": "agreement",
+    "markers": "position",
+    "archive": "trail tombstones",
+}
+MODULES = tuple(f"{package}.{name}" for package, names in _MUTATED.items() for name in names.split())
+
+
+def tests_of(module):
+    return ROOT / f"tests/unit/{module.replace('.', '/test_')}.py"
 
 
 def stage(folder, modules):
-    domain = folder / "src/ebbtide/domain"
-    shutil.copytree(ROOT / "libs/ebbtide/domain", domain, ignore=shutil.ignore_patterns("__pycache__"))
-    (domain.parent / "__init__.py").touch()
-    (folder / "tests").mkdir()
-    shutil.copy(ROOT / "tests/soak/mutation/cpu_limit.py", folder / "tests")
+    """Return what each mutant changes, by its name. mutmut reads settings from the current folder."""
+    shutil.copytree(ROOT / "libs/ebbtide", folder / "ebbtide")
+    (folder / "pyproject.toml").write_text('[tool.mutmut]\nsource_paths = ["ebbtide"]\n')
+    mutants = {}
     for module in modules:
-        path = domain / f"{module}.py"
-        path.write_text(exposed(path.read_text()))
-        shutil.copy(ROOT / f"tests/unit/domain/test_{module}.py", folder / "tests")
-    paths = [f"src/ebbtide/domain/{module}.py" for module in modules]
-    (folder / "pyproject.toml").write_text(SETTINGS.format(paths=paths))
+        path = folder / f"ebbtide/{module.replace('.', '/')}.py"
+        mutated = mutate_file_contents(str(path), exposed(path.read_text()))
+        path.write_text(mutated.code)
+        lines, spans = mutated.code.splitlines(), mutated.line_span_by_function_name
+        for name in mutated.mutant_names:
+            function, owner = orig_function_and_class_names_from_key(name)
+            original, changed = (
+                [
+                    line.replace(each, function).strip()
+                    for line in lines[spans[each].start - 1 : spans[each].end]
+                ]
+                for each in (name.partition("__mutmut_")[0] + "__mutmut_orig", name)
+            )
+            difference = list(unified_diff(list(filter(None, original)), list(filter(None, changed)), n=0))[
+                2:
+            ]
+            mutants[f"ebbtide.{module}.{name}"] = Mutation(
+                ".".join(filter(None, (module, owner, function))),
+                *(" ".join(line[1:] for line in difference if line[0] == sign) for sign in "-+"),
+            )
+    return mutants
 
 
 def exposed(source):
-    """Return the same program with its numeric constants written out and its properties undecorated."""
+    """Return the same program with numeric constants written out, properties undecorated, steps assigned."""
     return ast.unparse(_Exposer().visit(ast.parse(source)))
 
 
@@ -55,9 +76,16 @@ class _Exposer(ast.NodeTransformer):
 
     def visit_Expr(self, node):
         # Unparsed, an attribute's docstring loses the triple quotes by which mutmut knows to leave it alone.
-        return ast.Pass() if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+        if isinstance(node.value, ast.Constant):
+            return ast.Pass()
+        self.generic_visit(node)
+        # mutmut leaves out no statement, but it does turn `_ = await check()` into `_ = None`.
+        if (step := ast.unparse(node)).startswith(("await ", "check_")):
+            return ast.parse(f"_ = {step}").body
+        return node
 
     def visit_FunctionDef(self, node):
+        # mutmut changes no property.
         self.generic_visit(node)
         if [ast.unparse(each) for each in node.decorator_list] != ["property"]:
             return node

@@ -1,7 +1,10 @@
 """Compares the mutants that survived with those that are listed as equivalent."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
+
+_LITERAL = re.compile(r"'[^']*'|\"[^\"]*\"")
 
 
 class Mutation(NamedTuple):
@@ -10,6 +13,19 @@ class Mutation(NamedTuple):
     function: str
     original: str
     mutated: str
+
+    @property
+    def module(self):
+        return ".".join(self.function.split(".")[:2])
+
+    @property
+    def is_wording(self):
+        """It changes only a string that has a space in it: a sentence, and never a code or a key."""
+        original, mutated = (
+            _LITERAL.sub(lambda text: "''" if " " in text[0] else text[0], line)
+            for line in (self.original, self.mutated)
+        )
+        return original == mutated
 
     def __str__(self):
         return f"{self.function}\n  - {self.original}\n  + {self.mutated}"

@@ -21,3 +21,17 @@ def test_constants_and_properties_are_brought_within_reach_and_mean_the_same():
     names = {}
     exec(source, names)
     assert (names["MOST"], names["Box"]().room) == (5, 10)
+
+
+def test_a_step_that_stands_alone_is_assigned_so_that_a_mutant_can_leave_it_out():
+    source = exposed("async def go():\n    check_first()\n    await second()\n    log(3)\n")
+    assert source.split("\n    ")[1:] == ["_ = check_first()", "_ = await second()", "log(3)"]
+
+
+def test_only_a_change_to_a_sentence_is_wording():
+    def is_wording(mutated):
+        return Mutation("domain.gate.judge", "Refusal('unreadable', 'it is gone')", mutated).is_wording
+
+    assert is_wording("Refusal('unreadable', 'IT IS GONE')")
+    assert not is_wording("Refusal('UNREADABLE', 'it is gone')")
+    assert not is_wording("Refusal('unreadable', None)")
