@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from ebbtide.archive.interface import Archive
 from ebbtide.deletion.gate import by_execution, gate
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.leftovers import Arrival, arrival_of, renumbered_leftovers
 from ebbtide.domain.parts import PartRef
+from ebbtide.domain.records import unpack
+from ebbtide.domain.removals import was_removed
 from ebbtide.parts.shelf import LoadedPart, read_whole
 from ebbtide.stores.base import Reader, Writer
 from ebbtide.stores.destructive import unlock
@@ -31,13 +34,25 @@ async def delete_renumbered(
     for execution_id, chunks in going.items():
         if rest := await renumbered_leftovers(chunks, unmatched):
             left[execution_id] = rest
-    if refused := await gate(archive, left) if archive else left:
+    if refused := (await gate(archive, left) or await _later_than_expiry(archive, left)) if archive else left:
         raise Halted(
             HaltReason.REWIND, f"events of {next(iter(refused))!r} are only in {', '.join(sorted(names))}"
         )
     for store in stores:
         if held := [ref.key for _, ref in files if await store.size(ref.key) is not None]:
             await unlock(store).delete(held)
+
+
+async def _later_than_expiry(archive: Reader, left: dict[str, list[Chunk]]) -> list[str]:
+    """The gate passes all that is under a tombstone, but this node used those sequences again."""
+    return [
+        execution_id
+        for execution_id, manifest in (await Archive(archive).held(left)).items()
+        for chunk in left[execution_id]
+        for record in await chunk.load()
+        if record.sequence <= manifest.removed_through
+        and not was_removed(manifest.tombstone, record.sequence, unpack(record).received_at)
+    ]
 
 
 async def _load(part: Located) -> LoadedPart:

@@ -1,6 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
 from ebbtide.deletion.renumbered import delete_renumbered
+from ebbtide.domain.records import END_OF_LOG
+from ebbtide.domain.times import DAY
 from tests.support.scene import START, Scene, record, refused
 
 
@@ -46,3 +50,19 @@ async def test_an_event_received_at_another_time_is_another_and_no_file_stands_i
     with refused("rewind", "events of 'b' are only in f, g"):
         await delete(log, [one, *log.files], log.archive if with_archive else None)
     assert (log.hot.data, log.replica.data) == before
+
+
+@pytest.mark.parametrize(
+    ("through", "received_at", "goes"),
+    [(3, START, True), (3, START + DAY, False), (END_OF_LOG, START + DAY, True), (2, START + DAY, True)],
+)
+async def test_an_expiry_does_not_cover_an_event_that_took_its_sequence_later(
+    log, through, received_at, goes
+):
+    late = record("b", 3, received_at=received_at)
+    log.files[1] = log.hot, log.hot.put_part("g", b=[late]).ref
+    log.archive.put_history("a", [1, 2])
+    log.archive.put_history("b", *[[late]] * (through < 3), removed_through=through)
+    with nullcontext() if goes else refused("rewind", "events of 'b'"):
+        await delete(log, [], log.archive)
+    assert list(log.hot.data) == ([] if goes else ["parts/f", "parts/g"])
