@@ -135,7 +135,9 @@ class PartFiles:
                 refusals[key] = Refusal(RefusalReason.UNREADABLE, str(error))
         refusals |= await self._gate(left, outcome)
         for name, (part, whole) in files.items():
-            evidence = FileEvidence(refusal_of(part, refusals) if part else None, whole, name in released)
+            # What is damaged goes on a commit's word, which says nothing of another archive, or an older one.
+            vouched = not whole and name in released and await self._archive_error(outcome) is None
+            evidence = FileEvidence(refusal_of(part, refusals) if part else None, whole, vouched)
             if refusal := judge_file(evidence):
                 outcome.refused[name] = refusal
 
@@ -144,14 +146,19 @@ class PartFiles:
             return dict.fromkeys(
                 left, Refusal(RefusalReason.UNREADABLE, "no other part holds some of its records")
             )
-        try:
-            await self._agreement.check_archive()
-        except EbbtideError as error:
-            outcome.archive_error = error
+        if error := await self._archive_error(outcome):
             return dict.fromkeys(left, Refusal(RefusalReason.UNREADABLE, str(error)))
         refusals = await gate(self._archive, left)
         outcome.refused_executions |= refusals
         return refusals
+
+    async def _archive_error(self, outcome: Outcome) -> EbbtideError | None:
+        try:
+            if self._archive:
+                await self._agreement.check_archive()
+        except EbbtideError as error:
+            outcome.archive_error = error
+        return outcome.archive_error
 
     async def _read_stand_in(self, ref: PartRef, holders: Sequence[Reader], going: set[str]) -> LoadedPart:
         problems = []

@@ -175,6 +175,16 @@ async def test_a_damaged_file_goes_only_on_a_commit_that_is_read_now(log, damage
     assert log.hot.data == {}
 
 
+@pytest.mark.parametrize("by_archive", [True, False])
+async def test_a_commit_lets_no_damaged_copy_go_on_the_word_of_an_archive_that_is_behind(log, by_archive):
+    log.replica.objects["parts/p"] = build("p", a=[1]).data[:-9]
+    commit = await log.commit(pb.PartPruned(part="p"))
+    await log.publish(pb.ExecutionArchived(archive_position=commit))
+    outcome = await log.delete(nominee("p", commit=commit), store=log.replica, by_archive=by_archive)
+    assert names_in(log.replica) == (["p"] if by_archive else [])
+    assert not by_archive or outcome.archive_error.code == "archive_behind"
+
+
 async def test_what_can_still_be_read_of_a_damaged_file_must_pass_the_gate(log):
     log.hot.objects["parts/p"] = with_first_frame_rotten(build("p", a=[1], b=[2]))
     log.archive.put_history("a", [1])
