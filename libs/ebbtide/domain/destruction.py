@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.manifest import Manifest
 from ebbtide.domain.ranges import Range, union
+from ebbtide.domain.records import END_OF_LOG
 
 _NOT_LOOKED_FOR = Refusal(RefusalReason.UNREADABLE, "its records were not looked for elsewhere")
 
@@ -50,5 +51,10 @@ def keeps_history(old: Manifest, new: Manifest) -> bool:
 
 
 def is_only_a_tombstone(manifest: Manifest, through: int) -> bool:
-    """Whether nothing has been archived or removed under this id since the expiry through `through`."""
-    return not manifest.segments and manifest.covered_through == manifest.removed_through == through
+    """Whether nothing has been archived or removed under this id since the expiry through `through`.
+
+    An erasure is no expiry: its tombstone is what keeps a second import out.
+    """
+    return (
+        not manifest.segments and manifest.covered_through == manifest.removed_through == through < END_OF_LOG
+    )

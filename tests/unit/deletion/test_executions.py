@@ -173,6 +173,12 @@ async def test_only_a_tombstone_that_stands_alone_is_dropped(log):
     assert log.objects == others
 
 
+async def test_an_erasures_tombstone_is_never_dropped(log):
+    log.archive.put_history("a", removed_through=END_OF_LOG)
+    assert await log.drop(removal("a", END_OF_LOG)) == []
+    assert list(log.objects) == [MANIFEST]
+
+
 async def test_a_history_that_is_archived_just_before_the_drop_stays(log):
     log.archive.put_history("a", removed_through=5)
     log.archive.before("delete_if", lambda key, _: key == MANIFEST and log.archive.put_history("a", [6]))
@@ -188,10 +194,10 @@ async def test_a_tombstone_stays_where_deletes_are_not_conditional(log, server):
         log.archive.answer("delete_if")
     else:
         backend.delete_if = lambda key, version: backend.delete([key])
-    log.archive.before("delete_if", lambda key, _: asked.append(key))
-    asked = []
+    asked = {}
+    log.archive.before("delete_if", asked.setdefault)
     assert await log.drop(removal("a", 5)) == []
-    assert log.objects == before and MANIFEST not in asked
+    assert log.objects == before and MANIFEST not in asked and all(asked.values())
 
 
 @pytest.mark.parametrize("request_", ["create", "replace"])

@@ -9,6 +9,7 @@ from ebbtide.domain.destruction import (
     trim_point,
 )
 from ebbtide.domain.gate import Refusal, RefusalReason
+from ebbtide.domain.records import END_OF_LOG
 from tests.support.scene import Store
 
 
@@ -63,5 +64,6 @@ def test_a_manifest_may_forget_only_the_segments_under_its_tombstone():
 def test_a_tombstone_stands_alone_only_if_nothing_came_after_it():
     assert is_only_a_tombstone(manifest(removed_through=5), 5)
     assert not is_only_a_tombstone(manifest(removed_through=6), 5)
+    assert not is_only_a_tombstone(manifest(removed_through=END_OF_LOG), END_OF_LOG)
     assert not is_only_a_tombstone(manifest(removed_through=5, covered_through=6), 5)
     assert not is_only_a_tombstone(manifest([6], removed_through=5, covered_through=5), 5)
