@@ -38,7 +38,7 @@ class Age:
         time = arrival if event.time is None else parse_time(event.time)
         if self._first_arrival is None:
             self._first_arrival = arrival
-        if event.event_type == CLOSING_TYPE:
+        if event.event_type == CLOSING_TYPE and not is_unset(time):
             arrival = min(time, arrival)
         ends, waited = event.outcome is not None, arrival - self._first_arrival
         by_arrival = (

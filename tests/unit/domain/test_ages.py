@@ -37,6 +37,10 @@ CASES = {
     "imported, newest first": ([end(OLD + 5, NOW), step(OLD, NOW)], OLD + 5),
     "imported with an unset start": ([step(0, NOW), end(OLD, NOW + 1)], OLD),
     "imported with a retry": ([end(OLD, NOW), step(OLD + 1, NOW + 1), end(OLD + 2, NOW + 2)], OLD + 2),
+    "imported with a retry that ends at once": (
+        [end(OLD, NOW), step(OLD + 1, NOW + 1), end(OLD + 1, NOW + 2)],
+        OLD + 1,
+    ),
     "an event dated after the end": ([end(OLD, NOW), step(OLD + 9, NOW)], OLD + 9),
     "run again, no end yet": ([end(OLD, OLD), step(NOW, NOW)], NOW),
     "run again, backdated": ([end(OLD, OLD), end(OLD + 1, NOW)], NOW),
@@ -55,6 +59,7 @@ CASES = {
     "unset, after an end": ([end(OLD, NOW), step(0, NOW)], NOW),
     "no time": ([end(None, NOW)], NOW),
     "a time to come": ([step(2 * NOW, NOW), end(2 * NOW, NOW)], NOW),
+    "closed with an unset time": ([end(YEAR_1, NOW, CLOSING_TYPE)], NOW),
     "closed by the expirer": ([step(0, OLD), end(OLD, NOW, CLOSING_TYPE)], OLD),
 }
 
