@@ -68,7 +68,7 @@ async def test_only_a_nominated_execution_with_an_erasures_tombstone_loses_its_l
 async def test_without_an_archive_nothing_counts_as_erased():
     log = scene(archive=False)
     assert await remove_erased(log.agreement, log.hot, KEY, {"a"}, ProgressInfo()) == 0
-    assert log.hot.data == WHOLE
+    assert (log.hot.data, log.facts.messages) == (WHOLE, {})
 
 
 @pytest.mark.parametrize("code", ["rewind", "store_unmarked"])

@@ -97,6 +97,12 @@ async def test_a_part_is_given_up_only_if_both_the_views_and_a_fact_say_so(log):
     assert await log.trim(second) == (4, None)
 
 
+async def test_a_part_that_was_given_up_adds_to_what_the_others_prove(log):
+    await log.publish(pb.PartSetAside(part="p3-4"), 1)
+    assert await log.trim(log.part(1, 2), log.lost(3, 4, state="set_aside")) == (4, None)
+    assert log.left == [5, 6]
+
+
 @pytest.mark.parametrize("ahead", ["views", "hot store"])
 async def test_nothing_goes_after_a_rewind(log, ahead):
     if ahead == "hot store":

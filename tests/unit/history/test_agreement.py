@@ -135,6 +135,11 @@ async def test_an_archive_that_is_asked_outright_must_be_marked_and_still_ours(l
         await log.agreement.check_archive()
 
 
+async def test_a_message_that_is_no_fact_expects_nothing_of_the_archive(log):
+    await log.facts.append(log.bus.names.fact("ExecutionArchived", 0), b"{}")
+    assert await log.agreement.note_archive(log.archive) == 1
+
+
 async def test_a_damaged_note_is_written_anew(log):
     await archived_at(log, 1)
     log.archive.put_note("position", "damaged")
