@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -43,10 +44,11 @@ class PostgresServer(ABC):
         self.kill()
         self.start()
 
-    def new_url(self) -> str:
+    def new_url(self, encoding: str = "UTF8") -> str:
         database = f"test_{uuid.uuid4().hex}"
+        template = "" if encoding == "UTF8" else "LOCALE 'C' TEMPLATE template0"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {database}")
+            connection.execute(f"CREATE DATABASE {database} ENCODING '{encoding}' {template}")
         return self._url(database)
 
     def _url(self, database: str) -> str:
@@ -98,6 +100,11 @@ class LocalPostgres(PostgresServer):
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait()
             self._process = None
+
+    def become_standby(self) -> None:
+        """Start, for the first time, as the standby of no primary."""
+        (self._folder / "data" / "standby.signal").touch()
+        self.start()
 
     def signal_all(self, number: signal.Signals) -> list[int]:
         """Signal the server and its backends, each of which leads a process group of its own."""
@@ -182,6 +189,38 @@ def local_server() -> Iterator[LocalPostgres]:
             yield local
         finally:
             local.kill()
+
+
+@contextmanager
+def pgbouncer(url: str) -> Iterator[str]:
+    """Yield the URL of a pooler in transaction mode, whose clients all share one server connection."""
+    program = find_program("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    if program is None:
+        fail_if_real_servers_are_required("pgbouncer is not available")
+        pytest.skip("pgbouncer is not available")
+    behind, port = urlsplit(url), free_port()
+    pooled = f"postgresql://{_USER}@127.0.0.1:{port}{behind.path}"
+
+    def answers() -> bool:
+        with suppress(psycopg.OperationalError), psycopg.connect(pooled, connect_timeout=2):
+            return True
+        return False
+
+    with tempfile.NamedTemporaryFile("w", suffix=".ini") as config:
+        config.write(
+            f"[databases]\n* = host={behind.hostname} port={behind.port} user={_USER} password={_PASSWORD}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        config.flush()
+        # It refuses to run as root.
+        user = ["--user", "nobody"] if os.geteuid() == 0 else []
+        with subprocess.Popen([program, "--quiet", *user, config.name]) as process:
+            try:
+                assert wait_until_serving(answers, lambda: process.poll() is None), "PgBouncer did not start"
+                yield pooled
+            finally:
+                process.kill()
 
 
 def _words(*command: str) -> list[str]:

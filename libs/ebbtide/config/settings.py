@@ -124,6 +124,8 @@ _BUCKETS = {
     "replica_gcs_bucket": ("replica_gcs_endpoint", "replica_gcs_prefix"),
 }
 _BUCKET_PARTS = [*_BUCKETS, *(part for parts in _BUCKETS.values() for part in parts)]
+# NoETL's archive goes to the server of its object store, unless it is given one of its own.
+_NOETL_GCS_ENDPOINT = "NOETL_OBJECT_STORE_GCS_ENDPOINT"
 _NOETL_NAMES = {
     *_BUCKET_PARTS,
     *("seal_max_age_secs", "seal_tick_secs", "retention_hours", "prune_enabled"),
@@ -220,6 +222,12 @@ def _read(environ: Mapping[str, str], name: str, parse: Callable[[str], T]) -> T
 
 def _bucket_url(environ: Mapping[str, str], bucket: str, endpoint: str, prefix: str = "") -> StoreUrl | None:
     address = _read(environ, endpoint, values.http_url) if given_as(environ, bucket) else None
+    fallback = environ.get(_NOETL_GCS_ENDPOINT, "").strip()
+    if fallback and not address and bucket == "archive_bucket" and given_as(environ, bucket):
+        try:
+            address = values.http_url(fallback)
+        except ValueError as error:
+            raise UsageError(f"{_NOETL_GCS_ENDPOINT} {error}") from None
     options = "?" + urlencode({"endpoint": address}) if address else ""
     return _read(
         environ,

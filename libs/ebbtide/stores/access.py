@@ -48,7 +48,7 @@ _FIRMWARE_SIGNS = {
     "az": ("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77"),
 }
 _FIRMWARE = Path("/sys/class/dmi/id")
-_GCLOUD_LOGIN = ".config/gcloud/application_default_credentials.json"
+GCLOUD_LOGIN = ".config/gcloud/application_default_credentials.json"
 
 
 class AnonymousAccess(StoreDenied):
@@ -79,7 +79,7 @@ def _has_own_identity(scheme: str, environ: Mapping[str, str], firmware: Path) -
         return False
     name, sign = _FIRMWARE_SIGNS[scheme]
     try:
-        if scheme == "gs" and "HOME" in environ and Path(environ["HOME"], _GCLOUD_LOGIN).is_file():
+        if scheme == "gs" and "HOME" in environ and Path(environ["HOME"], GCLOUD_LOGIN).is_file():
             return True
         return (firmware / name).read_text().startswith(sign)
     except OSError:

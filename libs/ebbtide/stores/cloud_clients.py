@@ -8,6 +8,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 from ebbtide.config.urls import StoreUrl
 from ebbtide.stores.access import is_anonymous
 from ebbtide.stores.endpoints import endpoint_of
+from ebbtide.stores.google_federation import federated_provider
 
 Client = S3Store | GCSStore | AzureStore
 
@@ -33,6 +34,8 @@ def build_client(url: StoreUrl, environ: Mapping[str, str]) -> Client:
         if anonymous:
             # With no token at hand, a put asks the metadata server for one even when told not to sign.
             config["bearer_token"] = "anonymous"
+        else:
+            options["credential_provider"] = federated_provider(environ)
         return GCSStore(url.bucket, **config, **options)
     if url.scheme == "az":
         if url.endpoint:

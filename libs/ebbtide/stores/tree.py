@@ -50,16 +50,33 @@ def create(root: int, key: str, data: bytes) -> bool:
             # A deleter may remove an empty folder between our making it and linking into it.
             with suppress(FileNotFoundError), descend(root, names, make=True) as folders:
                 try:
-                    os.link(source, name, src_dir_fd=root, dst_dir_fd=folders[-1])
+                    _link(root, source, folders[-1], name)
                     created = True
                 except FileExistsError:
                     if not stat.S_ISREG(os.lstat(name, dir_fd=folders[-1]).st_mode):
                         raise
                     created = False
+                    # The name is refused before the link is, so a copied store would pass `ebbtide check`.
+                    _link(root, source, root, f"{source}.link")
+                    os.unlink(f"{source}.link", dir_fd=root)
                 # Even what we found in place: whoever made it may not have synced it yet, or ever.
                 _sync(folders)
                 return created
     raise OSError(errno.EBUSY, "its folder keeps being removed")
+
+
+def _link(root: int, source: str, folder: int, name: str) -> None:
+    """Only a hard link puts a finished file in place on the condition that its name is free."""
+    try:
+        os.link(source, name, src_dir_fd=root, dst_dir_fd=folder)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV):
+            raise
+        raise OSError(
+            errno.EOPNOTSUPP,
+            f"a hard link was refused ({error.strerror}); "
+            "a directory store must lie on one file system that has them",
+        ) from None
 
 
 def replace(root: int, key: str, data: bytes, version: str) -> bool:

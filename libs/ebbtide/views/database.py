@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import quote
 
-from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy import Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.pool import QueuePool
 
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.views.postgres import connect_carefully, parse_url
 from ebbtide.views.windows import OPTION, Windows
 
 P = ParamSpec("P")
@@ -46,7 +47,7 @@ class Views:
     ) -> None:
         """`guard` runs first in each transaction, and raises if these views are not to be believed."""
         self._guard = guard
-        parsed = make_url(url)
+        parsed = parse_url(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self._path = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
         chosen = [
@@ -68,6 +69,7 @@ class Views:
                 hide_parameters=True,
                 connect_args={"connect_timeout": 5},
             )
+            connect_carefully(self._engine)
             if writable:
                 event.listen(self._engine, "begin", _give_up_locks_when_silent)
         self._engine.update_execution_options(**{OPTION: windows})

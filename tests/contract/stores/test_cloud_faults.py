@@ -1,6 +1,7 @@
 """The obstore back end, against the GCS double unless a test says otherwise."""
 
 import itertools
+import json
 import subprocess
 import sys
 import threading
@@ -193,3 +194,39 @@ async def test_an_s3_urls_endpoint_beats_the_variables(
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
     async with open_deleter(parse_store_url(f"{s3_url}&driver=obstore"), metrics, retry=AT_ONCE) as store:
         assert await store.create("a", b"x")
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_workload_identity_federation_exchanges_its_token_once(
+    store, gcs, tmp_path, monkeypatch, status
+):
+    class TokenService(proxy.FaultProxy):
+        def _forward(self, request):
+            granted = {"access_token": "granted", "token_type": "Bearer", "expires_in": 3600}
+            answer = granted if status == 200 else {"error": "invalid_grant"}
+            return proxy.Response(status, json.dumps(answer).encode(), {"content-type": "application/json"})
+
+    with TokenService(upstream="") as service:
+        (tmp_path / "token").write_text("from-the-cluster")
+        account = {
+            "type": "external_account",
+            "audience": "//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/a",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": f"{service.endpoint}/v1/token",
+            "credential_source": {"file": str(tmp_path / "token")},
+        }
+        (tmp_path / "account.json").write_text(json.dumps(account))
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "account.json"))
+        # Whatever else the library might ask of Google would end here too.
+        monkeypatch.setenv("https_proxy", service.endpoint)
+        if status == 400:
+            with pytest.raises(StoreDenied, match=r"gave no token.*invalid_grant"):
+                await store.create("a", b"x")
+            assert gcs.requests == []
+            return
+        assert await store.create("a", b"x")
+        assert (await store.get("a")).data == b"x"
+        (exchange,) = service.requests
+    assert b"subject_token=from-the-cluster" in exchange.body
+    assert b"cloud-platform" in exchange.body
+    assert {request.headers["authorization"] for request in gcs.requests} == {"Bearer granted"}

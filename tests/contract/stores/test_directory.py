@@ -189,3 +189,20 @@ async def test_a_long_listing_is_whole_and_reads_only_the_folders_it_needs(
 async def test_a_directory_reports_the_room_on_its_volume(store: Deleter) -> None:
     space = await store.space()
     assert space is not None and 0 < space.free_bytes <= space.total_bytes
+
+
+@pytest.mark.parametrize("key", ["taken", "free"])
+@pytest.mark.parametrize("number", [errno.EPERM, errno.EOPNOTSUPP])
+async def test_a_file_system_without_hard_links_is_named(tmp_path, metrics, monkeypatch, key, number):
+    def link(source, name, *, src_dir_fd, dst_dir_fd):
+        """As Linux does, it looks at the name before it asks the file system."""
+        found = errno.EEXIST if name == "taken" else number
+        raise OSError(found, os.strerror(found))
+
+    (tmp_path / "taken").write_bytes(b"old")
+    monkeypatch.setattr(os, "link", link)
+    async with open_writer(parse_store_url(str(tmp_path)), metrics) as store:
+        with pytest.raises(StoreError, match="a hard link was refused") as refusal:
+            await store.create(key, b"new")
+    assert refusal.value.code == "store_unavailable"
+    assert [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()] == [b"old"]

@@ -124,3 +124,40 @@ def test_a_cached_sequence_is_warned_of(db, reader):
     assert reader().table.warnings == []
     db.execute("ALTER SEQUENCE events_id_seq CACHE 20")
     assert "ALTER SEQUENCE events_id_seq CACHE 1" in reader().table.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("made", "warning"),
+    [
+        ("CREATE TABLE t (id bigint PRIMARY KEY DEFAULT nextval('loose'))", "sessions cache values of id"),
+        ("CREATE TABLE t (id bigint PRIMARY KEY)", "if id comes from the sequence named here"),
+        ("CREATE TABLE t (id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY (CACHE 5))", "t_id_seq CACHE 1"),
+        (
+            "CREATE TABLE t (id bigint PRIMARY KEY) PARTITION BY RANGE (id);"
+            "CREATE TABLE u PARTITION OF t (id DEFAULT nextval('loose')) DEFAULT",
+            "ALTER SEQUENCE loose CACHE 1",
+        ),
+        ("CREATE TABLE t (id bigserial PRIMARY KEY)", None),
+        ("CREATE TABLE t (id bigint PRIMARY KEY, other bigint DEFAULT nextval('loose'))", None),
+        ("CREATE TABLE t (id timestamptz PRIMARY KEY)", None),
+    ],
+)
+def test_a_cached_sequence_is_warned_of_however_it_fills_the_cursor(db, reader, made, warning):
+    db.execute(f"CREATE SEQUENCE loose CACHE 20; {made}")
+    assert [warning in each for each in reader(table="t").table.warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "stored", "is_text"),
+    [("LATIN1", r"caf\351", True), ("SQL_ASCII", r"caf\303\251", True), ("SQL_ASCII", r"caf\351", False)],
+)
+def test_text_of_another_encoding_is_read_right_or_refused(postgres_server, stack, encoding, stored, is_text):
+    url = postgres_server.new_url(encoding)
+    with psycopg.connect(url) as connection:
+        connection.execute(f"CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES (E'{stored}')")
+    read = Reader(stack.enter_context(closing(Database(url, 0, print))), "t", "id").poll
+    if is_text:
+        assert read() == ["café"]
+    else:
+        with pytest.raises(SourceError, match=r"0xe9.*convert_from"):
+            read()

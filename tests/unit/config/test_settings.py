@@ -127,6 +127,20 @@ def test_bucket_settings_are_other_spellings_of_urls():
     assert settings.replica_urls == (parse_store_url("/mnt/copy"), parse_store_url("gs://copies/node/1"))
 
 
+def test_the_endpoint_of_noetls_object_store_serves_an_archive_bucket_that_has_none():
+    def archive(**given):
+        return str(
+            load_settings({"NOETL_OBJECT_STORE_GCS_ENDPOINT": "http://127.0.0.1:9/"} | given).archive_url
+        )
+
+    assert archive(NOETL_EHDB_ARCHIVE_BUCKET="cold") == "gs://cold?endpoint=http://127.0.0.1:9"
+    own = archive(NOETL_EHDB_ARCHIVE_BUCKET="cold", NOETL_EHDB_ARCHIVE_ENDPOINT="http://127.0.0.1:7")
+    assert own == "gs://cold?endpoint=http://127.0.0.1:7"
+    assert archive(EBBTIDE_ARCHIVE_URL="gs://cold") == "gs://cold"
+    with pytest.raises(UsageError, match="NOETL_OBJECT_STORE_GCS_ENDPOINT"):
+        archive(EBBTIDE_ARCHIVE_BUCKET="cold", NOETL_OBJECT_STORE_GCS_ENDPOINT="nowhere")
+
+
 def test_bucket_may_repeat_its_url_but_not_contradict_it():
     assert load(ARCHIVE_URL="gs://cold", ARCHIVE_BUCKET="cold") == load(ARCHIVE_URL="gs://cold")
     assert len(load(REPLICA_URLS="gs://copies", REPLICA_GCS_BUCKET="copies").replica_urls) == 1

@@ -31,10 +31,28 @@ SELECT i.indisprimary, i.indisunique, ARRAY(
 FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam
 WHERE i.indrelid = %s::oid AND i.indisvalid AND i.indpred IS NULL AND m.amname = 'btree'
 """
-_CACHED_SEQUENCE = """
-SELECT seqrelid::regclass::text FROM pg_sequence
-WHERE seqcache > 1 AND seqrelid = pg_get_serial_sequence(%s, %s)::regclass
+# Each sequence, with whether it is known to fill the cursor, and whether it is known to fill any column.
+_SEQUENCES = """
+WITH fills(sequence, relation, attribute) AS (
+    SELECT objid, refobjid, refobjsubid FROM pg_depend
+    WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass AND deptype IN ('a', 'i')
+    UNION ALL
+    SELECT d.refobjid, a.adrelid, a.adnum FROM pg_attrdef a
+    JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid
+    WHERE d.refclassid = 'pg_class'::regclass
+), cursors AS (
+    SELECT attrelid, attnum FROM pg_attribute WHERE attname = %(cursor)s AND (attrelid = %(oid)s::oid
+        OR attrelid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid::regclass))
+        OR attrelid IN (SELECT relid FROM pg_partition_ancestors(%(oid)s::oid::regclass))
+        OR attrelid IN (SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON d.objid = r.oid
+                        WHERE d.classid = 'pg_rewrite'::regclass AND r.ev_class = %(oid)s::oid))
+)
+SELECT seqrelid::regclass::text, seqcache > 1, bool_or(attrelid IS NOT NULL), bool_or(sequence IS NOT NULL)
+FROM pg_sequence LEFT JOIN fills ON sequence = seqrelid
+LEFT JOIN cursors ON attrelid = relation AND attnum = attribute
+GROUP BY 1, 2 ORDER BY 1
 """
+_SEQUENCE_TYPES = ("smallint", "integer", "bigint", "numeric")
 _ESTIMATE = """
 SELECT sum(greatest(reltuples, 0))::bigint, sum(pg_relation_size(oid))::bigint FROM pg_class
 WHERE relkind <> 'p'
@@ -148,12 +166,7 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
         )
     if not cursor.required:
         table.warnings.append(f"a row whose {cursor.name} is null is never imported; --check reports any")
-    cached = connection.execute(_CACHED_SEQUENCE, [table.identifier.as_string(), cursor.name]).fetchone()
-    if cached:
-        table.warnings.append(
-            f"sessions cache values of {cursor.name}, so a row may appear far behind the cursor and be "
-            f"missed: ALTER SEQUENCE {cached[0]} CACHE 1"
-        )
+    table.warnings.extend(_cache_warnings(connection, table))
     if _one(connection, sql.SQL("SELECT pg_is_in_recovery()")):
         table.warnings.append("this is a standby, which can't see a transaction that has not written yet")
     return table
@@ -168,6 +181,24 @@ def estimate_rows(connection: Connection, table: Table) -> int:
             connection, sql.SQL("SELECT count(*) FROM {} TABLESAMPLE SYSTEM (1)").format(table.identifier)
         )
     return _one(connection, sql.SQL("SELECT count(*) FROM {}").format(table.identifier))
+
+
+def _cache_warnings(connection: Connection, table: Table) -> list[str]:
+    cursor = table.cursor
+    sequences = connection.execute(_SEQUENCES, {"oid": table.oid, "cursor": cursor.name}).fetchall()
+    if own := [(name, cached) for name, cached, fills_cursor, _ in sequences if fills_cursor]:
+        suspects, doubt = [name for name, cached in own if cached], ""
+    elif cursor.type.startswith(_SEQUENCE_TYPES):
+        # A trigger or the application may call nextval, of which the catalog knows nothing.
+        suspects = [name for name, cached, _, fills_any in sequences if cached and not fills_any]
+        doubt = f"if {cursor.name} comes from the sequence named here, "
+    else:
+        return []
+    return [
+        f"{doubt}sessions cache values of {cursor.name}, so a row may appear far behind the cursor and be "
+        f"missed: ALTER SEQUENCE {name} CACHE 1"
+        for name in suspects
+    ]
 
 
 def _origin(connection: Connection) -> str:

@@ -55,6 +55,11 @@ class Database:
         loop = patiently(Retrying, self._may_pass, lambda: self._patience_seconds, self._note_absence)
         try:
             result: T = loop(self._read_once, query)
+        except (psycopg.errors.CharacterNotInRepertoire, psycopg.errors.UntranslatableCharacter) as error:
+            raise SourceError(
+                f"{self._cause(error)}. Text must be valid both in the database's encoding and in UTF-8, "
+                "and SQL_ASCII checks nothing: mend the row, or import a view that uses convert_from"
+            ) from None
         except psycopg.Error as error:
             raise SourceError(self._cause(error)) from None
         self._has_answered = True
@@ -89,6 +94,9 @@ class Database:
                 "application_name": "ebbtide import",
                 "keepalives_idle": "30",
             }
+            if "," in self._parts.get("host", "") + self._parts.get("hostaddr", ""):
+                # Or a reconnection might end up on a standby, which can't see every open transaction.
+                defaults["target_session_attrs"] = "primary"
             given: dict[str, Any] = defaults | self._parts | {"client_encoding": "UTF8"}
             self._connection = psycopg.connect(**given, prepare_threshold=None)
             self._connection.read_only = True
