@@ -11,6 +11,7 @@ from ebbtide.domain.prune_plan import in_batches
 from ebbtide.domain.times import SECOND
 from ebbtide.history.agreement import Agreement
 from ebbtide.runtime.context import Context
+from ebbtide.stores.base import StoreDenied
 from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp
 from ebbtide.views.parts import all_parts, retired_parts_on
@@ -93,7 +94,8 @@ class NeedlessCopies:
         )
 
     def _note_refusals(self, outcome: Outcome) -> None:
-        if outcome.archive_error:
+        # Credentials that may not read the archive cost only room: the copies stay, each with its warning.
+        if outcome.archive_error and not isinstance(outcome.archive_error, StoreDenied):
             # Not as it came: a store's error would be held against the replica.
             raise Halted(
                 outcome.archive_error.code, f"no copy goes on the archive's word: {outcome.archive_error}"

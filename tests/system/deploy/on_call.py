@@ -66,7 +66,8 @@ class OnCall:
         self.release_and_archive()
         self.govern()
         self.run("rebuild-views", r"Rebuilt the views, through \d+ facts")
-        self.run("init", "The log ebbtide is ready")
+        for command in ("init", "init --new-archive", "init --new-replica"):
+            self.run(command, "^The log ebbtide is ready")
 
     def seal_behind_a_pause(self):
         self.run("pause SERVICE", "The sealer is paused", SERVICE="sealer")

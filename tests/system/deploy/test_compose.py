@@ -1,6 +1,7 @@
 """The compose file's commands and environments as local processes, with every shipped permission enforced."""
 
 import asyncio
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import httpx
 import nats
 import pytest
+import zstandard
 
 import ebbtide
 from ebbtide.admin.check import check_role
@@ -152,6 +154,13 @@ class Deployment:
         assert await asyncio.to_thread(wait_until_serving, holds, self.alive, 120)
 
 
+def empty_buckets(s3):
+    """Their names are fixed, and the server outlives a test."""
+    for bucket in ("ebbtide-archive", "ebbtide-replica", "ebbtide-snapshots"):
+        for each in s3.list_objects_v2(Bucket=bucket).get("Contents", ()):
+            s3.delete_object(Bucket=bucket, Key=each["Key"])
+
+
 @pytest.fixture
 def deployment(tmp_path, s3_server, postgres_url):
     if not s3_server.is_real:
@@ -159,10 +168,13 @@ def deployment(tmp_path, s3_server, postgres_url):
     made = Deployment(tmp_path, s3_server.endpoint, postgres_url)
     with made.stack:
         made.stack.callback(lambda: print(made.logs()))
+        made.stack.callback(empty_buckets, s3_server.client)
         made.start_nats()
         made.make_buckets()
         script = ["-X", "-v", "ON_ERROR_STOP=1", "-f", DEPLOY / "postgres" / "reader.sql", postgres_url]
         output(program("psql"), *script, env=made.env("postgres"))
+        drop_reader = "DROP OWNED BY ebbtide_reader; DROP ROLE ebbtide_reader"
+        made.stack.callback(output, program("psql"), "-X", "-c", drop_reader, postgres_url)
         output(*EBBTIDE, *made.services["init"]["command"], env=made.env("init"))
         yield made
 
@@ -222,6 +234,59 @@ async def test_an_executions_life_and_the_runbook_work_with_least_privilege(
     await assert_nats_denies_what_is_forbidden(deployment)
     await asyncio.to_thread(on_call.check_and_restore)
     assert on_call.not_run() == set()
+
+
+@pytest.mark.slow
+async def test_the_first_releases_policies_keep_replica_copies_until_they_are_replaced(
+    deployment, keys, s3_server, monkeypatch
+):
+    def load_policies(folder):
+        deployment.places["/etc/ebbtide/policies"] = str(folder)
+        deployment.make_buckets()
+
+    def has_logged(name, words):
+        return words in (deployment.folder / f"{name}.log").read_text()
+
+    def on_the_replica():
+        copies = (
+            s3_server.client.get_object(Bucket="ebbtide-replica", Key=k) for k in keys("replica", "parts/")
+        )
+        unpack = zstandard.ZstdDecompressor().stream_reader
+        text = b"".join(unpack(copy["Body"].read(), read_across_frames=True).read() for copy in copies)
+        return sorted(json.loads(line)["execution_id"] for line in text.splitlines())
+
+    old = shutil.copytree(DEPLOY / "policies", deployment.folder / "policies")
+    load_policies(shutil.copytree(Path(__file__).with_name("policies-0.1.0"), old, dirs_exist_ok=True))
+    for name in SERVICES:
+        deployment.start(name, *EBBTIDE, *deployment.services[name]["command"])
+    operator, api = load_settings(deployment.env("init")), deployment.url("api")
+    async with deployment.client("subscriber", monkeypatch) as subscriber:
+        with httpx.Client(headers={"Authorization": f"Bearer {operator.token}"}, trust_env=False) as http:
+            for name in SERVICES:
+                await deployment.until(lambda n=name: http.get(f"{deployment.url(n)}/readyz").is_success)
+            erased = await subscriber.subscribe(ebbtide.facts.ErasureCompleted, name="erased")
+            events = [FINISHED, FINISHED | {"execution_id": "b"}]
+            http.post(f"{deployment.url('ingest')}/api/events", json=events).raise_for_status()
+
+            await deployment.until(lambda: has_logged("replicator", "keeps its copy"))
+            await deployment.until(lambda: not list((deployment.folder / "hot" / "parts").glob("*")))
+            assert on_the_replica() == ["a", "b"]
+            assert http.get(f"{api}/api/executions/a/events").json()["source"] == "archive"
+
+            await send_command(operator, "erase", {"execution_id": "b", "reason": "asked", "by": "test"})
+            await asyncio.wait_for(anext(erased), 120)
+            assert on_the_replica() == ["a"]
+    assert has_logged("archiver", "may go unnoticed") and has_logged("expirer", "may go unnoticed")
+    assert "halted (store_denied)" not in deployment.logs()
+    lacks = [
+        r.what
+        for r in await deployment.check("replicator", "replicator", monkeypatch)
+        if r.verdict == "failed"
+    ]
+    assert lacks and all("archive" in what for what in lacks)
+
+    load_policies(DEPLOY / "policies")
+    await deployment.until(lambda: not keys("replica", "parts/"))
 
 
 async def assert_check_tells_right_access_from_wrong(deployment, keys, monkeypatch):

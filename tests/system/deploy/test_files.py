@@ -107,6 +107,11 @@ def test_chart_gives_each_service_a_deployment_probes_an_account_and_a_secret(tm
     assert settings(found["Deployment", "t-importer"]).ingest_url == "http://t-ingest:8421"
 
 
+def test_chart_tells_the_replicator_where_the_archive_is():
+    found = rendered("--set", "hot.url=s3://hot,settings.ARCHIVE_URL=s3://cold")
+    assert settings(found["Deployment", "t-replicator"]).archive_url.bucket == "cold"
+
+
 def test_chart_with_a_hot_bucket_mounts_no_claim_and_adds_nothing_optional():
     found = rendered("--set", "hot.url=s3://hot")
     assert settings(found["Deployment", "t-sealer"]).hot_url.bucket == "hot"
