@@ -1,7 +1,6 @@
 """`ebbtide restore`."""
 
 import asyncio
-import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,8 +13,7 @@ from ebbtide.cli.progress import progress
 from ebbtide.cli.rebuild_views import rebuild
 from ebbtide.cli.terminal import complain, counted, print_json
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.local.plan import plan_local
-from ebbtide.local.supervisor import Supervisor
+from ebbtide.local.stopped_system import stopped_system
 
 
 @click.command()
@@ -32,12 +30,7 @@ from ebbtide.local.supervisor import Supervisor
 def restore(data_dir: Path | None, accept_partial: bool, read_only: bool, as_json: bool) -> None:
     """Rebuild a lost node from the replicas and the archive, or mend one that was put back or rewound."""
     with ExitStack() as stack:
-        if data_dir is None:
-            given = settings()
-        else:
-            plan = plan_local(data_dir, os.environ, port=0)
-            stack.enter_context(Supervisor(plan).nats_only())
-            given = plan.settings
+        given = settings() if data_dir is None else stack.enter_context(stopped_system(data_dir))
         with progress("Restoring") as show:
             report = asyncio.run(
                 restoring.restore(

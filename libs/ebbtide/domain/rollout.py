@@ -13,10 +13,13 @@ class Rollout:
     pruning: bool
     due: int
     failing: int
+    read_only: bool = False
 
 
 def next_step(now: Rollout) -> tuple[str, str]:
     """Return the step's name, and what to do."""
+    if now.read_only:
+        return "drill", "Run `ebbtide verify`. This is a read-only drill, so its workers are halted."
     if not now.has_off_node_replica:
         return "add_replica", "Add an off-node replica to EBBTIDE_REPLICA_URLS."
     if not now.replica_confirmed:

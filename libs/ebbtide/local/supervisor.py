@@ -106,6 +106,7 @@ class Supervisor:
         init = launcher.spawn("init", ["init"], self.plan.environ)
         self._await(lambda: [] if init.exit_code is not None else [init.name])
         if init.exit_code:
+            self._report("up", f"for this folder, `init` and `restore` take --data-dir {self.plan.data_dir}")
             raise _failure(init)
 
     def _await_ready(self) -> None:

@@ -16,9 +16,8 @@ _REMEDIES = {
     "rewind": "stop the services and run `ebbtide restore`",
     "stream_gap": "stop the services and run `ebbtide restore`",
     "store_ahead": "stop the services and run `ebbtide restore`",
-    "superseded": "retire this installation; or stop both, and run `ebbtide restore` for this one",
+    "superseded": "shut this installation down; or stop both, and run `ebbtide restore` for this one",
     "archive_behind": "correct EBBTIDE_ARCHIVE_URL; if the archive is lost, run `ebbtide init --new-archive`",
-    "read_only": "none is needed in a drill; to put it to work, run `ebbtide restore` without --read-only",
     "clock_skew": "set the clock that is wrong",
     "newer_format": "upgrade this service",
     "wrong_store": "point its settings at this log's own stores and database",
@@ -60,7 +59,7 @@ def _services(status: Json) -> Iterator[Problem]:
         for reason, detail in service["halted"].items() if service["state"] in ("halted", "paused") else ():
             if reason == "paused":
                 yield "paused", detail.partition("; run `")[0], f"run `ebbtide resume {name}`"
-            else:
+            elif reason != HaltReason.READ_ONLY:  # As a drill should be: its next step says so.
                 # A pass knows only that its append failed, and would have the operator look for an outage.
                 unwritable = (
                     reason in ("nats_unavailable", "tail_full")

@@ -132,7 +132,8 @@ class StatusRoutes:
             "stages": describe_stages(workers, survey, unsealed, stages, workflow is None),
             "backlog": describe_backlog(workers, stages["due"], workflow is None),
         }
-        return json_response(answer | {"problems": find_problems(answer), "next_step": _next_step(answer)})
+        step = _next_step(answer, read_only=self._context.bus.identity.read_only)
+        return json_response(answer | {"problems": find_problems(answer), "next_step": step})
 
     def _read(
         self, connection: Connection, workers: Workers, workflow: str | None
@@ -152,7 +153,7 @@ class StatusRoutes:
         return survey, stages, failing_executions(connection, _FAILURES_SHOWN, workflow)
 
 
-def _next_step(status: Json) -> Json:
+def _next_step(status: Json, *, read_only: bool) -> Json:
     off_node = [replica for replica in status["durability"]["replicas"] if replica["off_node"]]
     step, advice = next_step(
         Rollout(
@@ -162,6 +163,7 @@ def _next_step(status: Json) -> Json:
             pruning=status["prune"]["enabled"],
             due=status["archive"]["due_executions"],
             failing=status["archive"]["failing_executions"],
+            read_only=read_only,
         )
     )
     return {"step": step, "advice": advice}
