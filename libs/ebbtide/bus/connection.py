@@ -152,7 +152,7 @@ class Connection:
     def subscribe(
         self, subject: str, handle: Callable[[bytes], Awaitable[bytes | None]], queue: str = ""
     ) -> None:
-        """Register a FastStream subscriber. Copies that share a `queue` take turns, and work concurrently."""
+        """Register a FastStream subscriber. Those on one `queue` take turns, and work concurrently."""
 
         async def undecoded(message: Any) -> None:
             return None

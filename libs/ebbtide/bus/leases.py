@@ -1,4 +1,4 @@
-"""A service's leases: one table in NATS, which each of its copies renews by compare-and-swap."""
+"""A service's leases: one table in NATS, which each of its instances renews by compare-and-swap."""
 
 import asyncio
 import logging
@@ -16,14 +16,14 @@ log = logging.getLogger(__name__)
 RENEW_SECONDS = 2.0
 LAPSE_SECONDS = 7.0
 REST_SECONDS = 60.0
-"""How long a halted copy leaves its work to the others, before it asks for its share again."""
+"""How long a halted instance leaves its work to the others, before it asks for its share again."""
 _ATTEMPTS = 5
 
 
 class Leases:
     """The shards that this process works on.
 
-    Until it joins a table, a process holds every shard and knows of no other copy.
+    Until it joins a table, a process holds every shard and knows of no other instance.
 
     So does one that can't write the table: double work is safe, and standing by for nobody stops the log.
     """
@@ -38,7 +38,7 @@ class Leases:
         self._halt: dict[str, str] = {}
         self._halted_since = self._halted_at = -math.inf
         self._heard: dict[str, tuple[Holder, float]] = {}
-        """Each other copy's entry, and since when by our own timer: no two clocks are ever compared."""
+        """Each other instance's entry, and since when by our own timer: no two clocks are ever compared."""
 
     def holds(self, shard: int = 0) -> bool:
         return self.held is None or shard in self.held
@@ -50,7 +50,7 @@ class Leases:
     def note_pass(self, halted: dict[str, str]) -> dict[str, str]:
         """Take note of what stopped a pass, if anything, and return the halt that is to be shown.
 
-        A copy that has handed its leases over has no work to fail at. Its halt stands until it has had
+        An instance that has handed its leases over has no work to fail at. Its halt stands until it has had
         time to take them back.
         """
         now = asyncio.get_running_loop().time()
@@ -80,14 +80,14 @@ class Leases:
                 on_change()
 
     async def leave(self) -> None:
-        """So that another copy need not wait for the leases to lapse."""
+        """So that another instance need not wait for the leases to lapse."""
         with suppress(BusError):
             await self._change(
                 lambda table: {name: each for name, each in table.items() if name != self.instance}
             )
 
     async def others(self) -> list[str]:
-        """Return the other copies that hold a lease as of now, and are not halted."""
+        """Return the other instances that hold a lease as of now, and are not halted."""
         if self.held is None:
             return []
         table, _ = await self._read()

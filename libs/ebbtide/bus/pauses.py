@@ -1,4 +1,4 @@
-"""A service's pause: a message in the lifecycle stream, so it holds for every copy and across restarts."""
+"""A service's pause: a message in the lifecycle stream, which holds for every instance and any restart."""
 
 from contextlib import suppress
 

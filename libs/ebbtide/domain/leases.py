@@ -1,4 +1,4 @@
-"""How the copies of a service share out its shards. A lease only spares double work; it proves nothing."""
+"""How the instances of a service share out its shards. A lease only spares double work; it proves nothing."""
 
 from collections.abc import Mapping, Set
 
@@ -18,7 +18,7 @@ def renewed(
 ) -> dict[str, Holder]:
     """Drop the lapsed, and give `me` a fair share: what it has, less any excess, and then what is free.
 
-    Halted copies have a share only while all are halted, so that somebody goes on trying.
+    Halted instances have a share only while all are halted, so that somebody goes on trying.
     """
     others = {name: holder for name, holder in table.items() if name != me and name not in lapsed}
     mine = table.get(me, Holder())

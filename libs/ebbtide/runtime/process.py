@@ -177,7 +177,7 @@ class Process:
         return None if worker.tells_status else self._connection.failed_writes.trouble
 
     def _show_halted(self, halted: dict[str, str], loop: int = 0) -> None:
-        # Only the main loop's work is what a lease is for, and a pause holds for every copy.
+        # Only the main loop's work is what a lease is for, and a pause holds for every instance.
         if loop == 0 and Paused.code not in halted:
             halted = self._leases.note_pass(halted)
         self._halted[loop] = halted

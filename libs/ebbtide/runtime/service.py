@@ -40,9 +40,9 @@ class Worker:
     """The least time between passes that facts may ask for."""
 
     lease_count: int | None = None
-    """How many leases its copies share: one a shard, or one in all. With 0 they only know of each other."""
+    """How many leases its instances share: one a shard, or one in all. With 0 they only see each other."""
     lease_group: str = "all"
-    """Only copies of one group share leases."""
+    """Only instances of one group share leases."""
 
     tells_status: bool = False
     """It reports on the others, so it listens to their heartbeats, and stays ready while NATS can't write."""

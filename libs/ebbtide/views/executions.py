@@ -77,8 +77,8 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
     found: dict[str, ExecutionInfo] = {}
     for some in in_lists(ids):
         found |= {row.execution_id: _info(row) for row in _executions_of(connection, some)}
-        if buried := [key for key in some if key in found and found[key].removed_through]:
-            for key, removal in find_removals(connection, buried).items():
+        if removed := [key for key in some if key in found and found[key].removed_through]:
+            for key, removal in find_removals(connection, removed).items():
                 found[key].tombstone = removal.tombstone
         if (
             any(found[key].waits_since is not None for key in some if key in found)
