@@ -20,7 +20,7 @@ _HOLDS_UP_INGEST = ("sealer", "replicator", "projector")
 @click.argument("service", type=_WORKER)
 @click.option("--reason", default="", help="Shown by `ebbtide status`.")
 def pause(service: str, reason: str) -> None:
-    """Have every copy of a service finish its pass and take no more work, even after a restart."""
+    """Have every instance of a service finish its pass and take no more work, even after a restart."""
     if service in _HOLDS_UP_INGEST:
         complain(
             "Warning", "until it resumes, the tail is not trimmed; once that is full, producers are refused"
