@@ -9,7 +9,7 @@ groups:
           and on (namespace) max by (namespace) (ebbtide_prune_enabled) == 1
           and on (namespace) sum by (namespace) (increase(ebbtide_prune_bytes_reclaimed_total[3h])) == 0
           and on (namespace) (
-            ebbtide_hot_bytes{reason=~"prunable|pending_deletion|not_durable|unindexed|unreadable"} > 0
+            ebbtide_hot_bytes{reason=~"prunable|pending_deletion|not_durable|unindexed|unreadable|cold_storage"} > 0
             or
             ebbtide_hot_content_bytes{state="archived"}
               > ignoring (state) 0.5 * sum without (state) (ebbtide_hot_content_bytes)
@@ -24,7 +24,7 @@ groups:
       - alert: EbbtideBytesBlocked
         expr: |
           sum by (namespace) (
-            max by (namespace, reason) (ebbtide_hot_bytes{reason=~"not_durable|unindexed|unreadable"})
+            max by (namespace, reason) (ebbtide_hot_bytes{reason=~"not_durable|unindexed|unreadable|cold_storage"})
           ) > 2 ^ 30
           or (
             max by (namespace) (ebbtide_hot_content_bytes{state="running"}) > 2 ^ 30

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from itertools import islice
 
 from ebbtide.archive import keys, reading, remains, verifying
@@ -14,7 +15,7 @@ from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Page
 from ebbtide.domain.manifest import Manifest, Segment
-from ebbtide.stores.base import Reader
+from ebbtide.stores.base import InColdStorage, Reader
 
 # For access policies, which can only name prefixes.
 HISTORIES, DATES, AUDIT = keys.EXECUTIONS_PREFIX, keys.DATES_PREFIX, AUDIT_PREFIX
@@ -71,7 +72,8 @@ class Archive:
                 return owners, after
             after = entry.key
             if not entry.key.startswith(keys.GOVERNANCE_PREFIXES):
-                owners[entry.key] = await reading.owner_of(self.store, entry.key)
+                with suppress(InColdStorage):  # A long id is told only inside the object.
+                    owners[entry.key] = await reading.owner_of(self.store, entry.key)
         return owners, None
 
     def survey(self) -> AsyncIterator[Manifest | Remains]:

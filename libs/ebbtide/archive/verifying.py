@@ -8,7 +8,7 @@ from ebbtide.domain.errors import NewerFormat
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Finding, Page
 from ebbtide.domain.manifest import Manifest
-from ebbtide.stores.base import Reader
+from ebbtide.stores.base import InColdStorage, Reader
 
 
 async def verify(archive: Reader, info: ExecutionInfo) -> Page:
@@ -25,15 +25,23 @@ async def verify(archive: Reader, info: ExecutionInfo) -> Page:
         manifest = await _sound_manifest(archive, remembered)
     except (ArchiveCorrupt, NewerFormat) as error:
         found("manifest", keys.manifest_key(info.execution_id), error)
+    except InColdStorage:
+        page.cold.append(f"{keys.manifest_key(info.execution_id)} in {archive.name}")
     segments = (manifest or remembered).segments
     for segment in segments:
         try:
             await read_segment(archive, segment)
         except ArchiveCorrupt as error:
             found("segment", segment.data_key, error)
-    if manifest and manifest.segments and not await date_reference_matches(archive, manifest):
+        except InColdStorage:
+            page.cold.append(f"{segment.data_key} in {archive.name}")
+    if manifest and manifest.segments:
         key = keys.date_reference_key((manifest.started_at or "")[:10], info.execution_id)
-        found("date reference", key, "is missing, or differs from the manifest")
+        try:
+            if not await date_reference_matches(archive, manifest):
+                found("date reference", key, "is missing, or differs from the manifest")
+        except InColdStorage:
+            page.cold.append(f"{key} in {archive.name}")
     page.objects = len(segments) + 2
     return page
 

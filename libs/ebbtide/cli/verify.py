@@ -31,6 +31,7 @@ class _Result:
     objects: int = 0
     findings: list[Finding] = field(default_factory=list)
     unreferenced: list[str] = field(default_factory=list)
+    cold: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
 
 
@@ -61,9 +62,15 @@ def verify(share: float, repair: bool, as_json: bool) -> None:
             click.echo(plain(f"{verdict} {each.kind} {each.key} in {each.store}: {each.problem}"))
         for place in result.unreferenced:
             click.echo(plain(f"unreferenced {place}"))
+        if result.cold:
+            click.echo(
+                f"{counted(len(result.cold), 'object')} in cold storage, and not read; --json lists them. "
+                "To check them, restore them in their bucket."
+            )
         repaired = len(result.findings) - len(damaged)
         click.echo(
-            f"Checked {counted(result.objects, 'object')}: {len(damaged):,} damaged, {repaired:,} repaired, "
+            f"Checked {counted(result.objects - len(result.cold), 'object')}: "
+            f"{len(damaged):,} damaged, {repaired:,} repaired, "
             f"{len(result.unreferenced):,} unreferenced."
         )
     if result.unchecked:
@@ -93,6 +100,7 @@ async def _verify(check: Check) -> _Result:
                         break
                     result.objects += page.objects
                     result.findings += page.findings
+                    result.cold += page.cold
                     result.unreferenced += page.unreferenced
                     after, done = page.next, done + page.examined
                     show(done, max(page.total, done))

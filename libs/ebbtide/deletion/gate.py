@@ -10,7 +10,7 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.gate import Evidence, Refusal, judge
 from ebbtide.domain.merge import Merge, Repeats, SequenceConflict
 from ebbtide.parts.shelf import LoadedPart
-from ebbtide.stores.base import Reader
+from ebbtide.stores.base import InColdStorage, Reader
 from ebbtide.stores.budget import Budget
 
 _CONCURRENCY = 32
@@ -68,5 +68,7 @@ async def _evidence(archive: Reader, execution_id: str, hot: list[Chunk], memory
         )
     except (ArchiveCorrupt, SequenceConflict) as error:
         return Evidence(hot_through, damage=str(error))
+    except InColdStorage as error:
+        return Evidence(hot_through, cold=str(error))
     except EbbtideError as error:
         return Evidence(hot_through, unreadable=str(error))

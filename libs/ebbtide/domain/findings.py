@@ -41,4 +41,6 @@ class Page:
     objects: int = 0
     findings: list[Finding] = field(default_factory=list)
     unreferenced: list[str] = field(default_factory=list)
+    cold: list[str] = field(default_factory=list)
+    """Objects that are there, but can't be read until they are restored."""
     next: str | None = None

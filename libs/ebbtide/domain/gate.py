@@ -21,6 +21,8 @@ class Evidence:
     """The highest sequence among the hot records in question."""
     unreadable: str | None = None
     """Why the archive or a part gave no answer."""
+    cold: str | None = None
+    """Which object must be restored before it can be read."""
     damage: str | None = None
     """What is wrong with the manifest, or with a segment's digest or count."""
     manifest: Manifest | None = None
@@ -35,6 +37,7 @@ class RefusalReason(StrEnum):
     """Why the gate keeps records."""
 
     UNREADABLE = "unreadable"
+    COLD_STORAGE = "cold_storage"
     NOT_DURABLE = "not_durable"
     UNINDEXED = "unindexed"
 
@@ -52,6 +55,8 @@ def judge(evidence: Evidence) -> Refusal | None:
     manifest = evidence.manifest
     if evidence.unreadable is not None:
         return Refusal(RefusalReason.UNREADABLE, evidence.unreadable)
+    if evidence.cold is not None:
+        return Refusal(RefusalReason.COLD_STORAGE, evidence.cold)
     if evidence.damage is not None:
         return Refusal(RefusalReason.NOT_DURABLE, evidence.damage)
     if manifest is None:

@@ -18,6 +18,7 @@ class KeptReason(StrEnum):
     NOT_DURABLE = "not_durable"
     UNINDEXED = "unindexed"
     UNREADABLE = "unreadable"
+    COLD_STORAGE = "cold_storage"
     PRUNE_DISABLED = "prune_disabled"
     PRUNABLE = "prunable"
     PENDING_DELETION = "pending_deletion"
@@ -36,6 +37,7 @@ REFUSALS = (
     KeptReason.NOT_DURABLE,
     KeptReason.UNINDEXED,
     KeptReason.UNREADABLE,
+    KeptReason.COLD_STORAGE,
 )
 
 RELEASED_BY: dict[str, str] = {
@@ -48,6 +50,7 @@ RELEASED_BY: dict[str, str] = {
     ),
     KeptReason.UNINDEXED: "the archiver writing the date reference again",
     KeptReason.UNREADABLE: "the part and the archive being readable again; try `ebbtide verify --repair`",
+    KeptReason.COLD_STORAGE: "restoring the archive copy in its bucket, and `ebbtide retry-failed --all`",
     KeptReason.PRUNE_DISABLED: "setting EBBTIDE_PRUNE_ENABLED=true",
     KeptReason.PRUNABLE: "the pruner's next pass",
     KeptReason.PENDING_DELETION: "the end of the grace, EBBTIDE_PRUNE_GRACE_SECS",
@@ -78,7 +81,7 @@ def why_kept(part: PartInfo, rules: Rules) -> KeptReason:
     if not part.live or (part.evicted_to and part.local):
         return KeptReason.PENDING_DELETION if rules.prune_enabled else KeptReason.PRUNE_DISABLED
     if part.failing_bytes:
-        return KeptReason.UNINDEXED if part.refusal == RefusalReason.UNINDEXED else KeptReason.NOT_DURABLE
+        return _why_failing(part.refusal or "")
     if part.running_bytes:
         return KeptReason.RUNNING
     if part.latest_end is not None:
@@ -89,13 +92,18 @@ def why_kept(part: PartInfo, rules: Rules) -> KeptReason:
 def why_hot(execution: ExecutionInfo, rules: Rules) -> KeptReason:
     """Return why a sealed execution has records in parts; `archived` if that is only the parts' doing."""
     if execution.damage or execution.failures:
-        unindexed = (execution.damage or "").startswith(RefusalReason.UNINDEXED)
-        return KeptReason.UNINDEXED if unindexed else KeptReason.NOT_DURABLE
+        return _why_failing(execution.damage or (execution.failure.error if execution.failure else ""))
     if execution.waits_since is not None:
         return why_waiting(execution.waits_since, rules)
     if execution.summary is not None and not execution.summary.ending:
         return KeptReason.RUNNING
     return KeptReason.ARCHIVED if execution.extents else KeptReason.NOT_HOT
+
+
+def _why_failing(cause: str) -> KeptReason:
+    """`cause` begins with a refusal's reason or an error's code."""
+    named = (KeptReason.UNINDEXED, KeptReason.COLD_STORAGE)
+    return next((reason for reason in named if cause.startswith(reason)), KeptReason.NOT_DURABLE)
 
 
 def why_waiting(waits_since: int, rules: Rules) -> KeptReason:

@@ -29,7 +29,7 @@ from ebbtide.history.rewinds import RewindCheck
 from ebbtide.history.tail import Outdated, TailIndex
 from ebbtide.markers.marker import check_store
 from ebbtide.parts.shelf import PartUnavailable, Shelf
-from ebbtide.stores.base import Reader, StoreError
+from ebbtide.stores.base import InColdStorage, Reader, StoreError
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import ShardInfo, read_progress, read_shard
@@ -181,7 +181,7 @@ class HistoryReader:
         try:
             yield self._archive
         except StoreError as error:
-            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+            raise _unread(error) from error
 
     async def refuse_known_rewind(self) -> None:
         """For an answer from the views alone, which an outage of NATS must not stop."""
@@ -262,7 +262,7 @@ class HistoryReader:
                 if fresh := [record for record in records if record.sequence > after]:
                     yield fresh
         except StoreError as error:
-            raise ArchiveUnreachable(f"the archive can't be read: {error}") from error
+            raise _unread(error) from error
         finally:
             if repeats is not None and _WORTH_REMEMBERING <= len(repeats) <= _REMEMBERED_EVENTS:
                 self._repeats[key] = repeats
@@ -283,6 +283,12 @@ class HistoryReader:
         if manifest.covered_through < info.archived_through:
             raise bad_manifest(info.execution_id, "covers less than was archived")
         return files
+
+
+def _unread(error: StoreError) -> EbbtideError:
+    if isinstance(error, InColdStorage):
+        return InColdStorage(f"this history is in cold storage; restore it in the bucket first: {error}")
+    return ArchiveUnreachable(f"the archive can't be read: {error}")
 
 
 def _snapshot(

@@ -25,6 +25,12 @@ class StoreFull(StoreError):
     code = "store_full"
 
 
+class InColdStorage(StoreError):
+    """The object is there, in a tier such as Glacier from which it must be restored to be read."""
+
+    code = "cold_storage"
+
+
 class ShortRead(StoreError):
     """The object is there, but the range that came back is not the one asked for."""
 

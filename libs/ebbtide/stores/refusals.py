@@ -1,9 +1,10 @@
 """What a server's error code and status mean for us, whichever client received them."""
 
 from ebbtide.stores.backend import Transient
-from ebbtide.stores.base import StoreDenied, StoreError, StoreFull
+from ebbtide.stores.base import InColdStorage, StoreDenied, StoreError, StoreFull
 
 _DENIED = {"AccessDenied", "ExpiredToken", "InvalidToken", "KMS.DisabledException"}
+_COLD = {"InvalidObjectState", "BlobArchived", "BlobBeingRehydrated"}
 _FULL = {"QuotaExceeded", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded"}
 _TRANSIENT = {
     "BadDigest",
@@ -20,6 +21,8 @@ _TRANSIENT = {
 
 
 def kind_of(code: str, status: int = 0) -> type[StoreError]:
+    if code in _COLD:
+        return InColdStorage
     if code in _FULL or status == 507:
         return StoreFull
     if code in _DENIED or status in (401, 403):

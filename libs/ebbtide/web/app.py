@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _STATUS_BY_CODE = {
     "usage": 400,
+    "cold_storage": 409,
     "erased": 410,
     "expired": 410,
     "archive_corrupt": 500,

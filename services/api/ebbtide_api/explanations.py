@@ -98,7 +98,8 @@ def _describe(part: PartInfo, rules: Rules) -> Json:
 def _explain(execution_id: str, known: Known, parts: dict[str, PartInfo], workers: Workers) -> Json:
     info = known.info
     reason = why_hot(info, workers.rules) if info else KeptReason.UNSEALED
-    if known.unsealed_records and reason not in (KeptReason.NOT_DURABLE, KeptReason.UNINDEXED):
+    failing = (KeptReason.NOT_DURABLE, KeptReason.UNINDEXED, KeptReason.COLD_STORAGE)
+    if known.unsealed_records and reason not in failing:
         reason = KeptReason.UNSEALED if known.summary.ending else KeptReason.RUNNING
     extents = info.extents if info else []
     return {

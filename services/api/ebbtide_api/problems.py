@@ -25,6 +25,7 @@ _REMEDIES = {
     "nats_unavailable": "bring NATS back, or mend the service's NATS permissions",
     HaltReason.NATS_UNWRITABLE: "free space on NATS's volume, or raise max_file_store; then restart NATS",
     "store_denied": _STORE_ACCESS,
+    "cold_storage": "restore that object in its bucket, and have lifecycle rules move only old segments",
     "store_unavailable": "bring the store back; the work resumes by itself",
     "store_unmarked": "mount the store's volume, or run `ebbtide init`",
     "store_full": "free space on the volume, or set EBBTIDE_HOT_TARGET_BYTES",

@@ -18,7 +18,7 @@ from ebbtide.lifecycle.convert import hold_placed, stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Reader, StoreError, Writer
+from ebbtide.stores.base import InColdStorage, Reader, StoreError, Writer
 from ebbtide.views import trail
 from ebbtide.views.database import Views
 from ebbtide.views.governance import all_removals, find_removals, read_holds
@@ -66,7 +66,7 @@ class TrailVerifier:
             # A replica may lack an entry for a while: the expirer fills it.
             for store in (store for store, held in listed.items() if store is archive or key in held):
                 page.objects += 1
-                if finding := await _entry_finding(store, key):
+                if finding := await _entry_finding(store, key, page):
                     if store is not archive:
                         finding.problem += "; delete it, and the expirer copies it again"
                     elif check.repair:
@@ -89,7 +89,7 @@ class TrailVerifier:
                 page.findings.append(Finding("tombstone", archive.name, key, gap))
             if "archive" in removal.remaining:
                 continue
-            if (problem := await _tombstone_problem(archive, removal)) and await self._stands(removal):
+            if (problem := await _tombstone_problem(archive, removal, page)) and await self._stands(removal):
                 if check.repair:
                     await self._reopen(removal)
                     problem += "; the expirer was asked to write it again"
@@ -177,19 +177,26 @@ async def _some_keys(store: Reader, after: str) -> set[str]:
     return keys
 
 
-async def _entry_finding(store: Reader, key: str) -> Finding | None:
-    stored = await store.get(key)
+async def _entry_finding(store: Reader, key: str, page: Page) -> Finding | None:
+    try:
+        stored = await store.get(key)
+    except InColdStorage:
+        page.cold.append(f"{key} in {store.name}")
+        return None
     if stored and is_sound(key, stored.data):
         return None
     problem = "does not match the digest in its name" if stored else "is missing"
     return Finding("audit entry", store.name, key, problem)
 
 
-async def _tombstone_problem(archive: Reader, removal: Removal) -> str | None:
+async def _tombstone_problem(archive: Reader, removal: Removal, page: Page) -> str | None:
     try:
         manifest = await read_manifest(archive, removal.execution_id)
     except (ArchiveCorrupt, NewerFormat) as error:
         return str(error).removeprefix(f"the archive object {manifest_key(removal.execution_id)} ")
+    except InColdStorage:
+        page.cold.append(f"{manifest_key(removal.execution_id)} in {archive.name}")
+        return None
     if manifest is None:
         return "is missing"
     return None if manifest.tombstone == removal.tombstone else "lacks the tombstone that was decided"

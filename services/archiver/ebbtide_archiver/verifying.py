@@ -93,6 +93,7 @@ class ArchiveVerifier:
         async with self._memory.taking(max(_LEAST_SHARE_BYTES, largest)):
             found = await archive.verify(info)
         page.objects += found.objects
+        page.cold += found.cold
         return found.findings
 
     async def _repair(self, archive: Archive, info: ExecutionInfo, findings: list[Finding]) -> None:

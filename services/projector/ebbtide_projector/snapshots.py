@@ -17,7 +17,7 @@ from ebbtide.markers.position import note_position
 from ebbtide.markers.rewind import check_message
 from ebbtide.markers.trimmed import read_trimmed
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.base import InColdStorage, StoreError, Writer
 from ebbtide.views import snapshots as files
 from ebbtide.views.database import Views
 from ebbtide.views.log import read_progress
@@ -130,6 +130,9 @@ class Snapshots:
             except SnapshotDamaged as error:
                 page.objects += 1
                 page.findings.append(Finding("snapshot", self._store.name, key, str(error)))
+            except InColdStorage:
+                page.objects += 1
+                page.cold.append(f"{key} in {self._store.name}")
         if not keys and state.messages < state.last:
             problem = "there is none, and the lifecycle stream was trimmed"
             page.findings.append(Finding("snapshot", self._store.name, files.SNAPSHOTS_PREFIX, problem))

@@ -104,6 +104,7 @@ class Compactor:
         starts = [extent.min_sequence for extent in output.executions]
         with tracing.span("compact", makes_part=output.name, links=map(tracing.of_part, fact.inputs)):
             await ledger.commit([fact], infos, min(starts, default=None))
+        await self._verdicts.pass_on_cold(infos, output.name)
         for info in infos:
             with tracing.part_span("prune", info.name, successor=output.name):
                 log.debug("part %s: replaced by %s", info.name, output.name)

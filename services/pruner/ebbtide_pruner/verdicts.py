@@ -79,6 +79,17 @@ class Verdicts:
                 )
                 await self._context.bus.lifecycle.publish(fact, shard)
 
+    async def pass_on_cold(self, inputs: list[PartInfo], successor: str) -> None:
+        """No gate is asked about a part that holds a failing execution, so the reason would be lost."""
+        if any(part.refusal == RefusalReason.COLD_STORAGE for part in inputs):
+            fact = pb.PartRefused(
+                part=successor,
+                reason=RefusalReason.COLD_STORAGE,
+                detail="it holds records whose archive copy is in cold storage",
+                refused_at=stamp(self._context.clock.now()),
+            )
+            await self._context.bus.lifecycle.publish(fact, inputs[0].shard)
+
     async def record(self, part: PartInfo, refusal: Refusal | None) -> None:
         now = self._context.clock.now()
         if refusal is not None:

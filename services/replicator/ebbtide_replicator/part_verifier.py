@@ -12,7 +12,7 @@ from ebbtide.markers.marker import Role, check_store
 from ebbtide.parts.format import PartDamaged, decode_index
 from ebbtide.parts.from_tail import rebuild_from_tail
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf, read_whole
-from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.base import InColdStorage, StoreError, Writer
 from ebbtide.views.database import Views
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide.views.parts import all_parts, extents_of
@@ -90,6 +90,8 @@ class PartVerifier:
                 if expected or (store is self._hot and part.local):
                     page.objects += 1
                     good = await read_whole(store, part.ref)
+            except InColdStorage:
+                page.cold.append(f"{part.ref.key} in {store.name}")
             except (PartMissing, PartDamaged, StoreError) as error:
                 bad += [(store, error)] if expected else []
         if bad:

@@ -12,7 +12,7 @@ import pytest
 
 from ebbtide.config.urls import parse_store_url
 from ebbtide.stores import access, cloud
-from ebbtide.stores.base import ShortRead, StoreDenied, StoreError
+from ebbtide.stores.base import InColdStorage, ShortRead, StoreDenied, StoreError
 from ebbtide.stores.destructive import Deleter
 from ebbtide.stores.retry import Retry
 from ebbtide.telemetry.store_metrics import StoreMetrics
@@ -230,3 +230,12 @@ async def test_workload_identity_federation_exchanges_its_token_once(
     assert b"subject_token=from-the-cluster" in exchange.body
     assert b"cloud-platform" in exchange.body
     assert {request.headers["authorization"] for request in gcs.requests} == {"Bearer granted"}
+
+
+@pytest.mark.parametrize(("status", "code"), [(403, "InvalidObjectState"), (409, "BlobArchived")])
+async def test_an_object_in_a_cold_tier_is_neither_denied_nor_absent(store, gcs, monkeypatch, status, code):
+    body = f"<Error><Code>{code}</Code><Message>Restore it first</Message></Error>".encode()
+    monkeypatch.setattr(gcs, "_forward", lambda request: proxy.Response(status, body, {}))
+    with pytest.raises(InColdStorage, match=code):
+        await store.get("a")
+    assert len(gcs.requests) == 1

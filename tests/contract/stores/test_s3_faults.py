@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from ebbtide.config.urls import parse_store_url
 from ebbtide.stores import s3
-from ebbtide.stores.base import ShortRead, StoreDenied, StoreError, StoreFull
+from ebbtide.stores.base import InColdStorage, ShortRead, StoreDenied, StoreError, StoreFull
 from ebbtide.stores.destructive import Deleter
 from ebbtide.stores.factory import open_reader, open_writer
 from ebbtide.stores.retry import Retry
@@ -74,7 +74,12 @@ async def test_retries_are_bounded(store: Deleter, s3_proxy: FaultProxy, registr
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "kind"), [(403, "AccessDenied", StoreDenied), (507, "XMinioStorageFull", StoreFull)]
+    ("status", "code", "kind"),
+    [
+        (403, "AccessDenied", StoreDenied),
+        (403, "InvalidObjectState", InColdStorage),
+        (507, "XMinioStorageFull", StoreFull),
+    ],
 )
 async def test_a_refusal_is_named_and_not_retried(
     store: Deleter, s3_proxy: FaultProxy, status: int, code: str, kind: type[StoreError]
