@@ -4,6 +4,7 @@ from collections.abc import Set
 
 from ebbtide.bus import destructive as streams
 from ebbtide.bus.bus import Bus
+from ebbtide.bus.stream import Stream
 from ebbtide.history.agreement import check_writable
 from ebbtide.markers.marker import check_store
 from ebbtide.markers.position import note_position
@@ -11,6 +12,8 @@ from ebbtide.markers.trimmed import note_trimmed
 from ebbtide.stores import destructive as stores
 from ebbtide.stores.base import Writer
 from ebbtide.views import snapshots
+
+_FACTS_AT_ONCE = 200
 
 
 async def trim_behind(
@@ -29,7 +32,7 @@ async def trim_behind(
         for subject in await stream.subjects():
             # Purging a subject's last message would reset the fence that it stands for.
             if newest := await stream.last_on(subject):
-                await streams.unlock(stream).purge(min(through + 1, newest.sequence), subject)
+                await _purge(stream, subject, min(through + 1, newest.sequence))
     older = [
         entry.key
         async for entry in store.list(snapshots.SNAPSHOTS_PREFIX)
@@ -37,3 +40,11 @@ async def trim_behind(
     ]
     if older:
         await stores.unlock(store).delete(older)
+
+
+async def _purge(stream: Stream, subject: str, below: int) -> None:
+    """A few at a time: NATS syncs its disk for each fact that it purges, and the stream waits meanwhile."""
+    reached = 1
+    while (oldest := await stream.next_on(subject, reached - 1)) and oldest.sequence < below:
+        reached = min(oldest.sequence + _FACTS_AT_ONCE, below)
+        await streams.unlock(stream).purge(reached, subject)

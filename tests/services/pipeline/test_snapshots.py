@@ -199,3 +199,21 @@ async def test_rebuilding_spares_views_that_are_anothers_or_show_a_rewind(log, c
     with pytest.raises(Halted, match=reason):
         await log.command("projector", "rebuild-views")
     assert rows(log) == before
+
+
+async def test_a_long_trim_lets_other_facts_in_between_its_purges(log, monkeypatch):
+    monkeypatch.setattr("ebbtide.deletion.facts._FACTS_AT_ONCE", 2)
+    await log.seal([each for name in "abcde" for each in execution(name)])
+    await log.settle()
+    newest = {subject: sequence for sequence, subject in await messages(log)}
+    purged = []
+
+    async def count(call):
+        before = len(await messages(log))
+        await call.proceed()
+        purged.append(before - len(await messages(log)))
+
+    log.hook(count, method="purge", place="lifecycle")
+    await trim(log)
+    assert max(purged) == 2
+    assert (await messages(log))[:-1] == sorted((sequence, name) for name, sequence in newest.items())
