@@ -138,7 +138,7 @@ def _stages(answer: Json) -> Iterator[tuple[str, str]]:
     backlog = answer["backlog"]
     if backlog["executions"]:
         pace = (
-            "not moving"
+            ("waiting behind other workflows" if backlog.get("draining") else "not moving")
             if backlog["eta_seconds"] is None
             else f"{size(backlog['bytes_per_second'])}/s, ETA {_duration(backlog['eta_seconds'])}"
         )

@@ -24,6 +24,7 @@ class ReadHandle:
         self._backend = backend
         self._metrics = metrics
         self._retry = retry
+        self._retry_cost = metrics.retry_cost(url.name)
 
     @property
     def name(self) -> str:
@@ -76,7 +77,7 @@ class ReadHandle:
         return await self._request(self._backend.space)
 
     async def _request(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        return await self._retry.run(attempt, self._metrics.retry_cost)
+        return await self._retry.run(attempt, self._retry_cost)
 
 
 class WriteHandle(ReadHandle):

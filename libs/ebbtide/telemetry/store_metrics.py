@@ -12,27 +12,11 @@ _REQUEST_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 class RetryCost:
     """Counts the attempts and time that retries take."""
 
-    def __init__(self, registry: CollectorRegistry) -> None:
-        attempts = Histogram(
-            "ebbtide_store_attempt_seconds",
-            "One attempt at a request to a store.",
-            ["result"],
-            buckets=_REQUEST_BUCKETS,
-            registry=registry,
-        )
-        requests = Histogram(
-            "ebbtide_store_request_seconds",
-            "A request to a store, with all its attempts and waits.",
-            ["result", "retried"],
-            buckets=_REQUEST_BUCKETS,
-            registry=registry,
-        )
-        self.wasted_seconds = Counter(
-            "ebbtide_store_wasted_seconds_total", "In failed attempts and in waits.", registry=registry
-        )
-        self._attempts = {result: attempts.labels(result) for result in _RESULTS}
+    def __init__(self, store: str, attempts: Histogram, requests: Histogram, wasted: Counter) -> None:
+        self.wasted_seconds = wasted.labels(store)
+        self._attempts = {result: attempts.labels(store, result) for result in _RESULTS}
         self._requests = {
-            (result, retried): requests.labels(result, str(retried).lower())
+            (result, retried): requests.labels(store, result, str(retried).lower())
             for result in _RESULTS
             for retried in (False, True)
         }
@@ -48,7 +32,26 @@ class StoreMetrics:
     """The metrics of requests to stores. One for each process, shared by all the stores that it opens."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.retry_cost = RetryCost(registry)
+        self._attempts = Histogram(
+            "ebbtide_store_attempt_seconds",
+            "One attempt at a request to a store.",
+            ["store", "result"],
+            buckets=_REQUEST_BUCKETS,
+            registry=registry,
+        )
+        self._requests = Histogram(
+            "ebbtide_store_request_seconds",
+            "A request to a store, with all its attempts and waits.",
+            ["store", "result", "retried"],
+            buckets=_REQUEST_BUCKETS,
+            registry=registry,
+        )
+        self._wasted = Counter(
+            "ebbtide_store_wasted_seconds_total",
+            "In failed attempts and in waits.",
+            ["store"],
+            registry=registry,
+        )
         self.puts = Counter(
             "ebbtide_object_store_put_total",
             "Puts, each counted once however often it was tried. A lost compare-and-swap is already_present.",
@@ -70,3 +73,6 @@ class StoreMetrics:
         for backend in SCHEMES:
             for outcome in PUT_OUTCOMES:
                 self.puts.labels(backend, outcome)
+
+    def retry_cost(self, store: str) -> RetryCost:
+        return RetryCost(store, self._attempts, self._requests, self._wasted)

@@ -1,5 +1,6 @@
 """The stages of an event's way, and the archiver's backlog, for the status route."""
 
+import math
 from typing import Any
 
 from ebbtide.bus.unsealed import Unsealed
@@ -57,21 +58,21 @@ def describe_stages(
     ]
 
 
-def describe_backlog(workers: Workers, due: StageTotal, whole_log: bool) -> Json:
+def describe_backlog(workers: Workers, due: StageTotal, workflow: str | None) -> Json:
     """Only what can be done counts: nothing while archiving is off, and never what is failing or parked."""
     executions, remaining = (due.count, due.size_bytes) if workers.rules.archive_enabled else (0, 0)
-    drains = (
-        [beat.report.get("drain") or {} for beat in workers.working("archiver")]
-        if executions and whole_log
-        else []
-    )
-    done, rate = (sum(drain.get(name, 0) for drain in drains) for name in ("bytes", "bytes_per_second"))
+    reports = [beat.report.get("drain") for beat in workers.working("archiver")] if executions else []
+    done = rate = 0
+    for drain in filter(None, reports):
+        own = drain["bytes"] if workflow is None else drain.get("bytes_by_workflow", {}).get(workflow, 0)
+        done, rate = done + own, rate + math.ceil(drain["bytes_per_second"] * own / drain["bytes"])
     return {
         "executions": executions,
         "bytes": remaining,
         "done_bytes": done,
         "progress": round(done / (done + remaining), 4) if remaining else 1.0,
         "bytes_per_second": rate,
+        "draining": any(reports),
         "eta_seconds": round(remaining / rate) if rate else None,
     }
 

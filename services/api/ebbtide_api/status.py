@@ -130,7 +130,7 @@ class StatusRoutes:
             "disagreements": workers.disagreements(),
             "workflow": workflow,
             "stages": describe_stages(workers, survey, unsealed, stages, workflow is None),
-            "backlog": describe_backlog(workers, stages["due"], workflow is None),
+            "backlog": describe_backlog(workers, stages["due"], workflow),
         }
         step = _next_step(answer, read_only=self._context.bus.identity.read_only)
         return json_response(answer | {"problems": find_problems(answer), "next_step": step})

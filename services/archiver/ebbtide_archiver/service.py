@@ -26,7 +26,7 @@ from ebbtide.telemetry.activity import Stage
 from ebbtide.views.backlog import Backlog, count_backlog
 from ebbtide.views.database import Views
 from ebbtide.views.evicted import refuse_lost_replica
-from ebbtide.views.log import CatchUp
+from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_archiver.abandoner import Abandoner
 from ebbtide_archiver.claims import Claims, Due
 from ebbtide_archiver.copying import NotArchivable
@@ -93,11 +93,12 @@ class Archiver(Worker):
         self._abandoner = Abandoner(context, views, self._reader)
         self._catch_up = CatchUp(self._views, context.bus)
         self._backlog, self._counted_at = Backlog(0, 0, 0), 0
+        self._population = 0
         metrics = context.metrics
         self._outcomes = metrics.counter(
             "archive_total", "Executions and objects, by outcome.", outcome=ArchiveOutcome
         )
-        self._examined = metrics.gauge("archive_scan_examined", "Executions that the last pass looked at.")
+        self._examined = metrics.gauge("archive_scan_examined", "Executions that are not fully archived.")
         self._archivable = metrics.gauge("archive_scan_archivable", "Executions that are due.")
         self._failing = metrics.gauge("archive_failing_executions", "Executions whose last attempt failed.")
 
@@ -157,10 +158,10 @@ class Archiver(Worker):
         if self._copier is None:
             return Pass(wake_in_seconds=None if current else 1)
         tally: Counter[str] = Counter()
-        room, examined = self._settings.archive_max_per_pass, 0
+        room, taken = self._settings.archive_max_per_pass, 0
         while True:
             due = await self._claim(self._copier, room)
-            examined += len(due.batch)
+            taken += len(due.batch)
             self._drain.note_backlog(bool(due.batch))
             with self._context.stage("archive" if due.batch else "look", len(due.batch)) as stage:
                 done = await self._archive_all(self._copier, due, stage)
@@ -168,11 +169,15 @@ class Archiver(Worker):
             room -= len(due.batch) - sum(done[outcome] for outcome in _FREE)
             if room <= 0 or not (due.more and due.batch) or self._context.stopping.is_set():
                 break
-        self._examined.set(examined)
         log.info(
-            "archive pass: examined=%d archived=%d re_archived=%d already_archived=%d out_of_coverage=%d "
-            "failed=%d within_window=%d",
-            *(examined, *(tally[outcome] for outcome in list(ArchiveOutcome)[:5]), self._backlog.waiting),
+            "archive pass: examined=%d taken=%d archived=%d re_archived=%d already_archived=%d "
+            "out_of_coverage=%d failed=%d within_window=%d",
+            *(
+                self._population,
+                taken,
+                *(tally[outcome] for outcome in list(ArchiveOutcome)[:5]),
+                self._backlog.waiting,
+            ),
         )
         progressed = tally.total() > tally[ArchiveOutcome.ARCHIVE_FAILED]
         # After any work, one more look brings the gauges up to date, and sees when retries fall due.
@@ -189,6 +194,9 @@ class Archiver(Worker):
             self._counted_at = now
             self._archivable.set(self._backlog.due)
             self._failing.set(self._backlog.failing)
+            running = (await self._views.run(read_progress, self._context.bus.identity)).running
+            self._population = running + self._backlog.waiting + self._backlog.due + self._backlog.failing
+            self._examined.set(self._population)
 
     async def _claim(self, copier: Copier, bound: int) -> Due:
         opened = False
@@ -212,7 +220,8 @@ class Archiver(Worker):
             stage.done += 1
             if outcome != "archive_failed":
                 self._drain.add(
-                    sum(e.raw_bytes for e in info.extents if e.max_sequence > info.archived_through)
+                    sum(e.raw_bytes for e in info.extents if e.max_sequence > info.archived_through),
+                    info.summary.workflow if info.summary else None,
                 )
             return outcome
 

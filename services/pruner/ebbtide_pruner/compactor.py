@@ -56,6 +56,9 @@ class Compactor:
         self._done = context.metrics.counter(
             "compactions_total", "Compactions.", outcome=("kept", "discarded")
         )
+        self._parts = context.metrics.gauge(
+            "compaction_parts", "A shard's live parts around the last compaction.", when=("before", "after")
+        )
         self._written = context.metrics.counter("compaction_bytes_written_total", "Bytes of compacted parts.")
 
     def candidates(self, live: list[PartInfo]) -> list[PartInfo]:
@@ -101,6 +104,7 @@ class Compactor:
             input_bytes=sum(info.size_bytes for info in infos),
             dropped_records=sum(each.part.index.record_count for each in inputs) - output.record_count,
         )
+        before = ledger.part_count
         starts = [extent.min_sequence for extent in output.executions]
         with tracing.span("compact", makes_part=output.name, links=map(tracing.of_part, fact.inputs)):
             await ledger.commit([fact], infos, min(starts, default=None))
@@ -111,7 +115,12 @@ class Compactor:
         self._done.labels("kept").inc()
         self._written.inc(built.ref.size_bytes)
         self._context.metrics.records_written.inc(output.record_count)
-        log.info("compacted %d parts of %d bytes into %s", len(infos), fact.input_bytes, built.ref.name)
+        self._parts.labels("before").set(before)
+        self._parts.labels("after").set(ledger.part_count)
+        log.info(
+            "compacted %d parts of %d bytes into %s of %d bytes: parts_before=%d parts_after=%d",
+            *(len(infos), fact.input_bytes, built.ref.name, built.ref.size_bytes, before, ledger.part_count),
+        )
         return infos
 
     def _fitting(self, inputs: list[_Input], settled: Mapping[str, int]) -> list[_Input]:

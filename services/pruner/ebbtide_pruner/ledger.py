@@ -26,6 +26,8 @@ class Ledger:
         self.follows = survey.shards[shard].last_commit
         self.floor = survey.shards[shard].floor
         self.live = [part for part in survey.parts_of(shard) if part.live]
+        self.part_count = len(self.live)
+        """The live parts, with those that this pass has made."""
 
     async def is_current(self) -> bool:
         last = await self._bus.lifecycle.stream.last_on(self._bus.names.commits(PARTS, self.shard))
@@ -39,4 +41,6 @@ class Ledger:
         floor = max(self.floor, min(next_floor(self.floor, self._sealed_through, remaining), self._ceiling))
         rise: list[Fact] = [pb.FloorAdvanced(sequence=floor)] if floor > self.floor else []
         self.follows = await self._bus.lifecycle.commit(PARTS, self.shard, self.follows, rise + decisions)
+        made = sum(isinstance(decision, pb.PartsCompacted) for decision in decisions)
+        self.part_count += made + len(remaining) - len(self.live)
         self.floor, self.live = floor, remaining

@@ -15,6 +15,8 @@ from ebbtide_sealer.shard import ShardSealer
 
 log = logging.getLogger(__name__)
 
+_RECOUNT_AFTER = 30 * SECOND
+
 
 class Sealer(Worker):
     """The sealer service."""
@@ -28,7 +30,9 @@ class Sealer(Worker):
         self._hot = hot
         self._shards = [ShardSealer(context, hot, n, self._count) for n in range(len(context.bus.tails))]
         self._sealed_parts = self._sealed_records = 0
-        self._counted_at: int | None = None
+        self._counted_after: dict[str, int] = {}
+        """The last fact of each kind that the count of parts allows for."""
+        self._seals_seen_at = 0
         self._asked: int | None = None
         metrics = context.metrics
         self._by_age = metrics.counter("age_sealed_total", "Parts sealed because their first event was old.")
@@ -55,9 +59,10 @@ class Sealer(Worker):
         for shard in self._shards:
             if shard not in held:
                 await shard.let_go()
+        # First, so that a sealer that is halted from its start does not report an empty store.
+        await self._count_parts()
         outcome = await self._seal(held, everything=self._context.once or requested)
         self._asked = self._asked if outcome.again else asked
-        await self._count_parts()
         # Under load more has come in meanwhile, and waiting for the tick would only let it pile up.
         return outcome | Pass(again=self._sealed_parts > before and not self._context.once)
 
@@ -93,13 +98,18 @@ class Sealer(Worker):
         )
 
     async def _count_parts(self) -> None:
-        """List the parts again only when the pruner has deleted some."""
-        bus = self._context.bus
-        deleted = await bus.lifecycle.stream.last_on(bus.names.fact("PartsDeleted", "*"))
-        sequence = deleted.sequence if deleted else 0
-        if sequence != self._counted_at:
+        """List the parts again when the pruner has changed them, and now and then for other sealers' sake."""
+        bus, now = self._context.bus, self._context.clock.now()
+        names = ["PartsDeleted", "PartsCompacted"]
+        if abs(now - self._seals_seen_at) > _RECOUNT_AFTER:
+            names, self._seals_seen_at = [*names, "PartSealed"], now
+        seen = dict(self._counted_after)
+        for name in names:
+            last = await bus.lifecycle.stream.last_on(bus.names.fact(name, "*"))
+            seen[name] = last.sequence if last else 0
+        if seen != self._counted_after:
             self._parts.set(len([entry async for entry in self._hot.list(PARTS_PREFIX)]))
-            self._counted_at = sequence
+            self._counted_after = seen
 
     def _oldest_age_seconds(self) -> float:
         now = self._context.clock.now()

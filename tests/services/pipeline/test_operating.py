@@ -1,6 +1,7 @@
 """What status says of trouble, and the commands that end it."""
 
 import json
+import re
 
 import pytest
 
@@ -206,3 +207,61 @@ async def test_quarantine_is_listed_and_only_the_named_lines_go(rig):
     assert [json.loads(line)["global_sequence"] for line in file.read_text().splitlines()] == [1025, 1026]
     with pytest.raises(EbbtideError, match="not a quarantine file"):
         await log.command("pruner", "quarantine-remove", key="ebbtide.json", ids=[])
+
+
+async def test_the_backlog_of_one_workflow_shows_its_own_progress(rig):
+    log = await rig(archive_max_per_pass=1)
+    for name in ("early-1", "early-2", "later-1"):
+        ended = execution(name, workflow=name[:-2])
+        ended[-1]["time"] = f"202{name[-1] if name[0] == 'e' else 3}-01-01T00:00:00Z"
+        await log.seal(ended)
+    archiver = (await log.service("archiver")).worker
+    await archiver.run_pass()
+    await archiver.finish_in_hand()
+    await log.project()
+    await send_heartbeat(log.bus, Heartbeat("archiver", "x", __version__, report=archiver.report()))
+
+    async def backlog(workflow):
+        status = (await log.api.get("/api/status", params={"workflow": workflow})).json()
+        return dict(status_lines(status))["Backlog"]
+
+    assert re.fullmatch(r"50% done, .* to go; .*/s, ETA .*", await backlog("early"))
+    assert re.fullmatch(r"0% done, .* to go; waiting behind other workflows", await backlog("later"))
+
+
+async def test_the_scan_counts_all_that_is_not_archived_and_not_only_its_batch(rig):
+    log = await rig(archive_max_per_pass=1)
+    recent = event("recent", outcome="completed")
+    await log.seal([*execution("a"), *execution("b"), *execution("open", outcome=None), recent])
+    archiver = (await log.service("archiver")).worker
+
+    async def scan():
+        return [await log.metric("archiver", f"archive_scan_{name}") for name in ("examined", "archivable")]
+
+    await archiver.run_pass()
+    assert await scan() == [4, 2]
+    await log.settle("archiver")
+    assert await scan() == [2, 0]
+
+
+async def test_part_counts_follow_other_sealers_and_compactions(rig, caplog):
+    caplog.set_level("INFO")
+    log = await rig(prune_grace_secs=10**6, compact_max_parts=3, compact_enabled=False)
+    other = await log.start("sealer")
+
+    async def counted():
+        await other.worker.run_pass()
+        return other.context.metrics.registry.get_sample_value("ebbtide_manifest_parts")
+
+    assert await counted() == 0
+    for n in range(3):
+        await log.seal([event("open", event_id=str(n))])
+    log.advance(0.01)
+    assert await counted() == 3
+    await log.command("pruner", "compact", force=True)
+    assert await counted() == len(log.parts) == 4
+    assert [await log.metric("pruner", "compaction_parts", when=when) for when in ("before", "after")] == [
+        3,
+        1,
+    ]
+    assert "parts_before=3 parts_after=1" in caplog.text
