@@ -3,28 +3,33 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ebbtide.cli.context import api_get, settings
+from ebbtide.cli.context import api, api_get, settings
 from ebbtide.cli.import_check import forget_earlier, report_check
-from ebbtide.cli.import_options import import_options, source_options
+from ebbtide.cli.import_options import as_typed, import_options, source_options
+from ebbtide.cli.import_review import Review
 from ebbtide.cli.progress import progress
 from ebbtide.cli.seal import request_seal
 from ebbtide.cli.terminal import complain, counted, plain, print_json
 from ebbtide.client.ingest import RETRY_SECONDS, Ingest
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.importers.comparison import SourceEvents
+from ebbtide.importers.files.doubts import doubts_against
 from ebbtide.importers.files.endings import NOTHING_FINISHES
 from ebbtide.importers.files.folders import find_files
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.skipped import SkippedRows
 from ebbtide.importers.files.staged_file import StagedFile, refuse, stage
+from ebbtide.importers.files.tally import Outline
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TABLE_OPTIONS = ("table", "cursor_column", "follow", "max_rate", "checkpoint", "restart")
+_REMEMBERED_EXECUTIONS = 100_000
 
 
 class _Source(click.Path):
@@ -69,6 +74,8 @@ def _is_database(source: str) -> bool:
     metavar="FILE",
     help="Write bad rows to FILE, each with its cause, and import the rest.",
 )
+@click.option("--again", is_flag=True, help="Send a file that was imported before with other options.")
+@click.option("--yes", is_flag=True, help="Don't ask at a terminal before sending a file that has warnings.")
 @click.option("--dry-run", is_flag=True, help="Check the files and say what was understood; send nothing.")
 @click.option("--print-events", is_flag=True, help="A dry run that prints the events as JSON lines.")
 @click.option(
@@ -84,6 +91,8 @@ def import_(
     dry_run: bool,
     print_events: bool,
     retry_seconds: float,
+    again: bool,
+    yes: bool,
     check: bool,
     safe_ids: Path | None,
     safe_rows: Path | None,
@@ -91,8 +100,8 @@ def import_(
 ) -> None:
     """Send the events in FILES, which may be folders, gzip or zstd. `-` is standard input.
 
-    Temporal histories, OpenLineage, NoETL, CloudEvents, flat JSON, CSV and native events are recognised.
-    Each file is checked to its end before any of it is sent. Importing it again adds nothing.
+    Temporal histories, OpenLineage, NoETL, CloudEvents, flat JSON, CSV, xlsx, Parquet and native events are
+    recognised. Each file is checked to its end before any of it is sent. Importing it again adds nothing.
 
     In place of files, a postgresql:// URL with --table and --cursor-column reads a live table.
     """
@@ -108,6 +117,10 @@ def import_(
             raise UsageError(
                 "a database is imported alone, with --table and --cursor-column, and no --print-events"
             )
+        if options.execution_prefix or options.sheet:
+            raise UsageError("--execution-prefix and --sheet are for files")
+        if (safe_ids or safe_rows) and "+" in options.columns.get("execution_id", ""):
+            raise UsageError("rows are deleted by one id column, so an id that joins several can't be listed")
         from ebbtide.cli.import_table import TableImport, TableOptions  # Files need no database driver.
 
         chosen = TableOptions(
@@ -136,22 +149,29 @@ def import_(
             raise UsageError("a skipped row could belong to any execution, so none could be called safe")
         forget_earlier(safe_ids)
         with closing(SourceEvents(rows_are_distinct=False)) as source:
-            for staged in _checked(paths, options, skip_bad_rows, to_stderr=False):
-                for batch in staged.batches:
-                    source.add_lines(batch.lines)
+            for staged, _ in _checked(paths, options, skip_bad_rows, to_stderr=False):
+                source.add((event, 0) for event in staged.own_events())
             report_check(source, safe_ids, None, live=False)
         return
     if dry_run or print_events:
-        for staged in _checked(paths, options, skip_bad_rows, to_stderr=print_events):
+        earlier: dict[str, Outline] = {}
+        for staged, _ in _checked(paths, options, skip_bad_rows, to_stderr=print_events):
+            for doubt in doubts_against(staged.sample, earlier, "that an earlier file has"):
+                complain("Warning", f"{staged.name}: {doubt}")
+            if len(earlier) < _REMEMBERED_EXECUTIONS:
+                earlier.update((each.execution_id, each) for each in staged.sample)
             for batch in staged.batches if print_events else ():
                 print_json(batch.lines.removesuffix(b"\n"))
         click.echo("Dry run: nothing was sent.", err=print_events)
         return
 
     events = finished = 0
-    with Ingest(settings().ingest_url, settings().token) as ingest:
-        for staged in _checked(paths, options, skip_bad_rows, to_stderr=False):
-            _send(staged, ingest, retry_seconds)
+    with Ingest(settings().ingest_url, settings().token) as ingest, api() as reader:
+        identify_log = partial(ingest.identify, retry_seconds=retry_seconds, on_first_wait=_note_wait)
+        review = Review(reader, identify_log, as_typed(options), again=again, yes=yes)
+        for staged, warned in _checked(paths, options, skip_bad_rows, to_stderr=False):
+            review.approve(staged, warned=warned)
+            _send(staged, ingest, retry_seconds, review)
             events, finished = events + staged.events, finished + staged.finished
     _conclude(events, finished)
 
@@ -178,22 +198,25 @@ def _paths(files: tuple[str, ...], skipped_path: str | None) -> list[str]:
 
 def _checked(
     paths: list[str], options: ImportOptions, skipped_path: str | None, *, to_stderr: bool
-) -> Iterator[StagedFile]:
-    """Check and describe each file, the next only once the caller has done with this one."""
+) -> Iterator[tuple[StagedFile, bool]]:
+    """Yield each file, and whether it was warned about; the next once the caller has done with this one."""
     events = finished = 0
+    said_unfinished = False
     with ExitStack() as whole:
         skipped = SkippedRows(whole.enter_context(open(skipped_path, "w"))) if skipped_path else None
         for position, path in enumerate(paths, 1):
             with ExitStack() as stack:
                 staged = _check(path, options, skipped, stack, files_after=len(paths) - position)
-                _describe(staged, to_stderr=to_stderr)
+                warned = _describe(staged, to_stderr=to_stderr)
                 events, finished = events + staged.events, finished + staged.finished
-                yield staged
+                # An execution may end in a later file, if anything there can mark an end.
+                may_end_later = position < len(paths) and (staged.knows_endings or options.endings)
+                if events and not (finished or may_end_later or said_unfinished):
+                    complain("Warning", NOTHING_FINISHES)
+                    warned = said_unfinished = True
+                yield staged, warned
     if len(paths) > 1:
         click.echo(f"In all: {counted(events, 'event')} in {counted(len(paths), 'file')}.", err=to_stderr)
-    # Said once for all the files, since an execution may end in another than it began in.
-    if events and not finished:
-        complain("Warning", NOTHING_FINISHES)
     if skipped and skipped.count:
         complain("Warning", f"skipped {counted(skipped.count, 'bad row')}; see {skipped_path}")
         if not events:
@@ -212,7 +235,8 @@ def _check(
         raise
 
 
-def _describe(staged: StagedFile, *, to_stderr: bool) -> None:
+def _describe(staged: StagedFile, *, to_stderr: bool) -> bool:
+    """Return whether there was a warning."""
     lines = [staged.name, f"  format      {staged.format}"]
     if staged.columns:
         lines.append(
@@ -221,32 +245,40 @@ def _describe(staged: StagedFile, *, to_stderr: bool) -> None:
     lines.append(f"  executions  {staged.executions:,}")
     lines.append(f"  finished    {staged.finished:,}")
     lines.append(f"  events      {staged.events:,}")
+    if staged.derived:
+        lines.append(f"  derived     {counted(staged.derived, 'event')} for job and dataset versions")
+    if staged.span:
+        lines.append(f"  times       {staged.span[0]} to {staged.span[1]}")
     click.echo("\n".join(map(plain, lines)), err=to_stderr)
-    for warning in staged.warnings:
-        if warning != NOTHING_FINISHES:
-            complain("Warning", f"{staged.name}: {warning}")
+    warnings = [warning for warning in staged.warnings if warning != NOTHING_FINISHES]
+    for warning in warnings:
+        complain("Warning", f"{staged.name}: {warning}")
+    return bool(warnings)
 
 
-def _send(staged: StagedFile, ingest: Ingest, retry_seconds: float) -> None:
+def _note_wait(why: str) -> None:
+    complain("Waiting", why)
+
+
+def _send(staged: StagedFile, ingest: Ingest, retry_seconds: float, review: Review) -> None:
     sent = last_line = 0
+    total = staged.batches.events
 
     def how_far() -> str:
         through = f", through line {last_line}" if sent else ""
         return (
-            f"{sent:,} of the {counted(staged.events, 'event')} of {staged.name} were acknowledged{through}. "
+            f"{sent:,} of the {counted(total, 'event')} of {staged.name} were acknowledged{through}. "
             "Run the same import again to finish: it adds nothing twice."
         )
 
     try:
         with progress(f"Sending {staged.name}") as show:
             for batch in staged.batches:
-                ingest.append(
-                    batch.lines,
-                    retry_seconds=retry_seconds,
-                    on_first_wait=lambda why: complain("Waiting", why),
-                )
+                ingest.append(batch.lines, retry_seconds=retry_seconds, on_first_wait=_note_wait)
+                if not sent:
+                    review.remember(staged, ingest.log_id)
                 sent, last_line = sent + batch.events, batch.last_line
-                show(sent, staged.events)
+                show(sent, total)
     except EbbtideError as error:
         raise EbbtideError(f"{error}\n{how_far()}") from None
     except KeyboardInterrupt:

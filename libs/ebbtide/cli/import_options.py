@@ -1,6 +1,7 @@
 """The options that describe a source, checked before anything is read."""
 
 import io
+import shlex
 from collections.abc import Callable, Mapping
 from datetime import tzinfo
 from typing import Any, TypeVar, get_args
@@ -23,7 +24,9 @@ _OPTIONS = [
     click.option("--format", type=click.Choice(list(FORMATS)), help="Recognised if not given."),
     click.option("--encoding", metavar="NAME", help="If it is none of UTF-8, UTF-16 and Windows-1252."),
     *(
-        click.option(option, f"{field}_column", metavar="NAME", help=f"The column that holds {field}.")
+        click.option(
+            option, f"{field}_column", metavar="NAME", help=f"The column that holds {field}; A+B joins two."
+        )
         for field, option in COLUMN_OPTIONS.items()
     ),
     click.option(
@@ -39,6 +42,9 @@ _OPTIONS = [
         for outcome in _ENDINGS
     ),
     click.option("--execution-id", metavar="ID", help="The execution of events that name none."),
+    click.option("--execution-prefix", metavar="TEXT", help="Put before each execution id of a file."),
+    click.option("--default-type", metavar="TYPE", help="The type of rows whose type column is blank."),
+    click.option("--sheet", metavar="NAME", help="The sheet of an xlsx workbook."),
     click.option("--workflow", metavar="NAME", help="The workflow of events that name none."),
     click.option(
         "--timezone", metavar="ZONE", default="UTC", help="For times without a zone; UTC by default."
@@ -66,6 +72,9 @@ def import_options(given: Mapping[str, Any]) -> ImportOptions:
         timezone=_zone(given["timezone"]),
         date_order=given["date_order"],
         time_format=given["time_format"],
+        default_type=given["default_type"],
+        execution_prefix=given["execution_prefix"],
+        sheet=given["sheet"],
     )
     if len(set(options.label_columns)) > MAX_LABELS:
         raise UsageError(f"--label-column may be given {MAX_LABELS} times at most")
@@ -74,7 +83,20 @@ def import_options(given: Mapping[str, Any]) -> ImportOptions:
     _check_encoding(options.encoding)
     _check_field("--execution-id", "execution_id", options.execution_id)
     _check_field("--workflow", "workflow", options.workflow)
+    _check_field("--default-type", "event_type", options.default_type)
+    _check_field("--execution-prefix", "execution_id", options.execution_prefix or None)
     return options
+
+
+def as_typed(options: ImportOptions) -> str:
+    """Return the options as a command line gives them."""
+    pairs = [(COLUMN_OPTIONS[field], name) for field, name in options.columns.items()]
+    pairs += [("--label-column", name) for name in options.label_columns]
+    pairs += [(f"--{outcome}-on", name) for name, outcome in options.endings]
+    for field, value in vars(options).items():
+        if isinstance(value, str) or (field == "timezone" and str(value) != "UTC"):
+            pairs.append((f"--{field.replace('_', '-')}", str(value)))
+    return shlex.join(word for pair in pairs for word in pair)
 
 
 def _zone(name: str) -> tzinfo:

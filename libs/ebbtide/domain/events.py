@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.json_faults import find_json_fault
 from ebbtide.domain.times import are_normal, normalise_time
 
 MAX_EVENT_BYTES = 4 * 1024 * 1024
@@ -77,7 +78,6 @@ _decode = msgspec.json.Decoder(_Sent).decode
 _LF, _CR = b"\n\r"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def parse_event(text: bytes) -> Event:
@@ -236,8 +236,10 @@ def _decode_sent(text: bytes) -> _Sent:
     except msgspec.ValidationError as error:
         raise _explain(str(error)) from None
     except (msgspec.DecodeError, RecursionError) as error:
-        hint = "; a \\uD800-\\uDFFF escape needs its pair" if _SURROGATE.search(text) else ""
-        raise InvalidEvent(None, f"the event is not valid JSON ({error}){hint}") from None
+        fault = find_json_fault(text.decode())
+        raise InvalidEvent(
+            None, fault.problem if fault else f"the event is not valid JSON ({error})"
+        ) from None
 
 
 def _too_deep(text: bytes) -> bool:

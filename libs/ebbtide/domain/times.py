@@ -9,7 +9,10 @@ DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(
-    r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):([0-5]\d|60)(\.\d{1,18})?([Zz]|[+-]\d\d:[0-5]\d)", re.ASCII
+    r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):([0-5]\d|60)(\.\d{1,18})?([Zz]|[+-]\d\d:[0-5]\d)"
+    # RFC 9557's zone and tags, as Java and JavaScript write them. The offset alone gives the instant.
+    r"(?:\[!?[\w/+:.-]+\])?(?:\[[a-z_][\w-]*=[\w-]+\])*",
+    re.ASCII,
 )
 _SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
 _NORMAL_SHAPES = frozenset(

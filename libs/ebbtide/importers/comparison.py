@@ -73,9 +73,6 @@ class SourceEvents:
         rows = ((event.execution_id, fingerprint(event), event.event_id, digest) for event, digest in events)
         self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
 
-    def add_lines(self, lines: bytes) -> None:
-        self.add((_decode_event(line), 0) for line in lines.split(b"\n") if line)
-
     def mark_unsafe(self, execution_ids: Iterable[str]) -> None:
         self._database.executemany("INSERT OR IGNORE INTO unsafe VALUES (?)", zip(execution_ids))
 

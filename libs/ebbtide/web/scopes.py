@@ -8,6 +8,7 @@ SCOPES_BY_ROUTE: dict[str, tuple[str, ...]] = {
     "GET /console/{name}": (),
     "POST /api/events": (INGEST,),
     "POST /api/v1/lineage": (INGEST,),
+    "POST /api/v1/lineage/batch": (INGEST,),
     "GET /api/executions/{execution_id:path}": (READ,),
     "GET /api/executions/{execution_id:path}/events": (READ,),
     "GET /api/archive/executions/{execution_id:path}": (READ,),

@@ -17,14 +17,19 @@ from ebbtide.domain.events import (
     parse_events,
     shard_of,
 )
+from ebbtide.domain.json_faults import find_json_fault
 from ebbtide.domain.tail import take_lines
 from ebbtide.web.app import Refused
 
 MAX_STORED_BYTES = 80 * 1024 * 1024
 _LISTED_ARRAY_BYTES = 512 * 1024
 _LISTED_LINES_BYTES = 4 * 1024 * 1024
+_SEARCHED_BYTES = 4 * 1024 * 1024
+_INDENTED = re.compile(rb"\s*+\{[ \t\r]*+\n")
 _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+[\[\]{}]', re.DOTALL)
 _TO_VALUE = re.compile(rb"\s*+,?\s*+")
+
+Mapper = Callable[[bytes], list[Event]]
 
 
 class Lines:
@@ -46,11 +51,12 @@ class Lines:
 
 
 def lines_by_shard(
-    body: bytes, shard_count: int, max_line_bytes: int, parse: Callable[[bytes], Event] = parse_event
+    body: bytes, shard_count: int, max_line_bytes: int, mapper: Mapper | None = None
 ) -> Mapping[int, Lines | list[bytes]]:
+    """Without a `mapper`, the body holds Ebbtide's own events."""
     limit = min(max_line_bytes, MAX_EVENT_BYTES)
-    as_sent = parse is parse_event and len(body) <= _LISTED_LINES_BYTES
-    return (as_sent and _as_sent(body, shard_count, limit)) or _rewritten(body, shard_count, limit, parse)
+    as_sent = mapper is None and len(body) <= _LISTED_LINES_BYTES
+    return (as_sent and _as_sent(body, shard_count, limit)) or _rewritten(body, shard_count, limit, mapper)
 
 
 def _as_sent(body: bytes, shard_count: int, limit: int) -> dict[int, list[bytes]] | None:
@@ -69,26 +75,28 @@ def _as_sent(body: bytes, shard_count: int, limit: int) -> dict[int, list[bytes]
     return found
 
 
-def _rewritten(
-    body: bytes, shard_count: int, limit: int, parse: Callable[[bytes], Event]
-) -> dict[int, Lines]:
+def _rewritten(body: bytes, shard_count: int, limit: int, mapper: Mapper | None) -> dict[int, Lines]:
     found: defaultdict[int, Lines] = defaultdict(Lines)
     stored = 0
     for number, text in numbered_values(body):
         try:
-            event = parse(text)
+            events = mapper(text) if mapper else [parse_event(text)]
+        except InvalidEvent as error:
+            raise refusal(number, error) from None
+        for event in events:
             line = encode_event(event)
-            if len(line) > min(limit, len(text) * 6 // 5) and parse is parse_event:
+            if len(line) > min(limit, len(text) * 6 // 5) and not mapper:
                 # Quoting integer ids adds bytes, which must not count against the sender.
                 line = min(line, text.replace(b"\n", b" "), key=len)
             if len(line) > limit:
-                raise EventTooLarge(None, f"the event takes {len(line):,} bytes; the limit is {limit:,}")
-        except InvalidEvent as error:
-            raise refusal(number, error) from None
-        if (stored := stored + len(line)) > MAX_STORED_BYTES:
-            detail = f"mapped to events, a request may take {MAX_STORED_BYTES:,} bytes; nothing was stored"
-            raise Refused(413, "request_too_large", detail)
-        found[shard_of(event.execution_id, shard_count) if shard_count > 1 else 0].append(line)
+                problem = f"the event takes {len(line):,} bytes; the limit is {limit:,}"
+                raise refusal(number, EventTooLarge(None, problem))
+            if (stored := stored + len(line)) > MAX_STORED_BYTES:
+                detail = (
+                    f"mapped to events, a request may take {MAX_STORED_BYTES:,} bytes; nothing was stored"
+                )
+                raise Refused(413, "request_too_large", detail)
+            found[shard_of(event.execution_id, shard_count) if shard_count > 1 else 0].append(line)
     return found
 
 
@@ -111,14 +119,24 @@ def numbered_values(body: bytes) -> Iterator[tuple[int, bytes]]:
                 msgspec.json.decode(body, type=msgspec.Raw)
                 values = _objects_in(body, start.end())
         except (msgspec.DecodeError, RecursionError) as error:
+            _refuse_known_fault(body)
             raise refusal(1, InvalidEvent(None, f"the array is not valid JSON ({error})")) from None
         yield from enumerate(values, 1)
     elif _is_one_value(body):
         yield 1, body.strip()
     else:
+        if _INDENTED.match(body):
+            _refuse_known_fault(body)
         for number, line in enumerate(io.BytesIO(body), 1):
             if not line.isspace():
                 yield number, line.rstrip(b"\r\n")
+
+
+def _refuse_known_fault(body: bytes) -> None:
+    # Only so far, since as text a body can take four times its size.
+    end = len(body) if len(body) <= _SEARCHED_BYTES else body.rfind(b",", 0, _SEARCHED_BYTES) + 1
+    if fault := find_json_fault(body[:end].decode(errors="replace")):
+        raise refusal(fault.lines_above + 1, InvalidEvent(None, fault.problem))
 
 
 def _is_one_value(body: bytes) -> bool:

@@ -1,7 +1,7 @@
 """Ingest validates events from HTTP and appends them to the tail."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from fastapi import Request, Response
@@ -10,7 +10,6 @@ from starlette.types import ASGIApp
 
 from ebbtide.bus.appender import Appender
 from ebbtide.bus.stream import BusError
-from ebbtide.domain.events import Event, parse_event
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Service, Worker
 from ebbtide.telemetry import tracing
@@ -51,6 +50,9 @@ class Ingest(Worker):
         app = new_app("Ebbtide ingest")
         app.post("/api/events", response_model=Accepted, openapi_extra=EVENTS_BODY)(self.append_events)
         app.post("/api/v1/lineage", response_model=Accepted, openapi_extra=LINEAGE_BODY)(self.append_lineage)
+        app.post("/api/v1/lineage/batch", response_model=Accepted, openapi_extra=LINEAGE_BODY)(
+            self.append_lineage_batch
+        )
         self._app = Measured(Guard(app, context.settings), context.metrics)
 
     def http_app(self) -> ASGIApp:
@@ -58,20 +60,27 @@ class Ingest(Worker):
 
     async def append_events(self, request: Request) -> Response:
         """Append JSON lines, an array or one object. The answer comes once every event is durable."""
-        return await self._accept(request, parse_event)
+        return await self._accept(request, None)
 
     async def append_lineage(self, request: Request) -> Response:
         """Append OpenLineage run, job or dataset events. Sending one again adds nothing."""
         return await self._accept(request, LineageParser())
 
-    async def _accept(self, request: Request, parse_one: Callable[[bytes], Event]) -> Response:
+    async def append_lineage_batch(self, request: Request) -> Response:
+        """Append an array of OpenLineage events: all of them, or none."""
+        return await self._accept(request, LineageParser())
+
+    async def _accept(self, request: Request, lineage: LineageParser | None) -> Response:
         with Ticket() as ticket:
             body = await self._receiver.read(request, ticket)
-            parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes, parse_one)
+            parse = partial(lines_by_shard, body, len(self._appenders), self._max_line_bytes, lineage)
             lines = parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
             del body, parse
             with tracing.span("append", parent=request.headers.get(tracing.HEADER)):
-                return json_response({"accepted": await self._append(lines)}, headers=self._headers)
+                stored = await self._append(lines)
+            return json_response(
+                {"accepted": lineage.own_events if lineage else stored}, headers=self._headers
+            )
 
     async def _append(self, lines: Mapping[int, Lines | list[bytes]]) -> int:
         try:

@@ -1,6 +1,7 @@
 """The commands against one real system, in which each test has executions of its own."""
 
 import json
+import pty
 import signal
 import subprocess
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ def live(tmp_path_factory: pytest.TempPathFactory) -> Iterator[System]:
 
 def send(live: System, *events: dict[str, Any]) -> str:
     return live.cli("import", "-", input="".join(f"{json.dumps(event)}\n" for event in events)).stdout
+
+
+def reaching(live: System) -> dict[str, str]:
+    return environment({f"{name}_url": live.endpoints[name] for name in ("api", "ingest", "nats")})
 
 
 def printed(live: System, *arguments: str) -> list[Any]:
@@ -97,3 +102,44 @@ def test_watch_shows_a_seal_as_it_happens_and_again_on_replay(live: System) -> N
     assert fact["subject"] == "ebbtide.lifecycle.PartSealed.0"
     assert all(fact[name] for name in ("type", "id", "time"))
     assert len(live.cli("watch", "--replay", "--limit=1").stdout.splitlines()) == 1
+
+
+def test_advice_comes_before_sending_and_other_options_double_nothing(live: System, tmp_path: Path) -> None:
+    table = "case,step,time\nagain,open,2024-03-04\nagain,close,2024-03-05\n"
+    (path := tmp_path / "a.csv").write_text(table)
+    (grown := tmp_path / "b.csv").write_text(f"{table}later,open,2024-03-06\n")
+    said = subprocess.check_output(
+        [*EBBTIDE, "import", path, path], env=reaching(live), stderr=subprocess.STDOUT, text=True
+    )
+    assert (
+        said.index("2024-03-04T00:00:00Z to 2024-03-05") < said.index("--completed-on") < said.index("Sent")
+    )
+
+    for file, option, cause in (
+        (path, "--execution-prefix=eu-", "imported before with no options"),
+        (grown, "--completed-on=close", "a row of 'again' has the outcome none in Ebbtide, and 'completed'"),
+    ):
+        refused = live.cli("import", file, option, check=False)
+        assert (refused.returncode, cause in refused.stderr) == (1, True), refused.stderr
+    assert len(printed(live, "history", "again")) == 2
+
+    live.cli("import", path, "--completed-on=close", "--again")
+    live.cli("import", grown, "--completed-on=close")
+    assert [record.get("outcome") for record in printed(live, "history", "again")] == [
+        None,
+        None,
+        "completed",
+    ]
+
+
+def test_at_a_terminal_a_stored_id_of_another_workflow_is_asked_about(live: System, tmp_path: Path) -> None:
+    send(live, {"execution_id": "shared", "event_type": "open", "workflow": "pay"})
+    (path := tmp_path / "a.csv").write_text("case,step,workflow,time\nshared,done,ship,2024-03-04\n")
+    for answer, records in ((b"n\n", 1), (b"y\n", 2)):
+        keyboard, terminal = pty.openpty()
+        with open(keyboard, "r+b", buffering=0) as user, open(terminal, "r+b", buffering=0) as device:
+            user.write(answer)
+            command = [*EBBTIDE, "import", path, "--completed-on=done"]
+            subprocess.run(command, env=reaching(live), stdin=device, stderr=device, timeout=60)
+            assert b"'shared' with 'pay' there and 'ship' here" in user.read(4096)
+        assert len(printed(live, "history", "shared")) == records

@@ -38,7 +38,7 @@ def test_each_tail_line_is_quarantined_or_becomes_a_record_that_later_steps_can_
 def test_what_ingest_accepts_is_never_quarantined(case):
     body, lineage = case
     try:
-        shards = lines_by_shard(body, 2, MAX_EVENT_BYTES, LineageParser() if lineage else parse_event)
+        shards = lines_by_shard(body, 2, MAX_EVENT_BYTES, LineageParser() if lineage else None)
     except Refused as refusal:
         assert str(refusal).encode()
         return

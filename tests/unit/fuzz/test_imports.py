@@ -69,7 +69,7 @@ def imported(tmp_path_factory):
         options = ImportOptions(format=name)
         with stage(str(path), options, on_bad_row=lambda row: json.dumps([row.cause, row.text])) as staged:
             lines = [line for batch in staged.batches for line in batch.lines.split(b"\n") if line]
-            assert len(lines) == staged.events
+            assert len(lines) == staged.events + staged.derived
         try:
             return [parse_event(line) for line in lines]
         except EbbtideError as error:
@@ -80,7 +80,8 @@ def imported(tmp_path_factory):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_undamaged_files_import(imported, name):
-    assert {len(imported(write(ROWS[name]))) for write in layouts(name)} == {2}
+    for write in layouts(name):
+        assert sum(not e.event_type.startswith("ebbtide.") for e in imported(write(ROWS[name]))) == 2
 
 
 @pytest.mark.parametrize("name", FORMATS)

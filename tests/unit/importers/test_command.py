@@ -58,3 +58,10 @@ def test_bad_rows_never_overwrite_a_source(tmp_path: Path) -> None:
     with pytest.raises(UsageError, match="overwrite"):
         rehearse(tmp_path, "--skip-bad-rows", path)
     assert path.read_text() == "run,step\n1,a\n"
+
+
+def test_two_files_with_one_case_are_warned_about(tmp_path: Path) -> None:
+    (tmp_path / "a.csv").write_text("case,step,time\n2,done,2024-03-04\n")
+    (tmp_path / "b.csv").write_text("case,step,time\n2,open,2024-06-01\n")
+    said = rehearse(tmp_path, "--completed-on=done").stderr
+    assert "b.csv: ids that an earlier file has with another start and end: 1 or more, such as '2'" in said

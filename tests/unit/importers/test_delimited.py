@@ -136,9 +136,50 @@ def test_misspelt_column_gets_a_suggestion(events_of: Read) -> None:
         events_of(CLEAN, columns=COLUMNS | {"event_type": "Stepp"})
 
 
-def test_workbook_is_refused_as_one(events_of: Read) -> None:
-    with pytest.raises(EbbtideError, match="save it as CSV"):
-        events_of(b"PK\x03\x04rest")
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (b"PK\x03\x04rest", "as xlsx or CSV"),
+        (b"PAR1rest", "can't be read as Parquet"),
+        (b"\xd0\xcf\x11\xe0", "xls workbook"),
+        (b"SQLite format 3\0", "SQLite database"),
+        (b"BZh61AY&SY", "bzip2 -dc"),
+        ('<?xml version="1.0"?>\n<log/>'.encode("utf-16"), "is XML"),
+        (b'\n<log xes.version="1.0">\n<trace/></log>', "is XML"),
+        (b"<html><body><table>", "is XML or HTML"),
+    ],
+)
+def test_format_that_is_not_read_is_refused_by_name(events_of: Read, content: bytes, named: str) -> None:
+    with pytest.raises(EbbtideError, match=named):
+        events_of(content)
+
+
+def test_headings_in_angle_brackets_are_no_xml(events_of: Read) -> None:
+    assert len(events_of("<CASE>,<STEP>\n1,a\n")) == 1
+
+
+def test_blank_type_takes_the_default_that_the_refusal_names(events_of: Read) -> None:
+    table = "run,step\n1,open\n1,\n"
+    with pytest.raises(BadRow, match=r"line 3: `step` is empty.*--default-type"):
+        events_of(table)
+    events = events_of(table, default_type="log")
+    assert [(each["event_type"], each["body"]["step"]) for each in events] == [("open", "open"), ("log", "")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "option", "ends"),
+    [("6.0", "6", True), ("6,0", "6", True), ("6", "6.0", True), ("60", "6", False), ("6.000", "6", False)],
+)
+def test_whole_number_ends_a_case_with_or_without_its_point(
+    events_of: Read, cell: str, option: str, ends: bool
+) -> None:
+    (event,) = events_of(f"run;step\n1;{cell}\n", endings=((option, "completed"),))
+    assert (event["event_type"], "outcome" in event) == (cell, ends)
+
+
+def test_types_that_differ_only_by_their_point_can_end_in_two_ways(events_of: Read) -> None:
+    events = events_of("run,step\n1,6\n2,6.0\n", endings=(("6", "completed"), ("6.0", "failed")))
+    assert [event["outcome"] for event in events] == ["completed", "failed"]
 
 
 def test_order_of_day_and_month_is_taken_from_a_later_row(events_of: Read) -> None:

@@ -13,6 +13,7 @@ from ebbtide.importers.files import text
 from ebbtide.importers.files.objects import objects
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.parsed_file import BadRow
+from ebbtide.importers.files.source import open_source
 from ebbtide.importers.files.staged_file import stage
 
 Read = Callable[..., list[dict[str, Any]]]
@@ -65,8 +66,8 @@ def test_envelope_on_one_line_is_read_in_less_memory_than_its_size(tmp_path: Pat
     (path := tmp_path / "large").write_text(f'{{"count":4000,"page":{{"all":[{",".join([row] * 4000)}]}}}}')
     tracemalloc.start()
     try:
-        with text.open_text(str(path)) as opened:
-            count = sum(item.text == row for item in objects(opened, ImportOptions()))
+        with open_source(str(path)) as opened:
+            count = sum(item.text == row for item in objects(text.Text(opened), ImportOptions()))
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -78,10 +78,11 @@ async def test_every_file_gives_its_counts_and_its_objects_back_from_the_archive
         with stage(str(DATA / name), NEEDED.get(name, ImportOptions())) as staged:
             assert (staged.executions, staged.events, staged.finished) == DIFFERENT.get(name, counts), name
             lines = b"".join(batch.lines for batch in staged.batches)
+            own = list(staged.own_events())
         for _ in range(2):
             (await log.ingest.post("/api/events", content=lines)).raise_for_status()
-        for line, source in zip(lines.splitlines(), source_objects(name), strict=True):
-            run = json.loads(line)["execution_id"]
+        for event, source in zip(own, source_objects(name), strict=True):
+            run = event.execution_id
             # Two histories under one run id begin with the same events, which are repeats.
             if source not in bodies[run]:
                 bodies[run].append(source)
@@ -92,7 +93,8 @@ async def test_every_file_gives_its_counts_and_its_objects_back_from_the_archive
 
     for run, expected in bodies.items():
         page = exactly((await log.get(run)).content)
-        assert [record["body"] for record in page["records"]] == expected, run
+        records = [record for record in page["records"] if not record["event_type"].startswith("ebbtide.")]
+        assert [record["body"] for record in records] == expected, run
         finished = any("outcome" in record for record in page["records"])
         assert page["source"] == ("archive" if finished else "hot"), run
         if run in temporal_runs:

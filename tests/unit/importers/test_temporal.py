@@ -106,3 +106,23 @@ async def test_sdk_accepts_a_history_read_back_from_the_archive(events_of: Read,
     bodies = [event["body"] for event in await log.history("run", source="archive")]
     parsed = WorkflowHistory.from_json("order-17", {"events": bodies})
     assert (parsed.run_id, [event.event_id for event in parsed.events]) == ("run", list(range(1, 12)))
+
+
+def test_older_shape_with_details_is_a_history(events_of: Read) -> None:
+    details = {
+        "WorkflowExecutionStarted": {"workflowType": {"name": "Ship"}, "originalExecutionRunId": "first"},
+        "WorkflowTaskFailed": {"newRunId": "reset"},
+        "ChildWorkflowExecutionStarted": {"workflowType": {"name": "Pack"}, "originalExecutionRunId": "x"},
+        "WorkflowExecutionCompleted": {},
+    }
+    history = [{"eventId": n, "eventType": t, "details": details[t]} for n, t in enumerate(details, 1)]
+    events = events_of(json.dumps(history))
+    assert [event["body"] for event in events] == history
+    assert {event["execution_id"] for event in events} == {"reset"}
+    assert [event.get("workflow") for event in events] == ["Ship", None, None, None]
+    assert events[-1]["outcome"] == "completed"
+
+
+def test_rows_of_another_tool_with_details_stay_flat(events_of: Read) -> None:
+    (event,) = events_of('{"eventId": "a", "eventType": "LOGIN", "details": {}}', execution_id="r")
+    assert (event["event_id"], event["event_type"]) == ("a", "LOGIN")

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -82,3 +83,58 @@ def test_column_that_mixes_orders_is_refused() -> None:
 def test_partial_or_impossible_time_is_never_completed_by_a_guess(text: str) -> None:
     with pytest.raises(ValueError, match=r"lacks|not a possible|no evident unit|outside"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-03-25T18:05:00+01:00[Europe/Paris]",
+        "2024-03-25T17:05:00Z[UTC]",
+        "2024-03-25T17:05:00Z[!Asia/Tokyo][u-ca=japanese]",
+        "2024-03-25T19:05:00+02:00[+02:00]",
+    ],
+)
+def test_zone_in_brackets_is_taken_in_every_format(events_of: Any, text: str) -> None:
+    for content in (
+        f"case,step,time\n1,a,{text}\n",
+        json.dumps({"execution_id": "1", "event_type": "a", "time": text}),
+        json.dumps({"eventTime": text, "job": {"namespace": "n", "name": "j"}}),
+    ):
+        assert [event["time"] for event in events_of(content)] == ["2024-03-25T17:05:00Z"]
+
+
+def test_zone_in_brackets_stands_in_for_a_missing_offset() -> None:
+    column = ("2024-03-25T18:05[Europe/Paris]", "2024-03-25T18:05+01:00[Asia/Tokyo]")
+    assert read(*column) == ["2024-03-25T17:05:00Z"] * 2
+    with pytest.raises(ValueError, match="unknown zone 'Mars/Base'"):
+        read("2024-03-25T18:05[Mars/Base]")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "options"),
+    [
+        ("date;time", "2024-03-25;17:05", {}),
+        ("Event Time;Event Date", "5:05 PM;3/25/2024", {}),
+        ("date;time", "2024-03-25 00:00:00;17:05:00", {}),
+        ("date;time", "25.03.2024;17h05", {"time_format": "%Hh%M"}),
+        ("date;time", "2024-03-25;18:05", {"timezone": ZoneInfo("Europe/Rome")}),
+        ("Tag;Uhr", "25.03.2024;17:05", {"columns": {"time": "Tag+Uhr"}}),
+        ("d;t", "240325;1705", {"columns": {"time": "d+t"}, "time_format": "%y%m%d %H%M"}),
+        ("d;t", "45376;0,711805556", {"columns": {"time": "d+t"}, "time_format": "spreadsheet"}),
+        ("date;time", "2020-01-01;2024-03-25 17:05", {}),
+    ],
+)
+def test_date_and_clock_time_may_be_two_columns(
+    events_of: Any, header: str, cells: str, options: Any
+) -> None:
+    (event,) = events_of(f"case;step;{header}\n1;a;{cells}\n", **options)
+    assert event["time"] == "2024-03-25T17:05:00Z"
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "cause"),
+    [("17:05", "%H:%M", "no date.*DATE[+]CLOCK"), ("Mar 25 17:05", "%b %d %H:%M", "no year")],
+)
+def test_pattern_without_a_year_never_gives_1900(text: str, pattern: str, cause: str) -> None:
+    with pytest.raises(ValueError, match=cause):
+        read(text, time_format=pattern)

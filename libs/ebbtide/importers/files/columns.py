@@ -10,9 +10,9 @@ import msgspec
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import Event, InvalidEvent, parse_event, parse_events
-from ebbtide.importers.files.options import COLUMN_OPTIONS, ImportOptions
+from ebbtide.importers.files.options import COLUMN_OPTIONS, ImportOptions, readings
 from ebbtide.importers.files.paths import Fields, text_at
-from ebbtide.importers.files.timestamps import TimeReader
+from ebbtide.importers.files.timestamps import TimeReader, is_clock, means_no_time
 
 Names = Mapping[str, Sequence[str]]
 
@@ -38,6 +38,10 @@ USUAL_NAMES: Names = {
 """The columns that are taken for a field when no option names one, best first."""
 
 _ONE_EXECUTION = " (or --execution-id, if it is all one execution)"
+_IF_EMPTY = {
+    "execution_id": "see --execution-column and --execution-id",
+    "event_type": "name a type for such rows with --default-type",
+}
 
 
 def folded(name: str) -> str:
@@ -47,7 +51,8 @@ def folded(name: str) -> str:
 
 
 def names_for(field: str, options: ImportOptions) -> set[str]:
-    return set(map(folded, [options.columns[field]] if field in options.columns else USUAL_NAMES[field]))
+    names = readings(options.columns[field]) if field in options.columns else USUAL_NAMES[field]
+    return set(map(folded, names))
 
 
 def sought_names(options: ImportOptions) -> set[str]:
@@ -71,33 +76,55 @@ class Columns:
         self._source = source
         self._names = names
         self._execution_id = options.execution_id
+        self._default_type = options.default_type
         self._fields: dict[str, str] = {}
+        self._joined: dict[str, list[str]] = {}
+        """The fields that are made of several columns."""
         for field, option in COLUMN_OPTIONS.items():
-            if field in options.columns:
+            if parts := self._parts(options.columns.get(field, ""), option):
+                self._joined[field] = parts
+            elif field in options.columns:
                 self._fields[field] = self._named(options.columns[field], option)
             elif usual := self._usual(usual_names.get(field, ()), options):
                 self._fields[field] = usual
         self._labels = {label: self._named(label, "--label-column") for label in options.label_columns}
         self._required = ["event_type"] if options.execution_id else ["execution_id", "event_type"]
-        if missing := [COLUMN_OPTIONS[field] for field in self._required if field not in self._fields]:
-            whole = "" if options.execution_id or "execution_id" in self._fields else _ONE_EXECUTION
+        if missing := [COLUMN_OPTIONS[field] for field in self._required if field not in self.chosen]:
+            whole = "" if options.execution_id or "execution_id" in self.chosen else _ONE_EXECUTION
             raise UsageError(f"{source} needs {' and '.join(missing)}{whole}; {self._choices()}")
-        self._times = TimeReader(options, (lambda: values_of(self._fields["time"])) if values_of else None)
+        if len(self._joined.get("time", ())) > 2:
+            raise UsageError("--time-column takes one column, or two as DATE+CLOCK")
+        if values_of and "time" in self._fields:
+            self._join_date_to_clock(values_of, options)
+        dates = self._joined["time"][0] if "time" in self._joined else self._fields.get("time", "")
+        self._times = TimeReader(options, (lambda: values_of(dates)) if values_of else None)
 
     @property
     def chosen(self) -> dict[str, str]:
-        return self._fields | {f"labels.{label}": name for label, name in self._labels.items()}
+        fields = self._fields | {field: "+".join(names) for field, names in self._joined.items()}
+        in_order = {field: fields[field] for field in COLUMN_OPTIONS if field in fields}
+        return in_order | {f"labels.{label}": name for label, name in self._labels.items()}
 
     def event(
         self, row: Fields, body: bytes, workflow_of: Callable[[str], str | None] = lambda event_type: None
     ) -> Event:
         """Raises InvalidEvent. `workflow_of` serves where no column holds the workflow."""
         values = _filled(row, self._fields)
+        for field, names in self._joined.items():
+            cells = [text_at(row, name).strip() for name in names]
+            if field == "time":
+                if not all(map(means_no_time, cells)):
+                    values[field] = self._times.read_field("+".join(names), *cells)
+            elif all(cells):
+                values[field] = "/".join(cell.replace("%", "%25").replace("/", "%2F") for cell in cells)
+        if self._default_type:
+            values.setdefault("event_type", self._default_type)
         for field in self._required:
             if field not in values:
-                advice = "; see --execution-column and --execution-id" if field == "execution_id" else ""
-                raise InvalidEvent(self._fields[field], f"is empty, and it is the row's {field}{advice}")
-        if time := values.get("time"):
+                names = self._joined.get(field) or [self._fields[field]]
+                empty = next(name for name in names if not text_at(row, name).strip())
+                raise InvalidEvent(empty, f"is empty, and it is the row's {field}; {_IF_EMPTY[field]}")
+        if "time" in self._fields and not means_no_time(time := values.pop("time", "")):
             values["time"] = self._times.read_field(self._fields["time"], time)
         sent = {
             "execution_id": self._execution_id,
@@ -112,6 +139,8 @@ class Columns:
         self, cells: Mapping[str, Sequence[str | int | None]], bodies: list[bytes]
     ) -> list[Event] | None:
         """Return what `event` would for each row, given by column; or None, and then only it can say why."""
+        if self._joined:
+            return None
         values = {field: _texts(cells[name]) for field, name in self._fields.items()}
         if any(None in values[field] for field in self._required):
             return None
@@ -135,6 +164,22 @@ class Columns:
         }
         drafts = map(Event, *(by_field.get(field, repeat(None)) for field in Event.__struct_fields__))
         return parse_events(list(map(msgspec.json.encode, drafts)))
+
+    def _parts(self, wanted: str, option: str) -> list[str]:
+        """Return the columns that `a+b` joins, or none if it names one column."""
+        parts = readings(wanted)[1:]
+        is_one = wanted in self._names and "." not in wanted
+        if not parts or is_one or (self._matching(wanted) and not all(map(self._matching, parts))):
+            return []
+        return [self._named(part, option) for part in parts]
+
+    def _join_date_to_clock(self, values_of: Callable[[str], Iterable[str]], options: ImportOptions) -> None:
+        """A time column that holds only clock times takes its dates from the column named like it."""
+        clock = self._fields["time"]
+        wanted = (folded(clock).replace("time", "date"), "date", "event date")
+        date = next((name for each in wanted for name in self._matching(each) if name != clock), None)
+        if date and is_clock(next(filter(None, map(str.strip, values_of(clock))), ""), options.time_format):
+            self._joined["time"] = [date, self._fields.pop("time")]
 
     def _usual(self, names: Sequence[str], options: ImportOptions) -> str | None:
         """A column that an option names as the execution or the type is not taken for more."""

@@ -31,8 +31,7 @@ def read_flat(text: Text, options: ImportOptions) -> ParsedFile:
     def event_of(item: Item, raw: bytes) -> Event:
         return mapper.event(_row(item), raw)
 
-    events = mapped(text, objects(text, options), event_of)
-    return ParsedFile(title, events, mapper.columns, mapper.warnings)
+    return mapper.parsed(title, mapped(text, objects(text, options), event_of))
 
 
 def _row(item: Item) -> Fields:

@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebbtide.domain.errors import UsageError
-from ebbtide.importers.files.text import STANDARD_INPUT
+from ebbtide.importers.files.source import STANDARD_INPUT
 
-_DATA = re.compile(r"([^.]*|.*\.(json|jsonl|ndjson|csv|tsv|txt|log)(\.\d+)?)(\.(gz|gzip|zst|zstd))?", re.I)
+# Excel keeps a lock file `~$NAME` beside a workbook that is open.
+_DATA = re.compile(
+    r"(?!~\$)([^.]*|.*\.(json|jsonl|ndjson|csv|tsv|txt|log|xlsx|parquet)(\.\d+)?)(\.(gz|gzip|zst|zstd))?",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ def find_files(paths: Iterable[str]) -> FoundFiles:
             is_data = file.is_file() and _DATA.fullmatch(file.name)
             (found.files if is_data else found.passed_over).append(str(file))
         if len(found.files) == before:
-            raise UsageError(f"the folder {path} holds no JSON or CSV file")
+            raise UsageError(f"the folder {path} holds no JSON, CSV, xlsx or Parquet file")
     return found
 
 

@@ -40,7 +40,8 @@ def read_native(text: Text, options: ImportOptions) -> ParsedFile:
             raise ValueError(f"{error}; if these are not native events, give --format json") from None
 
     events, warnings = mapped(text, objects(text, options), event_of), unused_options(options, "native")
-    return ParsedFile(f"native JSON ({text.details})", events, warnings=warnings, repeats_are_meant=True)
+    title = f"native JSON ({text.details})"
+    return ParsedFile(title, events, warnings=warnings, repeats_are_meant=True, bodies_are_rows=False)
 
 
 def _event(fields: Fields, raw: bytes, execution_id: str | None) -> Event:

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from ebbtide.domain.events import Event, InvalidEvent
+from ebbtide.domain.json_faults import find_json_fault
 from ebbtide.importers.files.columns import folded, names_for
 from ebbtide.importers.files.json_scanner import JsonScanner, Malformed, Oversized
 from ebbtide.importers.files.options import ImportOptions
@@ -36,8 +37,11 @@ class Item:
 
     def bad(self, source: str, cause: object) -> BadRow:
         # A whole array is often on one line.
-        place = f"item {self.position}: " if self.array else ""
-        return BadRow(source, self.line, f"{place}{cause}", self.text)
+        place, line = f"item {self.position}: " if self.array else "", self.line
+        # Any place that `cause` gives for these is one in the mapped event, which the user never sees.
+        if fault := find_json_fault(self.text):
+            line, cause = line + fault.lines_above, fault.problem
+        return BadRow(source, line, f"{place}{cause}", self.text)
 
 
 def objects(text: Text, options: ImportOptions) -> Iterator[Item | BadRow]:

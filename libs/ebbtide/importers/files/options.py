@@ -35,7 +35,16 @@ class ImportOptions:
     timezone: tzinfo = UTC
     date_order: DateOrder | None = None
     time_format: str | None = None
+    default_type: str | None = None
+    """The type of a row whose type column is blank."""
+    execution_prefix: str | None = None
+    sheet: str | None = None
 
     @property
     def named_columns(self) -> tuple[str, ...]:
-        return (*self.columns.values(), *self.label_columns)
+        return (*(name for given in self.columns.values() for name in readings(given)), *self.label_columns)
+
+
+def readings(given: str) -> list[str]:
+    """The columns that an option may mean: `a+b` is one column of that name, or `a` and `b` joined."""
+    return [given, *map(str.strip, given.split("+"))] if "+" in given else [given]

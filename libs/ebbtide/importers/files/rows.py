@@ -1,15 +1,17 @@
 """The event that one row makes, whether it comes from a table, a CSV file or flat JSON."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ebbtide.domain.events import Event
 from ebbtide.importers.files import cloudevents, noetl
 from ebbtide.importers.files.columns import USUAL_NAMES, Columns
 from ebbtide.importers.files.endings import Endings
 from ebbtide.importers.files.options import ImportOptions
+from ebbtide.importers.files.parsed_file import BadRow, ParsedFile, Row
 from ebbtide.importers.files.paths import Fields, fields_of
 
 _NAMES = {"noetl": noetl.NAMES, "cloudevents": cloudevents.NAMES}
+_NO_TIMES = "there is no --time-column, so the time of receipt stands in for each event's"
 
 
 class RowMapper:
@@ -56,11 +58,10 @@ class RowMapper:
             event.workflow = event.workflow or self._workflow
         return events
 
-    @property
-    def warnings(self) -> list[str]:
-        if "time" in self.columns:
-            return []
-        return ["there is no --time-column, so the time of receipt stands in for each event's"]
+    def parsed(self, title: str, rows: Iterator[Row | BadRow]) -> ParsedFile:
+        """Describe the file whose rows these are."""
+        warnings = [] if "time" in self.columns else [_NO_TIMES]
+        return ParsedFile(title, rows, self.columns, warnings, knows_endings=self._is_noetl)
 
 
 def row_mapper(keys: Sequence[str], options: ImportOptions) -> RowMapper:

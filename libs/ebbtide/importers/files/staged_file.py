@@ -1,22 +1,30 @@
 """A file that is checked to its end before any of its events is sent."""
 
+import hashlib
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+import msgspec
+
 from ebbtide.client.batches import in_batches
 from ebbtide.domain.errors import EbbtideError
-from ebbtide.domain.events import MAX_EVENT_BYTES, encode_event
+from ebbtide.domain.events import MAX_EVENT_BYTES, Event, InvalidEvent, encode_event
+from ebbtide.importers.files.doubts import doubts_within
 from ebbtide.importers.files.endings import NOTHING_FINISHES, Endings
 from ebbtide.importers.files.formats import read
-from ebbtide.importers.files.identity import identify
+from ebbtide.importers.files.identity import add_prefix, identify, identify_derived
+from ebbtide.importers.files.openlineage import REFS_TYPE, VERSION_TYPE
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.parsed_file import BadRow, ParsedFile
+from ebbtide.importers.files.source import open_source
 from ebbtide.importers.files.spool import Spool
-from ebbtide.importers.files.tally import Tally
-from ebbtide.importers.files.text import open_text
+from ebbtide.importers.files.tally import Outline, Tally
+
+SAMPLED_EXECUTIONS = 1000
+_decode_event = msgspec.json.Decoder(Event).decode
 
 
 def refuse(row: BadRow) -> None:
@@ -25,19 +33,33 @@ def refuse(row: BadRow) -> None:
 
 @dataclass(frozen=True)
 class StagedFile:
-    """A file that was read to its end, with its events ready to send."""
+    """A file that was read to its end, with its events ready to send. The counts leave derived ones out."""
 
     name: str
     format: str
     columns: dict[str, str]
     executions: int
     finished: int
+    events: int
+    span: tuple[str, str] | None
     warnings: list[str]
     batches: Spool
+    sample: list[Outline]
+    knows_endings: bool
+    bodies_are_rows: bool
+    file_digest: str
+    events_digest: str
 
     @property
-    def events(self) -> int:
-        return self.batches.events
+    def derived(self) -> int:
+        return self.batches.events - self.events
+
+    def own_events(self) -> Iterator[Event]:
+        """Yield the events that stand in the file."""
+        derived_types = (REFS_TYPE, VERSION_TYPE) if self.derived else ()
+        for batch in self.batches:
+            events = map(_decode_event, batch.lines.removesuffix(b"\n").split(b"\n"))
+            yield from (event for event in events if event.event_type not in derived_types)
 
 
 @contextmanager
@@ -59,24 +81,40 @@ def _fill(
     on_progress: Callable[[int, int], None],
     on_bad_row: Callable[[BadRow], None],
 ) -> StagedFile:
-    endings = Endings(options.endings)
-    with open_text(path, options.encoding) as text, closing(Tally()) as tally:
-        parsed = read(text, options)
+    endings, digest = Endings(options.endings), hashlib.sha256()
+    with open_source(path) as source, closing(Tally(options.workflow)) as tally:
+        parsed = read(source, options)
         try:
-            for batch in in_batches(_encoded(text.name, parsed, options, endings, tally, on_bad_row)):
+            for batch in in_batches(_encoded(source.name, parsed, options, endings, tally, on_bad_row)):
                 spool.add(batch)
-                on_progress(text.read_bytes, text.size_bytes)
+                digest.update(batch.lines)
+                on_progress(source.read_bytes, source.size_bytes)
         except (OSError, sqlite3.OperationalError) as error:
-            raise EbbtideError(f"{text.name}: {error}; checking a file needs room in TMPDIR") from None
+            raise EbbtideError(f"{source.name}: {error}; checking a file needs room in TMPDIR") from None
         executions, finished = tally.executions()
-    warnings = list(parsed.warnings)
-    if not spool.events:
-        warnings.append("it holds no events")
-    else:
-        warnings += [f"no event has the type of {option}" for option in endings.unmet()]
-        if not finished:
-            warnings.append(NOTHING_FINISHES)
-    return StagedFile(text.name, parsed.format, parsed.columns, executions, finished, warnings, spool)
+        warnings = [*parsed.warnings, *doubts_within(parsed, tally, options.execution_prefix or "")]
+        if not tally.events:
+            warnings.append("it holds no events")
+        else:
+            warnings += [f"no event has the type of {option}" for option in endings.unmet()]
+            if not finished:
+                warnings.append(NOTHING_FINISHES)
+        return StagedFile(
+            name=source.name,
+            format=parsed.format,
+            columns=parsed.columns,
+            executions=executions,
+            finished=finished,
+            events=tally.events,
+            span=tally.span,
+            warnings=warnings,
+            batches=spool,
+            sample=tally.sample(SAMPLED_EXECUTIONS),
+            knows_endings=parsed.knows_endings,
+            bodies_are_rows=parsed.bodies_are_rows,
+            file_digest=source.digest() + parsed.part,
+            events_digest=digest.hexdigest(),
+        )
 
 
 def _encoded(
@@ -95,6 +133,12 @@ def _encoded(
         named_outcome = endings.outcome_of(event.event_type)
         event.outcome = event.outcome or named_outcome
         event.workflow = options.workflow if event.workflow is None else event.workflow
+        try:
+            if options.execution_prefix:
+                add_prefix(event, options.execution_prefix)
+        except InvalidEvent as error:
+            on_bad_row(BadRow(name, line, f"with its prefix, {error}", source))
+            continue
         if event.event_id is None or not parsed.repeats_are_meant:
             event.event_id = identify(event, tally.occurrence)
         encoded = encode_event(event)
@@ -102,5 +146,10 @@ def _encoded(
             cause = f"with its id, the event takes more than {MAX_EVENT_BYTES:,} bytes"
             on_bad_row(BadRow(name, line, cause, source))
             continue
-        tally.note_execution(event.execution_id, finished=event.outcome is not None)
+        tally.note(event)
+        if parsed.derive:
+            for derived in identify_derived(
+                parsed.derive(event, options.execution_prefix or ""), tally.occurrence
+            ):
+                yield line, encode_event(derived)
         yield line, encoded

@@ -10,6 +10,7 @@ import msgspec
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import MAX_NAME_BYTES, Event, InvalidEvent, Outcome, parse_event
+from ebbtide.importers.files.columns import folded
 from ebbtide.importers.files.objects import Item, mapped, objects
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.parsed_file import BadRow, ParsedFile, Row, unused_options
@@ -32,11 +33,31 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 _ATTRIBUTES = "EventAttributes"
 _STARTED = f"workflowExecutionStarted{_ATTRIBUTES}"
+_OLDER_FIELDS = {"eventId", "eventTime", "eventType", "details", "version", "taskId"}
+_OWN_TYPE = re.compile(r"(EVENT_TYPE_)?(Workflow_?(Execution|Task)|Activity_?Task)", re.IGNORECASE)
 _EVENT_ID = re.compile(r"[0-9]{1,18}")
 
 
 def is_temporal(fields: Fields) -> bool:
-    return "eventId" in fields and any(key.endswith(_ATTRIBUTES) for key in fields)
+    if "eventId" not in fields:
+        return False
+    # The older web page put every type's attributes under `details`. Others' rows use these names too.
+    if {"eventType", "details"} <= fields.keys() <= _OLDER_FIELDS:
+        return _OWN_TYPE.match(str(fields["eventType"])) is not None
+    return any(key.endswith(_ATTRIBUTES) for key in fields)
+
+
+def _attributes(fields: Fields, key: str) -> Any:
+    """Return the event's attributes if it is of the type that `key` is named for."""
+    if "details" in fields and folded(str(fields.get("eventType"))).removeprefix("eventtype") == _type_of(
+        key
+    ):
+        return fields.get(key, fields["details"])
+    return fields.get(key)
+
+
+def _type_of(key: str) -> str:
+    return key.removesuffix(_ATTRIBUTES).lower()
 
 
 def read_temporal(text: Text, options: ImportOptions) -> ParsedFile:
@@ -75,9 +96,9 @@ class _History:
         self._descending &= not self._count or number == self._last - 1
         self._started |= number == 1
         self._count, self._last, self._array = self._count + 1, number, item.array
-        if isinstance(run := value_at(item.fields.get(_STARTED), "originalExecutionRunId"), str):
+        if isinstance(run := value_at(_attributes(item.fields, _STARTED), "originalExecutionRunId"), str):
             self._original_run = run
-        run = value_at(item.fields.get(f"workflowTaskFailed{_ATTRIBUTES}"), "newRunId")
+        run = value_at(_attributes(item.fields, f"workflowTaskFailed{_ATTRIBUTES}"), "newRunId")
         if run and isinstance(run, str):
             self._reset = max(self._reset, (number, run))
         row = (number, item.line, item.array, item.position, item.text.encode(errors="surrogateescape"))
@@ -129,7 +150,7 @@ def _event(run_id: str, item: Item, raw: bytes, times: TimeReader) -> Event:
         "outcome": _OUTCOMES.get(event_type),
         "body": msgspec.Raw(raw),
     }
-    if start := item.fields.get(_STARTED):
+    if start := _attributes(item.fields, _STARTED):
         workflow_id = text_at(start, "workflowId") or text_at(item.envelope, "workflowId")
         sent["workflow"] = text_at(start, "workflowType.name") or None
         sent["parent_id"] = text_at(start, "parentWorkflowExecution.runId") or None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dateutil import parser, tz
 
@@ -26,6 +27,12 @@ _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d
 _YEAR_FIRST = re.compile(r"(?<!\d)(\d{4})([./-]) ?(\d\d?)\2 ?(\d\d?)(?!\d)", re.ASCII)
 _FRACTION = re.compile(r"(?<=\d:\d\d:\d\d)[.,](\d+)", re.ASCII)
 _NAMED_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)")
+_CLOCK = re.compile(
+    r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|(?= ?[ap]))( ?[ap]\.?m\.?)? ?(Z|UTC|[+-][\d:]{2,5})?", re.I
+)
+_MIDNIGHT = re.compile(r"[T ]00:00(:00(\.0+)?)?$")
+_NO_TIME = re.compile(r"|null|nat|\\N|0000-00-00([T ]00:00:00(\.0+)?)?", re.I)
+_ZONE_SUFFIX = re.compile(r"(.*\d:\d\d[^\[]*)\[!?([\w/+:-]+)\](?:\[[a-z_][\w-]*=[\w-]+\])*", re.ASCII)
 _LEAP_YEAR_DEFAULTS = [datetime.fromisoformat(day) for day in ("2000-01-01", "2004-03-03")]
 
 
@@ -33,29 +40,78 @@ class _AbbreviatedZone(Exception):
     """A time whose zone is an abbreviation. CST and IST each name several zones."""
 
 
+def means_no_time(text: str) -> bool:
+    """Whether it is blank, or what databases and data frames write for a missing time."""
+    return _NO_TIME.fullmatch(text) is not None
+
+
+def is_clock(text: str, time_format: str | None) -> bool:
+    """Whether it is a time of day alone."""
+    return _is_clock_pattern(time_format) or _CLOCK.fullmatch(text) is not None
+
+
+def _is_clock_pattern(time_format: str | None) -> bool:
+    directives = _directives(time_format or "")
+    return bool(directives) and directives <= set("HIMSfpzZXTR%")
+
+
+def _directives(pattern: str) -> set[str]:
+    return set(re.findall("%(.)", pattern))
+
+
 class TimeReader:
     """Reads one column's times. `column` gives all its values afresh, to settle 03/04/2024.
 
-    Without it, no value has any bearing on how another is read.
+    Without it, no value has any bearing on how another is read. `advice` takes the place of any that
+    names an option, for a caller who can give none.
     """
 
-    def __init__(self, options: ImportOptions, column: Callable[[], Iterable[str]] | None = None) -> None:
+    def __init__(
+        self, options: ImportOptions, column: Callable[[], Iterable[str]] | None = None, advice: str = ""
+    ) -> None:
+        self._advice = advice
         self._zone = options.timezone
         self._zone_is_utc = options.timezone.utcoffset(None) == timedelta(0)
-        self._format = options.time_format
+        self._clock_format = options.time_format if _is_clock_pattern(options.time_format) else None
+        self._format = None if self._clock_format else options.time_format
         self._stated_order = options.date_order
         self._order = options.date_order
         self._column = column
         self._searched = False
 
-    def read_field(self, name: str, text: str) -> str:
+    def read_field(self, name: str, text: str, clock: str | None = None) -> str:
+        """With `clock`, `text` is the date. Raises InvalidEvent."""
         try:
-            return self.read(text)
+            return self.read(text) if clock is None else self._read(self._joined(text, clock))
         except ValueError as error:
-            raise InvalidEvent(name, f"holds {text!r:.60}, which {error}") from None
+            problem = f"{str(error).partition('; ')[0]}; {self._advice}" if self._advice else error
+            shown = text if clock is None else f"{text} {clock}"
+            raise InvalidEvent(name, f"holds {shown!r:.80}, which {problem}") from None
 
     def read(self, text: str) -> str:
         """Return RFC 3339 in UTC. Raises ValueError, whose text follows the value in a sentence."""
+        if self._clock_format:
+            raise ValueError(
+                f"has no date in --time-format {self._clock_format!r}; "
+                "add one to the pattern, or name two columns with --time-column DATE+CLOCK"
+            )
+        return self._read(text)
+
+    def _joined(self, date: str, clock: str) -> str:
+        if not clock:
+            return date
+        if self._format == SPREADSHEET:
+            days = [number.replace(",", ".") for number in (date, clock)]
+            return str(sum(map(Decimal, days))) if all(map(_NUMBER.fullmatch, days)) else f"{date} {clock}"
+        if self._format:
+            return f"{date} {clock}"
+        if self._clock_format:
+            clock = self._parsed(clock, self._clock_format).timetz().isoformat()
+        elif not _CLOCK.fullmatch(clock):
+            raise ValueError("has no clock time such as 17:05; describe it with --time-format")
+        return f"{_MIDNIGHT.sub('', date)} {clock}"
+
+    def _read(self, text: str) -> str:
         try:
             if not self._format and (plain := _PLAIN.fullmatch(text)):
                 try:
@@ -75,13 +131,28 @@ class TimeReader:
                 return self._number(number)
             with suppress(ValueError):
                 return normalise_time(text)
+            if text.endswith("]") and len(text) < 200 and (suffixed := _ZONE_SUFFIX.fullmatch(text)):
+                return self._in_named_zone(suffixed[1].strip(), suffixed[2])
             return self._spelt(text)
         except ArithmeticError:
             raise ValueError("is outside the years 1 to 9999") from None
 
-    def _patterned(self, text: str, pattern: str) -> str:
+    def _in_named_zone(self, text: str, name: str) -> str:
+        """RFC 9557's `[Europe/Paris]`. It settles the instant only where the time has no offset."""
         try:
-            return self._in_utc(datetime.strptime(text, pattern))  # noqa: DTZ007
+            zone = ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"names the unknown zone {name!r}") from None
+        return TimeReader(ImportOptions(timezone=zone, date_order=self._stated_order)).read(text)
+
+    def _patterned(self, text: str, pattern: str) -> str:
+        if not _directives(pattern) & set("YyGcxFD"):
+            raise ValueError(f"has no year in --time-format {pattern!r}; add one to the file and the pattern")
+        return self._in_utc(self._parsed(text, pattern))
+
+    def _parsed(self, text: str, pattern: str) -> datetime:
+        try:
+            return datetime.strptime(text, pattern)  # noqa: DTZ007
         except (ValueError, re.error):
             raise ValueError(f"does not match --time-format {pattern!r}") from None
 
