@@ -57,6 +57,7 @@ SPELLINGS: dict[str, str | bytes] = {
     "cr": CLEAN.replace("\n", "\r"),
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "title": "Tickets, by step, by day, by hand, in full\nStep,all\n\n" + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "header spaces": "Case ID ,Step ,At ,Who \n" + ROWS,

@@ -118,3 +118,8 @@ def test_another_execution_of_one_id_is_told_from_a_piece_of_the_same(one, other
     for ours, known in ((one, other), (other, one)):
         doubts = list(doubts_against([ours], {"2": known}, "there"))
         assert [said in doubt for doubt in doubts] == ([True] if said else [])
+
+
+def test_id_that_gained_a_point_stays_as_written_with_a_warning(events_of, warnings_of):
+    assert "so '2' is another execution" in warnings_of("case,step\n2.0,a\n")
+    assert events_of("case,step\n2.0,a\n")[0]["execution_id"] == "2.0"

@@ -217,3 +217,8 @@ async def test_run_from_the_real_client_reads_back(rig: Any, more: dict[str, str
         "shop/load",
         parent_id,
     )
+
+
+def test_type_that_openlineage_does_not_define_is_warned_about_once(warnings_of: Any) -> None:
+    assert warnings_of(json.dumps([run(), run(None), run("complete")])) == ""
+    assert warnings_of(json.dumps([run("COMPLETED")] * 2)).count("'COMPLETED' is none of START") == 1

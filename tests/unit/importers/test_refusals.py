@@ -57,3 +57,21 @@ async def test_routes_name_it_in_lines_arrays_and_indented_objects(rig):
         said = await detail(ROUTES["lineage"], SHAPES["lineage"].replace("2024-03-04T09:00:00Z", time) % 1)
         assert "send a time such as" in said
         assert "--" not in said
+
+
+ROW = '{"case": 1, "step": "a"}'
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"```json\n{ROW}\n```\n", "line 1: .*code fence"),
+        (f"{ROW}\n// the end\n", "line 2: .*a comment, '// the end'"),
+        (f"[\n{ROW},\n]", "line 3: .*a comma after the last item"),
+        (ROW.replace("}", ", }"), "line 1: .*a comma after the last item"),
+        (f"[{ROW} {ROW}]", """line 1: .*expected ',' or ']', at '{"case"""),
+    ],
+)
+def test_json_as_people_type_it_is_refused_with_what_to_mend(events_of, content, cause):
+    with pytest.raises(BadRow, match=cause):
+        events_of(content)

@@ -13,6 +13,7 @@ from ebbtide.importers.files.tally import Outline, Tally
 _EXPONENT = re.compile(r"(?<![\w.])\d(?:[.,]\d+E\+?|E\+)\d+(?!\w)", re.IGNORECASE)
 # A spreadsheet keeps 15 digits of a number, and shows zeros for the rest.
 _LONG_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{14}(\d+)(?!\w)")
+_WITH_POINT = re.compile(r"\d+[.,]0")
 _KEEP_APART = "if they are different executions, keep them apart with --execution-prefix"
 
 
@@ -31,6 +32,11 @@ def doubts_within(parsed: ParsedFile, tally: Tally, prefix: str) -> Iterator[str
         yield (
             f"ids such as {rounded!r} look rounded by a spreadsheet, so different executions may share one; "
             "export the column again as text"
+        )
+    if pointed := next(filter(_WITH_POINT.fullmatch, (n.removeprefix(prefix) for n in tally.ids())), None):
+        yield (
+            f"ids such as {pointed!r} look like whole numbers written with a point. They stay as written, "
+            f"so {pointed[:-2]!r} is another execution; export the column again as text"
         )
     if tally.blank_times and ("time" in parsed.columns or tally.blank_times < tally.events):
         yield f"events with a blank time: {tally.blank_times:,}; the time of receipt stands in for it"

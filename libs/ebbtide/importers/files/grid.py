@@ -79,6 +79,8 @@ def _keyed(grid: Grid) -> Iterator[tuple[int, dict[str, str], str] | BadRow]:
             if len(cells) > len(keys):
                 keys = distinct_keys(header + [""] * (len(cells) - len(header)))
         elif len(cells) < width or any(map(str.strip, cells[len(keys) :])):
+            if cells == ["```"]:  # The end of a table that was copied from Markdown.
+                continue
             cause = f"the header has {width} cells, but this row has {len(cells)}"
             yield BadRow(grid.name, line, cause, source)
             continue

@@ -14,6 +14,7 @@ _AHEAD_CHARACTERS = 4096
 _LONGEST_TOKEN = len("\\ud83c\\udf0a")
 # Byte-order marks stand at the seams of joined files, and RS before each value of an RFC 7464 sequence.
 _SPACE = re.compile("[ \t\r\n\ufeff\x1e]*")
+_LAST_COMMA = re.compile(r",\s*[}\]]")
 
 
 class Malformed(Exception):
@@ -56,8 +57,8 @@ class JsonScanner:
     def expect(self, characters: str) -> str:
         found = self.peek()
         if not found or found not in characters:
-            problem = f"expected {' or '.join(map(repr, characters))}" if found else "it ends too soon"
-            raise Malformed(self.line, f"the text is not valid JSON ({problem})")
+            expected = f"expected {' or '.join(map(repr, characters))}"
+            raise Malformed(self.line, self._explain(self._position, expected))
         self._position += 1
         return found
 
@@ -98,12 +99,29 @@ class JsonScanner:
         cut_off = error.msg.startswith("Unterminated") or error.pos >= len(self._window) - _LONGEST_TOKEN
         if self._ended or not cut_off:
             line = self.line + self._window.count("\n", self._position, error.pos)
-            problem = "it ends too soon" if error.pos == len(self._window) else error.msg.removesuffix(" at")
-            raise Malformed(line, f"the text is not valid JSON ({problem})") from None
+            raise Malformed(line, self._explain(error.pos, error.msg.removesuffix(" at"))) from None
         held = len(self._window) - self._position
         if held >= _WINDOW_CHARACTERS:
             raise Oversized(self.line) from None
         self._fill(min(4 * held, _WINDOW_CHARACTERS))
+
+    def _explain(self, position: int, complaint: str) -> str:
+        before, rest = (
+            self._window[max(position - 200, 0) : position],
+            self._window[position : position + 200],
+        )
+        shown = rest.partition("\n")[0][:30]
+        if not rest:
+            problem = "it ends too soon"
+        elif rest.startswith("```"):
+            problem = "a Markdown code fence; remove that line"
+        elif rest.startswith(("//", "/*", "#")):
+            problem = f"a comment, {shown!r}; remove it"
+        elif _LAST_COMMA.match(("," if before.rstrip().endswith(",") else "") + rest):
+            problem = "a comma after the last item; remove it"
+        else:
+            problem = f"{complaint}, at {shown!r}"
+        return f"the text is not valid JSON ({problem})"
 
     def _advance(self, position: int) -> None:
         self.line += self._window.count("\n", self._position, position)

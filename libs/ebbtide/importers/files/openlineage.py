@@ -11,7 +11,7 @@ import msgspec
 from ebbtide.domain.events import MAX_NAME_BYTES, MAX_REFS, Event, InvalidEvent, Outcome, parse_event
 from ebbtide.domain.records import fingerprint
 from ebbtide.importers.files.identity import add_prefix
-from ebbtide.importers.files.objects import mapped, objects
+from ebbtide.importers.files.objects import Item, mapped, objects
 from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.parsed_file import ParsedFile, unused_options
 from ebbtide.importers.files.paths import Fields, fields_of, text_at, value_at
@@ -22,6 +22,7 @@ REFS_TYPE = "ebbtide.refs"
 VERSION_TYPE = "ebbtide.version"
 
 _OUTCOMES: dict[str, Outcome] = {"COMPLETE": "completed", "FAIL": "failed", "ABORT": "cancelled"}
+_RUN_TYPES = ("START", "RUNNING", *_OUTCOMES, "OTHER")
 # Early integrations called the facet `parentRun`.
 _PARENT = ("run.facets.parent.run.runId", "run.facets.parentRun.run.runId")
 _AIRFLOW_RUN = ("run.facets.airflow.dagRun.run_id", "run.facets.airflowDagRun.dagRun.run_id")
@@ -46,8 +47,21 @@ def is_openlineage(fields: Fields) -> bool:
 
 def read_openlineage(text: Text, options: ImportOptions) -> ParsedFile:
     times = TimeReader(options)
-    events = mapped(text, objects(text, options), lambda item, raw: lineage_event(item.fields, raw, times))
     warnings = unused_options(options, "OpenLineage")
+    warned = False
+
+    def event_of(item: Item, raw: bytes) -> Event:
+        nonlocal warned
+        event = lineage_event(item.fields, raw, times)
+        if not (warned or event.kind or event.event_type.upper() in _RUN_TYPES):
+            warned = True
+            warnings.append(
+                f"line {item.line}: {event.event_type!r:.60} is none of {', '.join(_RUN_TYPES)}, "
+                "so it ends no run unless --completed-on or its like names it"
+            )
+        return event
+
+    events = mapped(text, objects(text, options), event_of)
     return ParsedFile(f"OpenLineage ({text.details})", events, warnings=warnings, derive=derived_events)
 
 

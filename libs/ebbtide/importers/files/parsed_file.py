@@ -32,6 +32,7 @@ class ParsedFile:
     rows: Iterator[Row | BadRow]
     columns: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    """Complete only once `rows` is read to its end."""
     repeats_are_meant: bool = False
     """Whether equal events under one id are one event, and not rows that must all be kept."""
     bodies_are_rows: bool = True
