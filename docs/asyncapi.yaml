@@ -873,6 +873,10 @@ components:
           type: string
           pattern: ^[0-9]+$
           description: The archive had noted this lifecycle sequence by then; one that has not is older, or another. 0 if unknown.
+        packed:
+          allOf:
+          - $ref: '#/components/schemas/Packed'
+          description: 'Set if it lies in packs, wholly or in part. `segments` is then empty: there is no object to read by itself.'
     ArchiveSkipped:
       description: A due execution had no hot records left to copy.
       type: object
@@ -1391,6 +1395,23 @@ components:
           type: string
           pattern: ^[0-9]+$
         size_bytes:
+          type: string
+          pattern: ^[0-9]+$
+    Packed:
+      type: object
+      required:
+      - pack
+      - size_bytes
+      - min_sequence
+      properties:
+        pack:
+          type: string
+          description: The name of the pack that held its latest records then. Packs are merged and replaced.
+        size_bytes:
+          type: string
+          pattern: ^[0-9]+$
+          description: Its share of the packs.
+        min_sequence:
           type: string
           pattern: ^[0-9]+$
     TailRange:

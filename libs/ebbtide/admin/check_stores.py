@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry
 
 from ebbtide.admin.check_result import Result
 from ebbtide.admin.grants import STORE_GRANTS, StoreGrants
+from ebbtide.archive.interface import AUDIT, DATES, HISTORIES, PACKS
 from ebbtide.config.urls import StoreUrl
 from ebbtide.deletion.trials import try_delete
 from ebbtide.domain.errors import EbbtideError
@@ -19,7 +20,7 @@ from ebbtide.telemetry.store_metrics import StoreMetrics
 _PREFIXES = {
     "hot": ("parts/", "quarantine/", "notes/"),
     "replica": ("parts/", "audit/", "notes/"),
-    "archive": ("execution_id=", "date=", "audit/"),
+    "archive": (HISTORIES, DATES, PACKS, AUDIT),
     "snapshots": ("views/", "notes/"),
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ebbtide.archive.interface import AUDIT, DATES, HISTORIES
+from ebbtide.archive.interface import AUDIT, DATES, HISTORIES, PACKS
 from ebbtide.bus.names import Names
 
 SERVICES = ("ingest", "sealer", "replicator", "archiver", "pruner", "projector", "expirer", "api")
@@ -27,10 +27,10 @@ _COMMANDS = {
     "sealer": "seal",
     "replicator": "verify-parts",
     "archiver": "abandon archive retry-failed verify-archive verify-archive-keys verify-audit "
-    "verify-tombstones",
+    "verify-tombstones verify-packs repack",
     "pruner": "prune-dry-run part-set-aside compact quarantine-list quarantine-remove",
     "projector": "rebuild-views advance-views verify-snapshots",
-    "expirer": "policy-plan policy-confirm hold-place hold-release erase audit",
+    "expirer": "policy-plan policy-confirm hold-place hold-release erase audit repack-finish",
 }
 # The archiver and the expirer append events that end executions, and the expirer pads the tail.
 _APPENDERS = ("ingest", "producer", "archiver", "expirer", "operator")
@@ -65,7 +65,7 @@ STORE_GRANTS = {
         {"hot": (_MARKER, "parts/"), "replica": (_MARKER, "parts/", "notes/")},
         {"replica": ("parts/",)},
     ),
-    "archiver": StoreGrants(_TIERS, {"archive": (_MARKER, HISTORIES, DATES, AUDIT, "notes/")}),
+    "archiver": StoreGrants(_TIERS, {"archive": (_MARKER, HISTORIES, DATES, PACKS, AUDIT, "notes/")}),
     "pruner": StoreGrants(
         _TIERS, {"hot": (_MARKER, "parts/", "notes/", "quarantine/")}, {"hot": ("parts/", "quarantine/")}
     ),
@@ -74,8 +74,8 @@ STORE_GRANTS = {
     ),
     "expirer": StoreGrants(
         _TIERS,
-        {"archive": (_MARKER, HISTORIES, AUDIT, "notes/"), "replica": (AUDIT, "notes/")},
-        {"archive": (HISTORIES, DATES)},
+        {"archive": (_MARKER, HISTORIES, PACKS, AUDIT, "notes/"), "replica": (AUDIT, "notes/")},
+        {"archive": (HISTORIES, DATES, PACKS)},
     ),
     "api": StoreGrants(_TIERS),
     "operator": StoreGrants(STORE_ROLES, dict.fromkeys(STORE_ROLES, ("",))),

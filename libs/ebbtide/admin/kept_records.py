@@ -37,7 +37,7 @@ class KeptRecords:
             return False
         try:
             if execution_id not in self._manifests:
-                self._manifests[execution_id] = (await self._archive.held([execution_id])).get(execution_id)
+                self._manifests[execution_id] = await self._archive.manifest(execution_id, record.sequence)
             manifest = self._manifests[execution_id]
             return manifest is not None and (
                 was_removed(manifest.tombstone, record.sequence, received_at)

@@ -310,10 +310,8 @@ class _Restore:
         if salvage.damaged_decisions:
             listed = ", ".join(salvage.damaged_decisions[:_SHOWN])
             losses.append(f"these audit entries are damaged, so holds may be missing: {listed}")
-        if salvage.damaged_manifests:
-            losses.append(
-                f"these manifests are missing or damaged: {', '.join(salvage.damaged_manifests[:_SHOWN])}"
-            )
+        if keys := list(dict.fromkeys(salvage.damaged_manifests)):
+            losses.append(f"these manifests are missing or damaged: {', '.join(keys[:_SHOWN])}")
         return losses
 
     async def _rescue(self, rescues: list[Rescue]) -> None:
@@ -321,7 +319,7 @@ class _Restore:
             tail = (
                 self._tail(shard) if await hold_producers(self._connection, self._settings, shard) else None
             )
-            await rescue.run(tail, Archive(self.archive) if self.archive else None)
+            await rescue.run(tail, Archive(self.archive).afresh() if self.archive else None)
 
     async def _announce(
         self, identity: Identity, salvage: Salvage, note: RestoreNote, rescues: list[Rescue], spool: IO[bytes]

@@ -11,6 +11,7 @@ import msgspec
 from ebbtide.archive.audit import entry_keys, facts_of, read_entry
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
+from ebbtide.archive.pack_survey import PackRemains
 from ebbtide.archive.remains import Remains
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
@@ -55,7 +56,7 @@ class Salvage:
     archived_executions: int = 0
     archived_records: int = 0
     damaged_parts: list[str] = field(default_factory=list)
-    remains: list[Remains] = field(default_factory=list)
+    remains: list[Remains | PackRemains] = field(default_factory=list)
     damaged_manifests: list[str] = field(default_factory=list)
     """Those that are missing too, unless the parts hold all that lies beside them."""
     decisions: list[str] = field(default_factory=list)
@@ -128,8 +129,8 @@ async def _take(salvage: Salvage, name: str, store: Reader) -> bool:
 
 async def find_manifests(salvage: Salvage, archive: Reader, spool: IO[bytes], progress: Progress) -> None:
     """Write every manifest of ours to `spool`, a line each: there may be millions."""
-    async for found in Archive(archive).survey():
-        if isinstance(found, Remains):
+    async for found in Archive(archive).afresh().survey():
+        if not isinstance(found, Manifest):
             salvage.remains.append(found)
         elif found.schema_version == SCHEMA_VERSION:
             _spool(salvage, found, spool)

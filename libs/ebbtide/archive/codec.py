@@ -22,6 +22,8 @@ _CHECKSUM = "manifest_sha256"
 
 
 class ArchiveCorrupt(EbbtideError):
+    """An object of the archive is missing, or is not as it was written."""
+
     code = "archive_corrupt"
 
     def __init__(self, key: str, problem: str) -> None:
@@ -31,6 +33,7 @@ class ArchiveCorrupt(EbbtideError):
 
 def encode_manifest(manifest: Manifest) -> bytes:
     fields = msgspec.to_builtins(manifest)
+    del fields["pack"]
     fields["labels"] = dict(sorted(manifest.labels.items()))
     if len(manifest.segments) == 1:
         fields["data_key"] = manifest.segments[0].data_key
@@ -50,7 +53,7 @@ def decode_manifest(data: bytes, key: str) -> Manifest:
             raise ArchiveCorrupt(key, "does not match its checksum")
         if not fields.keys() & {"segments", "covered_through", _CHECKSUM}:
             fields = _from_noetl(fields)
-        manifest = msgspec.convert(fields, Manifest)
+        manifest = msgspec.convert(fields | {"pack": ""}, Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ArchiveCorrupt(key, f"is not a manifest ({error})") from None
     if keys.manifest_key(manifest.execution_id) != key:

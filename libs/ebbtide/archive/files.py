@@ -5,7 +5,10 @@ from ebbtide.archive.codec import decode_manifest, decode_segment
 
 
 class ExecutionFiles:
-    """A sound manifest, and the names of the segments that it lists."""
+    """A sound manifest, and the names of the segments that it lists.
+
+    A packed execution has the files that the per-execution layout would give it, made on request.
+    """
 
     MANIFEST = keys.MANIFEST_NAME
 

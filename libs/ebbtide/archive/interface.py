@@ -1,68 +1,192 @@
-"""The archive as its readers see it. They ask about executions, and never make or parse a key."""
+"""The archive as its readers see it, in either layout. They ask about executions, and never make a key."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
+import heapq
+from collections.abc import AsyncIterator, Mapping, Set
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 
-from ebbtide.archive import keys, reading, remains, verifying
+import msgspec
+
+from ebbtide.archive import keys, lookup, object_checks, objects, pack_survey, remains
 from ebbtide.archive.audit import AUDIT_PREFIX
-from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.archive.codec import ArchiveCorrupt, encode_manifest
 from ebbtide.archive.files import ExecutionFiles
-from ebbtide.archive.reading import DatePage
+from ebbtide.archive.lookup import Answer
+from ebbtide.archive.objects import DatePage
+from ebbtide.archive.pack_survey import PackRemains
+from ebbtide.archive.packs.catalogue import Catalogue
+from ebbtide.archive.packs.manifests import as_objects, assemble, is_packed, place_of
+from ebbtide.archive.packs.names import PACKS_PREFIX
+from ebbtide.archive.packs.reader import PackReader
 from ebbtide.archive.remains import Remains
+from ebbtide.archive.removals import Removed, TrailRemovals
 from ebbtide.domain.chunks import Chunk
+from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Page
+from ebbtide.domain.identity import PACKED_FORMAT
 from ebbtide.domain.manifest import Manifest, Segment
-from ebbtide.stores.base import InColdStorage, Reader
+from ebbtide.domain.packs import PackRow
+from ebbtide.domain.records import Record, join_records
+from ebbtide.domain.times import DAY, parse_time
+from ebbtide.stores.base import InColdStorage, Reader, StoreError
+from ebbtide.stores.keys import MARKER_KEY
 
 # For access policies, which can only name prefixes.
-HISTORIES, DATES, AUDIT = keys.EXECUTIONS_PREFIX, keys.DATES_PREFIX, AUDIT_PREFIX
+HISTORIES, DATES, AUDIT, PACKS = keys.EXECUTIONS_PREFIX, keys.DATES_PREFIX, AUDIT_PREFIX, PACKS_PREFIX
 
-_AT_ONCE = 32
+
+class _Marker(msgspec.Struct):
+    """The part of the store's marker that says whether it may hold packs."""
+
+    format: int
 
 
 class Archive:
     """The archived executions in one store. Nothing is returned that was not checked against its digest."""
 
-    def __init__(self, store: Reader) -> None:
+    def __init__(self, store: Reader, parent: "Archive | None" = None) -> None:
         self.store = store
+        self.catalogue: Catalogue = Catalogue(store, parent.catalogue.notes if parent else None)
+        self.trail: TrailRemovals = parent.trail if parent else TrailRemovals(store)
+        self.packs = PackReader(store, self.catalogue, bulk=parent is not None)
+        self._bulk = parent is not None
+        self._has_packs = False
+        self._failed_packs: set[str] = set()
 
-    async def find(self, execution_id: str) -> ExecutionFiles | None:
+    def afresh(self) -> "Archive":
+        """Return one for a batch of work. It knows where to look, and reads everything anew, once."""
+        return Archive(self.store, self)
+
+    async def has_packs(self) -> bool:
+        """Whether it may hold any. Its audit entries are then tombstones too."""
+        if not self._has_packs and (stored := await self.store.get(MARKER_KEY)):
+            try:
+                self._has_packs = msgspec.json.decode(stored.data, type=_Marker).format >= PACKED_FORMAT
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise ArchiveCorrupt(MARKER_KEY, "is not a marker") from None
+        return self._has_packs
+
+    async def look_up(self, wanted: Mapping[str, int], *, packs_only: bool = False) -> dict[str, Answer]:
+        """Say what is held of each. Give with each id a sequence that it should cover, or 0 if none is known.
+
+        `packs_only` spends no request on removals or manifest objects, so it may answer with what is removed.
+        """
+        if not await self.has_packs():
+            return (
+                dict.fromkeys(wanted)
+                if packs_only
+                else await lookup.read_manifests(self.store, wanted.keys())
+            )
+        await self.catalogue.refresh()
+        removed = {} if packs_only else await self.removed(wanted.keys())
+        return await lookup.look_up(self.catalogue, wanted, removed, None if packs_only else self.store)
+
+    async def manifest(self, execution_id: str, at_least: int = 0) -> Manifest | None:
         """Return what is held of one execution: a history, a tombstone, or both."""
-        stored = await self.store.get(keys.manifest_key(execution_id))
-        return None if stored is None else ExecutionFiles(execution_id, stored.data)
+        answer = (await self.look_up({execution_id: at_least}))[execution_id]
+        if isinstance(answer, EbbtideError):
+            raise answer
+        return answer
 
-    async def held(self, ids: Iterable[str]) -> dict[str, Manifest]:
-        """Return the manifests of those executions that have one."""
-        found: dict[str, Manifest] = {}
-        waiting = iter(ids)
-        while some := list(islice(waiting, _AT_ONCE)):
-            for files in filter(None, await asyncio.gather(*map(self.find, some))):
-                found[files.manifest.execution_id] = files.manifest
-        return found
+    async def manifest_alone(self, execution_id: str) -> Manifest | None:
+        """For a reader with no views to say what was removed."""
+        manifest = await self.manifest(execution_id)
+        if manifest and manifest.pack and self.trail.damaged:
+            raise next(iter(self.trail.damaged.values()))
+        return manifest
+
+    async def announced(self, info: ExecutionInfo) -> Manifest | None:
+        """As `manifest`, for as few requests as what the views know allows: often none."""
+        key, through = info.execution_id, info.archived_through
+        if info.packed_records is None:
+            found = await objects.read_manifest(self.store, key)
+            if found and found.covered_through >= through:
+                return found
+        for low in (through, 0) if info.packed_records is not None else ():
+            rows = (await self.catalogue.find({key}, low, through)).rows[key]
+            with suppress(ArchiveCorrupt):
+                found = assemble(key, rows, None, Removed(info.tombstone) if info.tombstone else None)
+                if found and found.covered_through >= through:
+                    return found
+        return await self.manifest(key, through)
+
+    async def removed(self, ids: Set[str]) -> dict[str, Removed]:
+        await self.trail.refresh()
+        return await self.trail.of(ids)
+
+    async def has_any_of(self, execution_id: str) -> bool:
+        """Whether it holds anything of an execution, sound or not."""
+        answer = (await self.look_up({execution_id: 0}))[execution_id]
+        if isinstance(answer, StoreError):
+            raise answer
+        return answer is not None
 
     def read(self, manifest: Manifest) -> list[Chunk]:
         """Return an execution's records, in order, in pieces that are loaded when they are needed."""
-        return reading.segment_chunks(self.store, manifest.segments)
+        load = partial(self._read_segment, manifest.execution_id)
+        return [
+            Chunk(each.min_sequence, each.max_sequence, partial(load, each)) for each in manifest.segments
+        ]
 
-    async def read_file(self, files: ExecutionFiles, name: str) -> bytes | None:
+    async def read_row(self, row: PackRow) -> list[Record]:
+        """From that very pack, and no other."""
+        return await self.packs.records(row.pack, row.first_record, row.record_count, row.sha256)
+
+    async def is_listed_by_date(self, manifest: Manifest) -> bool:
+        return bool(manifest.pack) or await objects.date_reference_matches(self.store, manifest)
+
+    async def files_of(self, manifest: Manifest) -> ExecutionFiles:
+        key = manifest.execution_id
+        if manifest.pack:
+            rows = (await self.catalogue.find({key}, manifest.min_sequence)).rows[key]
+            return ExecutionFiles(
+                key, encode_manifest(as_objects(manifest, {r.sha256: r.raw_bytes for r in rows}))
+            )
+        stored = await self.store.get(keys.manifest_key(key))
+        return ExecutionFiles(key, stored.data if stored else encode_manifest(manifest))
+
+    async def read_file(self, manifest: Manifest, name: str) -> bytes | None:
         """Return a file byte for byte, or None if the execution has none of that name."""
+        files = await self.files_of(manifest)
         if name == files.MANIFEST:
             return files.manifest_data
         if name not in files.segment_names:
             return None
+        if manifest.pack and is_packed(segment := manifest.segments[list(files.segment_names).index(name)]):
+            return files.checked(name, join_records(await self._read_segment(manifest.execution_id, segment)))
         stored = await self.store.get(files.path(name))
         return files.checked(name, stored.data if stored else None)
 
     async def list_date(self, date: str, after: str, limit: int) -> DatePage:
         """Return the executions that started on a date. `after` is the `next` of the page before."""
-        return await reading.list_date(self.store, date, after, limit)
+        page = await objects.list_date(self.store, date, after, limit)
+        if not await self.has_packs():
+            return page
+        await self.catalogue.refresh()
+        midnight, order = parse_time(f"{date}T00:00:00Z"), partial(keys.date_reference_key, date)
+        ids = page.execution_ids
+        for name in self.catalogue.started_on(date):
+            started = (await self.catalogue.index(name)).started_between(midnight, midnight + DAY)
+            ids = heapq.nsmallest(
+                limit + 1, {*ids, *(key for key in started if order(key) > after)}, key=order
+            )
+        within = [key for key in ids[:limit] if page.next is None or order(key) <= page.next]
+        last = order(within[-1]) if len(within) == limit < len(ids) else page.next
+        listed = set(page.execution_ids)
+        for key, answer in (await self.look_up(dict.fromkeys(set(within) - listed, 0))).items():
+            if isinstance(answer, EbbtideError) or (answer and (answer.started_at or "")[:10] == date):
+                listed.add(key)
+        within = [key for key in within if key in listed]
+        return DatePage(within, len(within) + page.unrecognised, page.unrecognised, last)
+
+    async def manifest_objects(self, after: str, limit: int) -> tuple[list[Manifest], str | None]:
+        """Return a page of the per-execution layout's sound manifests, and the next `after`."""
+        return await remains.sound_manifests(self.store, after, limit)
 
     async def verify(self, info: ExecutionInfo) -> Page:
         """Read all that was announced as archived of an execution, and report what differs."""
-        return await verifying.verify(self.store, info)
+        return await object_checks.verify(self.store, info)
 
     async def owners(self, after: str, limit: int) -> tuple[dict[str, str | None], str | None]:
         """Return a page of objects, each with the execution that it is named after, and the next `after`."""
@@ -71,14 +195,52 @@ class Archive:
             if len(owners) == limit:
                 return owners, after
             after = entry.key
-            if not entry.key.startswith(keys.GOVERNANCE_PREFIXES):
+            if not entry.key.startswith((*keys.GOVERNANCE_PREFIXES, PACKS_PREFIX)):
                 with suppress(InColdStorage):  # A long id is told only inside the object.
-                    owners[entry.key] = await reading.owner_of(self.store, entry.key)
+                    owners[entry.key] = await objects.owner_of(self.store, entry.key)
         return owners, None
 
-    def survey(self) -> AsyncIterator[Manifest | Remains]:
-        """Yield every manifest, and then what is left of each execution that has no sound one."""
-        return remains.survey(self.store)
+    async def survey(self) -> AsyncIterator[Manifest | Remains | PackRemains]:
+        """Yield every manifest, and what is left of each execution that has no sound one."""
+        in_both: set[str] = set()
+        if packed := await self.has_packs():
+            await self.catalogue.refresh()
+            await self.catalogue.note_all()
+            await self.trail.refresh()
+        async for found in remains.survey(self.store):
+            key = found.execution_id
+            if key and packed and await self._is_in_packs(key):
+                if isinstance(found, Manifest):
+                    in_both.add(key)
+                # Otherwise the packs either have it all, or say what they lack.
+                continue
+            yield found
+        if packed:
+            async for each in pack_survey.survey(self.catalogue, self.trail, self.store, in_both):
+                yield each
+
+    async def _is_in_packs(self, execution_id: str) -> bool:
+        hashes = {hash(execution_id)}
+        if not any(note.ids.has_any(hashes) for note in self.catalogue.notes.values()):
+            return False
+        return execution_id in (await self.catalogue.find({execution_id})).rows
+
+    async def _read_segment(self, execution_id: str, segment: Segment) -> list[Record]:
+        if not is_packed(segment):
+            return await objects.read_segment(self.store, segment)
+        pack, first = place_of(segment)
+        try:
+            return await self.packs.records(pack, first, segment.record_count, segment.data_sha256)
+        except ArchiveCorrupt:
+            # The pack may have been replaced, or the same records may be in another.
+            if pack not in self._failed_packs:
+                await self.catalogue.refresh()
+                self._failed_packs.update([pack] if self._bulk else [])
+            for row in (await self.catalogue.find({execution_id}, segment.max_sequence)).rows[execution_id]:
+                with suppress(ArchiveCorrupt):
+                    if row.sha256 == segment.data_sha256 and row.pack != pack:
+                        return await self.read_row(row)
+            raise
 
 
 def objects_of(info: ExecutionInfo) -> list[str]:
@@ -88,11 +250,26 @@ def objects_of(info: ExecutionInfo) -> list[str]:
     return [keys.manifest_key(info.execution_id), *(s.data_key for s in info.segments), *info.date_references]
 
 
+def missing_history(info: ExecutionInfo, problem: str) -> ArchiveCorrupt:
+    """For an execution of which the archive holds less than was announced."""
+    if info.packed_records is None:
+        return bad_manifest(info.execution_id, problem)
+    return ArchiveCorrupt(f"{PACKS_PREFIX}*", f"that held records of {info.execution_id!r} is missing")
+
+
+def manifest_place(execution_id: str) -> str:
+    """For a report to name."""
+    return keys.manifest_key(execution_id)
+
+
 def bad_manifest(execution_id: str, problem: str) -> ArchiveCorrupt:
     return ArchiveCorrupt(keys.manifest_key(execution_id), problem)
 
 
 def weight_of(segments: list[Segment]) -> tuple[int, int]:
     """Bytes and records. A compressed segment does not say how large it unpacks, so tenfold is assumed."""
-    sizes = (s.size_bytes * (1 if keys.compression_of(s.data_key) == "none" else 10) for s in segments)
+    sizes = (
+        s.size_bytes * (10 if is_packed(s) or keys.compression_of(s.data_key) != "none" else 1)
+        for s in segments
+    )
     return sum(sizes), sum(segment.record_count for segment in segments)

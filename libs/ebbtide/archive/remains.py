@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ebbtide.archive import keys
 from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, segment_records
 from ebbtide.archive.manifests import describe
-from ebbtide.archive.reading import owner_of
+from ebbtide.archive.objects import owner_of
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import END_OF_LOG, unpack
 from ebbtide.domain.summary import Summary, observe
@@ -69,6 +69,8 @@ class Remains:
 
 
 class _Reference(msgspec.Struct):
+    """The part of a date reference that names the first segment."""
+
     data_key: str
 
 
@@ -94,10 +96,23 @@ async def survey(archive: Reader) -> AsyncIterator[Manifest | Remains]:
         yield remains
 
 
-async def _by_manifest(archive: Reader, prefix: str) -> AsyncIterator[dict[str, list[str]]]:
+async def sound_manifests(archive: Reader, after: str, limit: int) -> tuple[list[Manifest], str | None]:
+    found: list[Manifest] = []
+    seen = 0
+    async for folders in _by_manifest(archive, keys.EXECUTIONS_PREFIX, after):
+        for key, stored in zip(folders, await asyncio.gather(*map(archive.get, folders)), strict=True):
+            seen, after = seen + 1, max(folders[key])
+            with suppress(ArchiveCorrupt):
+                found.append(decode_manifest(stored.data if stored else b"", key))
+        if seen >= limit:
+            return found, after
+    return found, None
+
+
+async def _by_manifest(archive: Reader, prefix: str, after: str = "") -> AsyncIterator[dict[str, list[str]]]:
     """Yield the keys under a prefix, a few executions at a time, by the key of their manifest."""
     found: dict[str, list[str]] = defaultdict(list)
-    async for entry in archive.list(prefix):
+    async for entry in archive.list(prefix, after):
         if owner := keys.manifest_key_beside(entry.key):
             if owner not in found and len(found) == _AT_ONCE:
                 yield found

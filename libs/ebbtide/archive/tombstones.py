@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ebbtide.archive import keys
 from ebbtide.archive.codec import date_reference
 from ebbtide.archive.manifests import describe, tombstone_manifest
-from ebbtide.archive.reading import read_segment
+from ebbtide.archive.objects import read_segment
 from ebbtide.domain.manifest import Manifest
 from ebbtide.domain.records import END_OF_LOG, unpack
 from ebbtide.domain.removals import Removal

@@ -39,6 +39,7 @@ COMMANDS = {
     "retry-failed": ("ebbtide.cli.recover:retry_failed", "Try failing executions again now."),
     "archive": ("ebbtide.cli.recover:archive", "Archive a finished execution now, or verify its copy."),
     "compact": ("ebbtide.cli.recover:compact", "Merge and rewrite parts now."),
+    "repack": ("ebbtide.cli.repack:repack", "Move an archive of one folder an execution into packs."),
     "pause": ("ebbtide.cli.pause:pause", "Have a service take no more work."),
     "resume": ("ebbtide.cli.pause:resume", "Let a paused service work again."),
     "quarantine": ("ebbtide.cli.quarantine:quarantine", "List, replay or drop lines that were not events."),

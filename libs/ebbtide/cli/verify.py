@@ -17,6 +17,7 @@ from ebbtide.domain.findings import Check, Finding, Page
 _STAGES = (
     ("Parts", "replicator", "verify-parts"),
     ("Archive", "archiver", "verify-archive"),
+    ("Packs", "archiver", "verify-packs"),
     ("Audit trail", "archiver", "verify-audit"),
     ("Tombstones", "archiver", "verify-tombstones"),
     ("Archive keys", "archiver", "verify-archive-keys"),

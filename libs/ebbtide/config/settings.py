@@ -90,6 +90,7 @@ class Settings(BaseSettings):
     archive_interval_secs: Seconds = 900.0
     archive_max_per_pass: Count = 200
     archive_concurrency: Count = 64
+    archive_layout: Annotated[str, _parsed(values.one_of("per-execution", "packed"))] = "per-execution"
     archive_compression: Annotated[str, _parsed(values.one_of("none", "gzip", "zstd"))] = "none"
     abandon_after_hours: Hours | None = None
 

@@ -1,9 +1,11 @@
-"""Removing executions from the archive: a tombstone first, and then what that tombstone covers."""
+"""Removing executions from the per-execution layout: a tombstone first, and then what it covers."""
 
 from contextlib import suppress
 
 from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
+from ebbtide.archive.interface import Archive
 from ebbtide.archive.keys import manifest_key
+from ebbtide.archive.lookup import has_objects
 from ebbtide.archive.manifests import remembered_manifest
 from ebbtide.archive.tombstones import covered_keys, trial_key, with_tombstone
 from ebbtide.archive.trail import ArchivedHolds, removals_in
@@ -30,8 +32,10 @@ class Undecided(EbbtideError):
 class ArchiveRemoval:
     """One batch of removals. Make it with `begin`, and use it at once."""
 
-    def __init__(self, archive: Writer, holds: ArchivedHolds) -> None:
+    def __init__(self, archive: Writer, holds: ArchivedHolds, has_packs: bool, has_objects: bool) -> None:
         self._archive = archive
+        self._has_packs = has_packs
+        self._has_objects = has_objects
         self._holds = holds
         self._holds_read = False
         self._entries: dict[str, dict[str, int]] = {}
@@ -42,10 +46,19 @@ class ArchiveRemoval:
     ) -> "ArchiveRemoval":
         await agreement.before_destroying(progress)
         await agreement.note_archive(archive)
-        return cls(archive, holds)
+        has_packs = await Archive(archive).has_packs()
+        return cls(archive, holds, has_packs, not has_packs or await has_objects(archive))
 
-    async def put_tombstone(self, removal: Removal, info: ExecutionInfo | None) -> Manifest:
-        """Return the manifest as the archive holds it, with the tombstone in it."""
+    async def put_tombstone(self, removal: Removal, info: ExecutionInfo | None) -> Manifest | None:
+        """Return the manifest as the archive holds it, with the tombstone in it.
+
+        Beside packs, an execution that has no objects gets none: its audit entry is its tombstone.
+        """
+        if self._has_packs and not (
+            self._has_objects and await has_objects(self._archive, removal.execution_id)
+        ):
+            await self._check_decided(removal, None)
+            return None
         archive, key = self._archive, manifest_key(removal.execution_id)
         for _ in range(_ATTEMPTS):
             stored, old = await archive.get(key), None
@@ -64,22 +77,26 @@ class ArchiveRemoval:
     async def remove(self, removal: Removal, info: ExecutionInfo | None) -> None:
         """Delete what the tombstone, as read back, covers; and see by listing that it has gone."""
         archive, manifest = self._archive, await self.put_tombstone(removal, info)
-        if doomed := await covered_keys(archive, manifest, removal):
+        if manifest and (doomed := await covered_keys(archive, manifest, removal)):
             await unlock(archive).delete(doomed)
             if left := await covered_keys(archive, manifest, removal):
                 raise StoreError(f"{archive.name} acknowledged deleting {left[0]}, but still holds it")
 
     async def drop_tombstones(self, removals: list[Removal]) -> list[Removal]:
         """Return those whose manifest is gone. Its key can be used again, so the delete is conditional."""
-        if not removals or not await self._deletes_on_condition():
-            return []
-        archive, dropped = self._archive, []
+        if not removals or not self._has_objects:
+            return removals
+        archive, dropped, conditional = self._archive, [], await self._deletes_on_condition()
         for removal in removals:
             key = manifest_key(removal.execution_id)
             stored = await archive.get(key)
-            if stored and is_only_a_tombstone(decode_manifest(stored.data, key), removal.through):
+            if (
+                stored
+                and conditional
+                and is_only_a_tombstone(decode_manifest(stored.data, key), removal.through)
+            ):
                 await unlock(archive).delete_if(key, stored.version)
-            if await archive.size(key) is None:
+            if stored is None or await archive.size(key) is None:
                 dropped.append(removal)
         return dropped
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ebbtide.archive.audit import is_sound
 from ebbtide.archive.codec import ArchiveCorrupt, date_reference, decode_manifest, encode_manifest
 from ebbtide.archive.keys import manifest_key
-from ebbtide.archive.reading import read_manifest
+from ebbtide.archive.objects import read_manifest
 from ebbtide.deletion.gate import by_execution
 from ebbtide.domain.destruction import keeps_history
 from ebbtide.domain.errors import EbbtideError

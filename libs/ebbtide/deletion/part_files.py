@@ -54,7 +54,7 @@ class PartFiles:
         self._bus = agreement.bus
         self._store = store
         self._is_hot = store.name == agreement.hot.name
-        self._archive = agreement.archive if by_archive else None
+        self._archive = agreement.histories if by_archive else None
 
     async def delete(
         self,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Set
 
-from ebbtide.archive.reading import read_manifest
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.records import END_OF_LOG
 from ebbtide.history.agreement import Agreement
@@ -25,7 +24,11 @@ async def remove_erased(
     await agreement.check_archive()
     erased = set()
     for execution_id in sorted(nominated):
-        manifest = await read_manifest(agreement.archive, execution_id) if agreement.archive else None
+        manifest = (
+            await agreement.histories.afresh().manifest(execution_id, END_OF_LOG)
+            if agreement.histories
+            else None
+        )
         if manifest and manifest.removed_through == END_OF_LOG:
             erased.add(execution_id)
     return (

@@ -34,20 +34,23 @@ async def delete_renumbered(
     for execution_id, chunks in going.items():
         if rest := await renumbered_leftovers(chunks, unmatched):
             left[execution_id] = rest
-    if refused := (await gate(archive, left) or await _later_than_expiry(archive, left)) if archive else left:
+    held = Archive(archive) if archive else None
+    if refused := (await gate(held, left) or await _later_than_expiry(held, left)) if held else left:
         raise Halted(
             HaltReason.REWIND, f"events of {next(iter(refused))!r} are only in {', '.join(sorted(names))}"
         )
     for store in stores:
-        if held := [ref.key for _, ref in files if await store.size(ref.key) is not None]:
-            await unlock(store).delete(held)
+        if keys := [ref.key for _, ref in files if await store.size(ref.key) is not None]:
+            await unlock(store).delete(keys)
 
 
-async def _later_than_expiry(archive: Reader, left: dict[str, list[Chunk]]) -> list[str]:
+async def _later_than_expiry(archive: Archive, left: dict[str, list[Chunk]]) -> list[str]:
     """The gate passes all that is under a tombstone, but this node used those sequences again."""
+    manifests = {execution_id: await archive.manifest(execution_id) for execution_id in left}
     return [
         execution_id
-        for execution_id, manifest in (await Archive(archive).held(left)).items()
+        for execution_id, manifest in manifests.items()
+        if manifest
         for chunk in left[execution_id]
         for record in await chunk.load()
         if record.sequence <= manifest.removed_through

@@ -24,3 +24,22 @@ async def merged(chunks: Iterable[Chunk], merger: Merge) -> AsyncIterator[list[R
         merger.add(await chunk.load())
         if records := merger.take(ordered[position].min_sequence if position < len(ordered) else END_OF_LOG):
             yield records
+
+
+def in_memory(records: list[Record]) -> Chunk:
+    async def load() -> list[Record]:
+        return records
+
+    return Chunk(records[0].sequence, records[-1].sequence, load)
+
+
+def what_is_left(chunk: Chunk, damage: type[Exception], *, archived: bool) -> Chunk:
+    """Return a chunk that is empty if it is damaged, with its records marked as asked."""
+
+    async def load() -> list[Record]:
+        try:
+            return [Record(r.sequence, r.event_id, r.line, archived) for r in await chunk.load()]
+        except damage:
+            return []
+
+    return Chunk(chunk.min_sequence, chunk.max_sequence, load)

@@ -1,9 +1,11 @@
 """The judges of all that the gate does not decide. Each default is the answer that refuses."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.packs import PackRow
 from ebbtide.domain.ranges import Range, union
 from ebbtide.domain.records import END_OF_LOG
 
@@ -58,3 +60,15 @@ def is_only_a_tombstone(manifest: Manifest, through: int) -> bool:
     return (
         not manifest.segments and manifest.covered_through == manifest.removed_through == through < END_OF_LOG
     )
+
+
+def rows_not_carried(
+    rows: Iterable[PackRow], carried: Iterable[PackRow], removed: Mapping[str, int]
+) -> list[PackRow]:
+    """Return the rows of a pack that are neither removed nor, with the same digest, in its successor."""
+    kept = {row.identity for row in carried}
+    return [
+        row
+        for row in rows
+        if not row.is_removed(removed.get(row.execution_id, 0)) and row.identity not in kept
+    ]

@@ -40,6 +40,8 @@ class ExecutionInfo:
     """The highest sequence that is no longer in any part."""
     archived_through: int
     archived_at: int | None
+    packed_records: int | None = None
+    """Set if it lies in packs, and then `segments` is empty. 0 if the count is not known."""
     segments: list[Segment]
     date_references: list[str]
     removed_through: int
@@ -53,6 +55,10 @@ class ExecutionInfo:
     retry_at: int | None
     tombstone: Tombstone | None = None
     extents: list[ExtentInfo] = field(default_factory=list)
+
+    @property
+    def is_archived(self) -> bool:
+        return bool(self.segments) or self.packed_records is not None
 
     @property
     def source(self) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 FORMAT_VERSION = 1
+PACKED_FORMAT = 2
+"""In the marker of an archive that may hold packs, so that a release which knows of none refuses it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     date_references: list[str] = []
     tombstone: Tombstone | None = None
     incomplete: bool = False
+    pack: str = ""
+    """The newest pack that it was put together from. A manifest object has none."""
 
     @property
     def removed_through(self) -> int:

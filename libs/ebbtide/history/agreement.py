@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from ebbtide.archive.interface import Archive
 from ebbtide.bus.bus import Bus
 from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import Halted, HaltReason
@@ -36,6 +37,7 @@ class Agreement:
         self.bus = bus
         self.hot = hot
         self.archive = archive
+        self.histories = Archive(archive) if archive else None
         self._clock = clock
         self._shared: list[tuple[Role, Reader]] = [("replica", replica) for replica in replicas]
         self._shared += [("archive", archive)] if archive else []

@@ -10,8 +10,7 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from ebbtide.archive.codec import ArchiveCorrupt
-from ebbtide.archive.files import ExecutionFiles
-from ebbtide.archive.interface import Archive, bad_manifest
+from ebbtide.archive.interface import Archive, missing_history
 from ebbtide.bus.bus import Bus
 from ebbtide.bus.stream import BusError
 from ebbtide.domain.backoff import backoff_seconds
@@ -20,7 +19,7 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.identity import Identity
-from ebbtide.domain.manifest import RemovalCause
+from ebbtide.domain.manifest import Manifest, RemovalCause
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.removals import Gone
@@ -96,7 +95,7 @@ class Known:
 class Archived:
     """What the archive holds of a history, and what that is known to lack."""
 
-    files: ExecutionFiles
+    manifest: Manifest
     incomplete: bool
     partly: bool
     """Later events were sealed, and are not archived yet."""
@@ -160,19 +159,18 @@ class HistoryReader:
         with suppress(ViewsUnavailable):
             info = (await self._snapshot(execution_id))[0]
         if info and info.archived_through > info.removed_through:
-            files: ExecutionFiles | None = await self._announced(info)
+            manifest: Manifest | None = await self._announced(info)
         else:
             with self.reading_archive() as archive:
-                files = await archive.find(execution_id)
-        if files is None:
+                manifest = await archive.manifest_alone(execution_id)
+        if manifest is None:
             raise NotFound(f"the archive has no execution {execution_id!r}")
-        manifest = files.manifest
         if manifest.tombstone and not manifest.segments:
             raise Gone(execution_id, manifest.tombstone)
         if info is None:
-            return Archived(files, manifest.incomplete, partly=False)
+            return Archived(manifest, manifest.incomplete, partly=False)
         partly = info.last_sequence > manifest.covered_through
-        return Archived(files, manifest.incomplete or info.incomplete, partly)
+        return Archived(manifest, manifest.incomplete or info.incomplete, partly)
 
     @contextmanager
     def reading_archive(self) -> Iterator[Archive]:
@@ -240,7 +238,7 @@ class HistoryReader:
             if info.incomplete and not reading.accept_incomplete:
                 raise Incomplete.of_history()
             if info.source == "archive" or reading.avoid_parts:
-                manifest = (await self._announced(info)).manifest
+                manifest = await self._announced(info)
                 with self.reading_archive() as archive:
                     archived = archive.read(manifest)
                 covered, removed_through = (
@@ -267,22 +265,21 @@ class HistoryReader:
             if repeats is not None and _WORTH_REMEMBERING <= len(repeats) <= _REMEMBERED_EVENTS:
                 self._repeats[key] = repeats
 
-    async def _announced(self, info: ExecutionInfo) -> ExecutionFiles:
+    async def _announced(self, info: ExecutionInfo) -> Manifest:
         """Return what the archive holds of an execution, unless that is less than the views were told."""
         with self.reading_archive() as archive:
-            files = await archive.find(info.execution_id)
-        if files is None:
+            manifest = await archive.announced(info)
+        if manifest is None:
             try:
                 await check_store(archive.store, "archive", self._identity)
             except EbbtideError as error:
                 raise ArchiveUnreachable(str(error)) from error
-            raise bad_manifest(info.execution_id, "is missing")
-        manifest = files.manifest
+            raise missing_history(info, "is missing")
         if manifest.tombstone and manifest.removed_through > info.removed_through:
             raise Gone(info.execution_id, manifest.tombstone)
         if manifest.covered_through < info.archived_through:
-            raise bad_manifest(info.execution_id, "covers less than was archived")
-        return files
+            raise missing_history(info, "covers less than was archived")
+        return manifest
 
 
 def _unread(error: StoreError) -> EbbtideError:

@@ -60,6 +60,7 @@ def unpack_summary(message: pb.ExecutionSummary) -> Summary:
 
 
 def execution_archived(manifest: Manifest, summary: Summary) -> pb.ExecutionArchived:
+    size_bytes = sum(segment.size_bytes for segment in manifest.segments)
     return pb.ExecutionArchived(
         execution_id=manifest.execution_id,
         summary=pack_summary(summary),
@@ -67,8 +68,11 @@ def execution_archived(manifest: Manifest, summary: Summary) -> pb.ExecutionArch
         covered_through=manifest.covered_through,
         segments=[
             pb.Segment(**{name: getattr(segment, name) for name in Segment.__struct_fields__})
-            for segment in manifest.segments
+            for segment in ([] if manifest.pack else manifest.segments)
         ],
+        packed=pb.Packed(pack=manifest.pack, size_bytes=size_bytes, min_sequence=manifest.min_sequence)
+        if manifest.pack
+        else None,
         date_references=manifest.date_references,
         archived_at=stamp(parse_time(manifest.archived_at)) if manifest.archived_at else None,
         incomplete=manifest.incomplete,

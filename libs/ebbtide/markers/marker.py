@@ -9,11 +9,12 @@ from typing import Literal
 import msgspec
 
 from ebbtide.domain.errors import EbbtideError, NewerFormat, UsageError
-from ebbtide.domain.identity import FORMAT_VERSION, Identity
+from ebbtide.domain.identity import FORMAT_VERSION, PACKED_FORMAT, Identity
 from ebbtide.stores.base import Reader, StoreError, StoreFull, Writer
 from ebbtide.stores.keys import MARKER_KEY
 
 _START_SECONDS = 2
+_MARK_ATTEMPTS = 5
 Role = Literal["hot", "archive", "replica", "snapshots"]
 
 
@@ -49,6 +50,7 @@ class _Version(msgspec.Struct):
     """The format number of a marker, which is read first."""
 
     format: int
+    role: object = None
 
 
 async def read_marker(store: Reader) -> Marker | None:
@@ -56,11 +58,10 @@ async def read_marker(store: Reader) -> Marker | None:
     if stored is None:
         return None
     try:
-        version = msgspec.json.decode(stored.data, type=_Version).format
-        if version > FORMAT_VERSION:
-            raise NewerFormat(
-                f"{store.name} has format {version}; this release reads {FORMAT_VERSION}. Upgrade."
-            )
+        head = msgspec.json.decode(stored.data, type=_Version)
+        version, newest = head.format, PACKED_FORMAT if head.role == "archive" else FORMAT_VERSION
+        if version > newest:
+            raise NewerFormat(f"{store.name} has format {version}; this release reads {newest}. Upgrade.")
         return msgspec.json.decode(stored.data, type=Marker)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise WrongStore(f"{MARKER_KEY} in {store.name} is not a marker ({error})") from None
@@ -90,6 +91,19 @@ async def claim_store(store: Writer, role: Role, identity: Identity, random: Ran
         marker = Marker(FORMAT_VERSION, identity.log_id, role, identity.shard_count, store_id)
         await store.create(MARKER_KEY, msgspec.json.encode(marker) + b"\n")
         return await check_store(store, role, identity)
+
+
+async def mark_packed(archive: Writer, identity: Identity) -> None:
+    """Before the first pack. There is no way back."""
+    marker = await check_store(archive, "archive", identity)
+    if marker.format < PACKED_FORMAT and (stored := await archive.get(MARKER_KEY)):
+        data = msgspec.json.encode(msgspec.structs.replace(marker, format=PACKED_FORMAT)) + b"\n"
+        for _ in range(_MARK_ATTEMPTS):
+            # Whatever a failed attempt left is replaced too: without its marker the archive is of no use.
+            await archive.replace(MARKER_KEY, data, stored.version)
+            if (stored := await archive.get(MARKER_KEY) or stored).data == data:
+                return
+        raise StoreError(f"{archive.name} does not keep {MARKER_KEY} as it was written")
 
 
 async def refuse_wrong_store(store: Reader, role: Role, identity: Identity) -> None:

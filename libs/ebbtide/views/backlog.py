@@ -3,10 +3,22 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, ScalarSelect, and_, bindparam, func, or_, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    ScalarSelect,
+    and_,
+    bindparam,
+    case,
+    func,
+    or_,
+    select,
+)
 
+from ebbtide.domain.packs import CUT_EXECUTIONS, Waiting
 from ebbtide.views.executions import FRESH
-from ebbtide.views.tables import executions
+from ebbtide.views.tables import executions, extents
 from ebbtide.views.windows import Shifted, shifted
 
 _e = executions.c
@@ -44,6 +56,27 @@ class _Statements:
             select(func.min(since)).where(waiting).scalar_subquery(),
             select(func.min(_e.retry_at)).where(_FAILING, _e.retry_at > _NOW).scalar_subquery(),
         )
+        raw_bytes = select(func.sum(extents.c.raw_bytes)).where(extents.c.execution_id == _e.execution_id)
+        some = (
+            select(
+                since.label("since"),
+                _e.last_received_at,
+                _e.requested,
+                _e.damage,
+                raw_bytes.scalar_subquery().label("raw"),
+            )
+            .where(due, _UNCLAIMED)
+            .order_by(_e.waits_since)
+            .limit(CUT_EXECUTIONS)
+            .subquery()
+        )
+        due_at = some.c.since + (_NOW - _DUE_BEFORE)
+        self.waiting = select(
+            func.count(),
+            func.sum(some.c.raw),
+            func.min(case((due_at > some.c.last_received_at, due_at), else_=some.c.last_received_at)),
+            func.max(case((or_(some.c.requested, some.c.damage.is_not(None)), 1), else_=0)),
+        )
         self.counts = select(_count(due), _count(waiting), _count(_FAILING))
 
 
@@ -54,6 +87,16 @@ def due_ids(connection: Connection, due_before: int, limit: int, others: list[st
     """Return due executions that have not failed and are not the others', the longest waiting first."""
     query = _statements_for(shifted(connection)).due_ids
     return list(connection.scalars(query, {"due_before": due_before, "limit": limit, "others": others}))
+
+
+def waiting_for_a_pack(
+    connection: Connection, due_before: int, now: int, others: list[str]
+) -> Waiting | None:
+    query = _statements_for(shifted(connection)).waiting
+    count, raw, since, urgent = connection.execute(
+        query, {"due_before": due_before, "now": now, "others": others}
+    ).one()
+    return Waiting(count, int(raw or 0), since, bool(urgent)) if count else None
 
 
 def retry_ids(

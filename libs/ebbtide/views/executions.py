@@ -147,6 +147,10 @@ def _leading_filters(listing: Listing) -> tuple[str, ...]:
     return ("workflow", "status")
 
 
+def first_sequence_of(connection: Connection, execution_id: str) -> int:
+    return connection.scalar(select(_e.first_sequence).where(_e.execution_id == execution_id)) or 0
+
+
 def failed_ids(connection: Connection) -> list[str]:
     return list(connection.scalars(select(_e.execution_id).where(_e.retry_at.is_not(None))))
 
@@ -164,8 +168,20 @@ def failing_executions(
 
 
 def archived_ids(connection: Connection, after: str, limit: int) -> list[str]:
-    query = select(_e.execution_id).where(_e.execution_id > after, _e.archived_through > _e.removed_through)
+    """Return those in the per-execution layout."""
+    query = select(_e.execution_id).where(
+        _e.execution_id > after, _e.archived_through > _e.removed_through, _e.packed_records.is_(None)
+    )
     return list(connection.scalars(query.order_by(_e.execution_id).limit(limit)))
+
+
+def packed_executions(
+    connection: Connection, after: tuple[int, str], limit: int
+) -> list[tuple[int, str, int]]:
+    """Return how far each is archived, its id and its count of records, much in the order of the packs."""
+    order = (_e.archived_through, _e.execution_id)
+    query = select(*order, _e.packed_records).where(_e.packed_records.is_not(None), tuple_(*order) > after)
+    return [(row[0], row[1], row[2]) for row in connection.execute(query.order_by(*order).limit(limit))]
 
 
 def longest_silent(
@@ -188,6 +204,7 @@ def _info(row: Row[Any]) -> ExecutionInfo:
         left_hot_through=row.left_hot_through,
         archived_through=row.archived_through,
         archived_at=row.archived_at,
+        packed_records=row.packed_records,
         segments=_decode_segments(row.segments),
         date_references=msgspec.json.decode(row.date_references),
         removed_through=row.removed_through,

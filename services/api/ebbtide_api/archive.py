@@ -54,7 +54,7 @@ class ArchiveRoutes:
             # Lines have no field that could say so.
             if found.incomplete and as_lines and not accept_incomplete:
                 raise Incomplete.of_history()
-            await room_of(request).fit(*weight_of(found.files.manifest.segments))
+            await room_of(request).fit(*weight_of(found.manifest.segments))
             pieces = (_answer_in_lines if as_lines else _answer)(archive, found)
             # All but a huge history is verified before the status is sent.
             ready, size = [], 0
@@ -75,8 +75,8 @@ class ArchiveRoutes:
         with self._reader.reading_archive() as archive:
             found = await self._reader.archived(execution_id)
             if name != ExecutionFiles.MANIFEST:
-                await room_of(request).fit(*weight_of(found.files.manifest.segments))
-            data = await archive.read_file(found.files, name)
+                await room_of(request).fit(*weight_of(found.manifest.segments))
+            data = await archive.read_file(found.manifest, name)
         if data is None:
             raise NotFound(f"the manifest of {execution_id!r} lists no segment {name[:100]!r}")
         return Response(data, headers=_headers(found), media_type=_BYTES)
@@ -113,7 +113,7 @@ def _headers(found: Archived) -> dict[str, str]:
 
 
 async def _answer(archive: Archive, found: Archived) -> AsyncIterator[bytes]:
-    manifest = found.files.manifest
+    manifest = found.manifest
     source = {
         "source": "archive",
         "records": manifest.record_count,
@@ -128,8 +128,8 @@ async def _answer(archive: Archive, found: Archived) -> AsyncIterator[bytes]:
 
 
 async def _answer_in_lines(archive: Archive, found: Archived) -> AsyncIterator[bytes]:
-    for chunk in archive.read(found.files.manifest):
-        yield b"\n".join(await _lines(found.files.manifest, chunk)) + b"\n"
+    for chunk in archive.read(found.manifest):
+        yield b"\n".join(await _lines(found.manifest, chunk)) + b"\n"
 
 
 async def _lines(manifest: Manifest, chunk: Chunk) -> list[bytes]:

@@ -184,7 +184,7 @@ def _size(connection: Connection, execution_id: str) -> tuple[int, int]:
     size, records = weight_of(info.segments)
     return (
         size + sum(extent.raw_bytes for extent in info.extents),
-        records + sum(extent.record_count for extent in info.extents),
+        records + (info.packed_records or 0) + sum(extent.record_count for extent in info.extents),
     )
 
 

@@ -8,6 +8,8 @@ from sqlalchemy import Connection
 from ebbtide.bus.stream import Fenced
 from ebbtide.domain.eligibility import choose_batch
 from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.packs import fitting, wait_before_cut
+from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.runtime.context import Context
@@ -40,6 +42,7 @@ class Claims:
     def __init__(self, context: Context, views: Views) -> None:
         self._context = context
         self._views = views
+        self._packing = context.settings.archive_layout == "packed"
         self._started_at = context.clock.now()
         self._reported: dict[str, int] = {}
         """The fact that reported on each execution, until the views have it."""
@@ -53,6 +56,7 @@ class Claims:
         if others:
             last = await bus.lifecycle.stream.last_on(bus.names.fact("ArchiveStarted", 0))
             follows = last.sequence if last else 0
+        if others and not self._packing:
             # A little at a time, so that they run out of work together.
             bound = min(bound, _SHARED_WAVES * self._context.settings.archive_concurrency)
         # Copied here: the query runs in a thread, while executions in hand go on being reported.
@@ -87,18 +91,25 @@ class Claims:
         skipped = in_hand | {key for key, sequence in reported.items() if sequence > progress.position}
         now, due_before = context.clock.now(), context.rules().due_before
         limit = bound + len(skipped) + 1
+        waiting = backlog.waiting_for_a_pack(connection, due_before, now, others) if self._packing else None
+        longest = 0 if context.once else int(context.settings.archive_interval_secs * SECOND)
+        filling = wait_before_cut(waiting, now, longest) if waiting else 0
         retry_by = self._started_at if context.once else now
         fresh, retries = (
             [execution_id for execution_id in ids if execution_id not in skipped]
             for ids in (
-                backlog.due_ids(connection, due_before, limit, others),
+                [] if filling else backlog.due_ids(connection, due_before, limit, others),
                 backlog.retry_ids(connection, retry_by, self._started_at, limit, others),
             )
         )
         chosen = choose_batch(fresh, retries, bound)
         found = find_executions(connection, chosen)
-        return progress.position, Due(
-            [found[key] for key in chosen],
-            len(fresh) + len(retries) > len(chosen),
-            backlog.next_due(connection, due_before, now),
-        )
+        batch = [found[key] for key in chosen]
+        if self._packing:
+            batch = batch[: fitting([sum(extent.raw_bytes for extent in info.extents) for info in batch])]
+        waits = [
+            wait
+            for wait in (backlog.next_due(connection, due_before, now), filling or None)
+            if wait is not None
+        ]
+        return progress.position, Due(batch, len(fresh) + len(retries) > len(batch), min(waits, default=None))

@@ -7,8 +7,8 @@ from google.protobuf.message import Message as Fact
 
 from ebbtide.archive.audit import encode_entry, entry_key, entry_keys, is_sound, read_entry, time_of
 from ebbtide.archive.codec import ArchiveCorrupt
-from ebbtide.archive.keys import manifest_key
-from ebbtide.archive.reading import read_manifest
+from ebbtide.archive.interface import Archive, manifest_place
+from ebbtide.archive.lookup import Answer
 from ebbtide.bus.lifecycle import Recorded, decisions_in, decode
 from ebbtide.deletion.overwrites import put_audit_entry
 from ebbtide.domain.errors import EbbtideError, NewerFormat
@@ -44,6 +44,7 @@ class TrailVerifier:
         self._archive = archive
         self._writable = writable
         self._replicas = replicas
+        self._histories: Archive | None = None
         self._unlisted: dict[str, LoggedEntry] | None = None
 
     async def verify_entries(self, check: Check) -> Page:
@@ -81,15 +82,23 @@ class TrailVerifier:
         removals = await self._views.run(all_removals, check.after, _PAGE)
         page.examined = len(removals)
         page.next = removals[-1].execution_id if len(removals) == _PAGE else None
-        for removal in (each for each in removals if check.picks(each.execution_id)):
+        picked = [each for each in removals if check.picks(each.execution_id)]
+        self._histories = self._histories or Archive(archive)
+        held = await self._histories.afresh().look_up({each.execution_id: each.through for each in picked})
+        for removal in picked:
             page.objects += 1
-            key = manifest_key(removal.execution_id)
+            key = manifest_place(removal.execution_id)
             if not removal.audit_key:
                 gap = "has no audit entry: the trail had a gap when the log was restored"
                 page.findings.append(Finding("tombstone", archive.name, key, gap))
             if "archive" in removal.remaining:
                 continue
-            if (problem := await _tombstone_problem(archive, removal, page)) and await self._stands(removal):
+            if isinstance(held[removal.execution_id], InColdStorage):
+                page.cold.append(f"{key} in {archive.name}")
+                continue
+            if (problem := _tombstone_problem(held[removal.execution_id], removal)) and await self._stands(
+                removal
+            ):
                 if check.repair:
                     await self._reopen(removal)
                     problem += "; the expirer was asked to write it again"
@@ -189,14 +198,11 @@ async def _entry_finding(store: Reader, key: str, page: Page) -> Finding | None:
     return Finding("audit entry", store.name, key, problem)
 
 
-async def _tombstone_problem(archive: Reader, removal: Removal, page: Page) -> str | None:
-    try:
-        manifest = await read_manifest(archive, removal.execution_id)
-    except (ArchiveCorrupt, NewerFormat) as error:
-        return str(error).removeprefix(f"the archive object {manifest_key(removal.execution_id)} ")
-    except InColdStorage:
-        page.cold.append(f"{manifest_key(removal.execution_id)} in {archive.name}")
-        return None
+def _tombstone_problem(manifest: Answer, removal: Removal) -> str | None:
+    if isinstance(manifest, ArchiveCorrupt | NewerFormat):
+        return str(manifest).removeprefix(f"the archive object {manifest_place(removal.execution_id)} ")
+    if isinstance(manifest, EbbtideError):
+        raise manifest
     if manifest is None:
         return "is missing"
     return None if manifest.tombstone == removal.tombstone else "lacks the tombstone that was decided"

@@ -9,7 +9,7 @@ from google.protobuf.message import Message as Fact
 from prometheus_client import Counter
 
 from ebbtide.archive.audit import AUDIT_PREFIX, entry_keys, lines_of, read_entry
-from ebbtide.archive.keys import manifest_key
+from ebbtide.archive.interface import Archive
 from ebbtide.bus.commands import Json, arguments
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide.domain.events import InvalidEvent, check_id
@@ -187,7 +187,7 @@ class Governor:
     async def _is_stored(self, execution_id: str, remover: Remover) -> bool:
         """The views know nothing of a line in quarantine, or of what another program archived."""
         quarantined = any(execution_id in ids for ids in (await remover.quarantine.ids_by_key()).values())
-        return quarantined or await self._archive.size(manifest_key(execution_id)) is not None
+        return quarantined or await Archive(self._archive).has_any_of(execution_id)
 
 
 def _exact(text: str) -> str:

@@ -16,14 +16,16 @@ from google.protobuf.message import Message as Fact
 from prometheus_client import Counter
 from sqlalchemy import Connection
 
-from ebbtide.archive.reading import read_age_start, read_manifest
-from ebbtide.domain.ages import CLOSING_TYPE
+from ebbtide.archive.interface import Archive
+from ebbtide.archive.lookup import Answer
+from ebbtide.domain.ages import CLOSING_TYPE, Age
+from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import OUTCOMES, encode_event, parse_event, shard_of
 from ebbtide.domain.expiry import NO_RULE, Candidate, Expiry, Plan, plan_expiry, still_expirable
 from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.policy import Policy, Rule
-from ebbtide.domain.records import event_of
+from ebbtide.domain.records import event_of, unpack
 from ebbtide.domain.removals import Gone
 from ebbtide.domain.times import HOUR, format_time, parse_time
 from ebbtide.history.reader import HistoryReader, Incomplete, NotFound, Reading
@@ -148,17 +150,18 @@ class Expiring:
         self._context = context
         self._views = views
         self._decisions = decisions
-        self._archive = archive
+        self._archive = Archive(archive)
         self._removed = removed
         self._tail_names = TailNames(context.bus)
 
     async def carry_out(self, plan: Plan, work: Expiration) -> None:
+        archive = self._archive.afresh()
         for groups in plan.batches(_BATCH):
             if self._context.stopping.is_set():
                 break
-            await check_store(self._archive, "archive", self._context.bus.identity)
+            await check_store(self._archive.store, "archive", self._context.bus.identity)
             batch = [each for group in groups for each in group]
-            work.ages = await self._read_ages(batch, work.policy)
+            work.ages = await self._read_ages(archive, batch, work.policy)
             work.left["not_archived"] += len(batch) - len(work.ages)
             await self._commit([[e for e in group if e.execution_id in work.ages] for group in groups], work)
         await self._close_stragglers(work.policy)
@@ -187,21 +190,29 @@ class Expiring:
         self._removed.labels(RemovalCause.EXPIRED).inc(len(decided.facts))
         await self._correct_views(kept, work.ages)
 
-    async def _read_ages(self, batch: list[Expiry], policy: Policy) -> dict[str, _ArchivedAge]:
+    async def _read_ages(
+        self, archive: Archive, batch: list[Expiry], policy: Policy
+    ) -> dict[str, _ArchivedAge]:
         """Leave out those that the archive does not cover."""
         ages: dict[str, _ArchivedAge] = {}
+        held = await archive.look_up({each.execution_id: each.through for each in batch})
         for start in range(0, len(batch), _CONCURRENCY):
             some = batch[start : start + _CONCURRENCY]
-            answers = await asyncio.gather(*(self._read_age(each, policy.rules[each.rule]) for each in some))
+            answers = await asyncio.gather(
+                *(
+                    self._read_age(archive, held[each.execution_id], each, policy.rules[each.rule])
+                    for each in some
+                )
+            )
             ages |= {each.execution_id: age for each, age in zip(some, answers, strict=True) if age}
         return ages
 
-    async def _read_age(self, expiry: Expiry, rule: Rule) -> _ArchivedAge | None:
+    async def _read_age(
+        self, archive: Archive, manifest: Answer, expiry: Expiry, rule: Rule
+    ) -> _ArchivedAge | None:
         """An expiry reaches exactly as far as the manifest does. One that can't be read stops only itself."""
-        try:
-            manifest = await read_manifest(self._archive, expiry.execution_id)
-        except EbbtideError as error:
-            log.warning("%r is not expired: %s", expiry.execution_id, error)
+        if isinstance(manifest, EbbtideError):
+            log.warning("%r is not expired: %s", expiry.execution_id, manifest)
             return None
         if manifest is None:
             log.warning("%r is not expired: it has no manifest; see `ebbtide verify`", expiry.execution_id)
@@ -212,7 +223,7 @@ class Expiring:
         least_age = self._context.clock.now() - archived_at
         if not rule.can_expire(least_age) or rule.newer_needed(least_age):
             try:
-                return _ArchivedAge(await read_age_start(self._archive, manifest), exact=True)
+                return _ArchivedAge(await _age_start(archive.read(manifest)), exact=True)
             except EbbtideError as error:
                 log.warning("%r ages from its archiving: %s", expiry.execution_id, error)
         return _ArchivedAge(archived_at, exact=False)
@@ -334,3 +345,11 @@ def _closing_event(straggler: Candidate) -> bytes:
         "kind": straggler.kind,
     }
     return encode_event(parse_event(msgspec.json.encode(event)))
+
+
+async def _age_start(chunks: list[Chunk]) -> int:
+    age = Age()
+    for chunk in chunks:
+        for record in await chunk.load():
+            age.add(unpack(record))
+    return age.start

@@ -19,8 +19,10 @@ from ebbtide.views import governance as queries
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide_expirer.decisions import Decisions, Stakes
+from ebbtide_expirer.pack_keeper import PackKeeper
 from ebbtide_expirer.places.archive import ArchivePlace
 from ebbtide_expirer.places.base import Place, Remaining
+from ebbtide_expirer.places.packs import Packs
 from ebbtide_expirer.places.parts import Parts
 from ebbtide_expirer.places.quarantine import Quarantine
 from ebbtide_expirer.places.tail import Tail
@@ -42,6 +44,7 @@ class Remover:
         agreement: Agreement,
         archive: Writer,
         replicas: list[Reader],
+        keeper: PackKeeper,
     ) -> None:
         self._context = context
         self._bus = context.bus
@@ -57,6 +60,7 @@ class Remover:
             Quarantine(self.quarantine, self.tail),
             Parts(context.bus.identity, views, decisions, agreement.hot, replicas),
             self._archive,
+            Packs(keeper),
         ]
         """From the hottest to the coldest. Records move only that way, so none can slip behind a search."""
 

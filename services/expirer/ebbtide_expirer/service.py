@@ -26,6 +26,7 @@ from ebbtide.views.governance import summarise_pending
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide_expirer.commands import Governor, NotAllowed
 from ebbtide_expirer.decisions import Decisions
+from ebbtide_expirer.pack_keeper import PackKeeper
 from ebbtide_expirer.policy_pass import Expiration, Expiring, LongRefs, describe_plan, make_plan
 from ebbtide_expirer.remover import Remover
 
@@ -65,6 +66,10 @@ class PolicyPasses(Worker):
             "overdue_executions", "Past their maximum, but kept.", reason=OVERDUE
         )
         self.last: dict[str, Any] | None = None
+
+    @property
+    def is_applying(self) -> bool:
+        return self._lock.locked()
 
     @property
     def next_pass_at(self) -> str | None:
@@ -174,11 +179,14 @@ class Expirer(Worker):
             self._oldest
         )
         reader = HistoryReader(context.bus, views, Shelf(agreement.hot, replicas), archive)
-        self._decisions = self._remover = self._governor = expiring = None
+        self._keeper = self._decisions = self._remover = self._governor = expiring = None
         if archive is not None:
             self._decisions = Decisions(context, views, agreement, archive, replicas)
+            self._keeper = PackKeeper(context, views, self._decisions, agreement, archive)
             if context.settings.expire_enabled:
-                self._remover = Remover(context, views, self._decisions, agreement, archive, list(replicas))
+                self._remover = Remover(
+                    context, views, self._decisions, agreement, archive, list(replicas), self._keeper
+                )
                 expiring = Expiring(context, views, self._decisions, archive, removed)
             self._governor = Governor(views, reader, self._decisions, archive, self._remover, removed)
         self._policy = PolicyPasses(context, reader, expiring, self._decisions)
@@ -191,6 +199,7 @@ class Expirer(Worker):
             "enabled": self._remover is not None,
             "next_pass_at": policy.next_pass_at,
             "last_pass": policy.last,
+            "packs": self._keeper.totals if self._keeper else None,
         }
 
     def commands(self) -> dict[str, Handler]:
@@ -201,6 +210,7 @@ class Expirer(Worker):
             "hold-place": governor.place_hold if governor else _no_archive,
             "hold-release": governor.release_hold if governor else _no_archive,
             "erase": self._unless_paused(governor.erase) if governor else _no_archive,
+            "repack-finish": self._unless_paused(self._finish_repack),
             "audit": governor.audit if governor else _no_archive,
         }
 
@@ -214,11 +224,23 @@ class Expirer(Worker):
             await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
             await self._decisions.store()
         await self._agreement.at_start()
+        if self._keeper:
+            self._keeper.expiring = self._policy.is_applying
+            outcome |= await self._keeper.run_pass()
         if decided and self._remover is not None:
             with self._context.stage("remove"):
                 outcome |= await self._remover.advance_all()
             await self._show()
         return outcome
+
+    async def _finish_repack(self, request: Json) -> Json:
+        if self._keeper is None:
+            return await _no_archive(request)
+        if not self._context.settings.prune_enabled:
+            raise NotAllowed(
+                "the old objects are deleted only with EBBTIDE_PRUNE_ENABLED=true on the expirer"
+            )
+        return dict(msgspec.to_builtins(await self._keeper.finish_repack(str(request.get("after", "")))))
 
     async def _show(self) -> bool:
         """Set the gauges, and return whether anything was ever decided."""

@@ -86,7 +86,9 @@ class ExecutionRows:
         _postpone_age(row, estimate_start(summary))
         if fact.restored or not row["summary"]:
             self._learn(row, combine(_summary(row["summary"]), summary), summary.last_received_at)
-            row["first_sequence"] = min(segment.min_sequence for segment in fact.segments)
+            row["first_sequence"] = fact.packed.min_sequence or min(
+                each.min_sequence for each in fact.segments
+            )
             row["left_hot_through"] = max(row["left_hot_through"], fact.covered_through)
         elif summary.endings and not summary.ending:
             # It started again, which a part that the first release sealed does not say.
@@ -98,7 +100,8 @@ class ExecutionRows:
             last_sequence=max(row["last_sequence"], fact.covered_through),
             archived_through=fact.covered_through,
             archived_at=instant(fact.archived_at),
-            archived_bytes=sum(segment.size_bytes for segment in fact.segments),
+            archived_bytes=fact.packed.size_bytes + sum(segment.size_bytes for segment in fact.segments),
+            packed_records=fact.record_count if fact.HasField("packed") else None,
             segments=as_json([unpack_segment(segment) for segment in fact.segments]),
             date_references=as_json(list(fact.date_references)),
             incomplete=row["incomplete"] or fact.incomplete,
@@ -146,7 +149,10 @@ class ExecutionRows:
             ages_from=None,
             segments=as_json(segments),
             archived_bytes=sum(segment.size_bytes for segment in segments),
-            archived_at=row["archived_at"] if segments else None,
+            archived_at=row["archived_at"] if row["archived_through"] > through else None,
+            packed_records=0
+            if row["packed_records"] is not None and row["archived_through"] > through
+            else None,
             incomplete=False,
             requested=False,
             damage=None,

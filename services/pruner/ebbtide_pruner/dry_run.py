@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ebbtide.archive.interface import Archive
 from ebbtide.deletion.gate import by_execution, gate, refusal_of
 from ebbtide.domain.compaction import Bounds, carried_bytes, plan_compaction
 from ebbtide.domain.gate import Refusal, RefusalReason
@@ -10,7 +11,6 @@ from ebbtide.domain.prune_plan import in_batches, prunable, released
 from ebbtide.domain.reasons import KeptReason, Rules, why_kept
 from ebbtide.parts.format import PartDamaged
 from ebbtide.parts.shelf import LoadedPart, PartUnavailable, Shelf
-from ebbtide.stores.base import Reader
 
 _PAGE = 1000
 
@@ -21,7 +21,7 @@ async def rehearse(
     rules: Rules,
     bounds: Bounds | None,
     shelf: Shelf,
-    archive: Reader | None,
+    archive: Archive | None,
 ) -> dict[str, Any]:
     """Return a page, by name, that ends where one batch of the gate does."""
     rest = sorted((p for p in parts if p.name > after and (p.live or p.local)), key=lambda part: part.name)
@@ -53,7 +53,9 @@ async def rehearse(
     return {"parts": listed, "next": page[-1].name if len(page) < len(rest) else None}
 
 
-async def _refusals(batch: list[PartInfo], shelf: Shelf, archive: Reader | None) -> dict[str, Refusal | None]:
+async def _refusals(
+    batch: list[PartInfo], shelf: Shelf, archive: Archive | None
+) -> dict[str, Refusal | None]:
     if archive is None:
         return {
             part.name: Refusal(RefusalReason.UNREADABLE, "EBBTIDE_ARCHIVE_URL is not set") for part in batch

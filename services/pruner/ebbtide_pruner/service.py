@@ -128,7 +128,7 @@ class Pruner(Worker):
         survey = await self._views.run(take_survey, self._bus.identity, blocker=False)
         after, rules = str(request.get("after", "")), self._context.rules()
         return await rehearse(
-            survey.parts, after, rules, self._bounds(), self._shelf, self._agreement.archive
+            survey.parts, after, rules, self._bounds(), self._shelf, self._agreement.histories
         )
 
     async def run_pass(self) -> Pass:

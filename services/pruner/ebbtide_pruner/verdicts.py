@@ -60,10 +60,10 @@ class Verdicts:
         """Return the refusals, and tell the archiver of the copies that it must heal."""
         if not hot:
             return {}
-        if self._agreement.archive is None:
+        if self._agreement.histories is None:
             raise ArchiveUnconfigured("the gate needs EBBTIDE_ARCHIVE_URL")
         await self._agreement.check_archive()
-        refusals = await gate(self._agreement.archive, hot)
+        refusals = await gate(self._agreement.histories, hot)
         await self.report_damage(shard, refusals)
         return refusals
 

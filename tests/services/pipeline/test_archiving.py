@@ -150,7 +150,7 @@ async def test_a_restart_asks_the_archive_nothing_about_what_is_known(rig, pruni
 
 @pytest.mark.parametrize(("compression", "suffix"), [("none", ".jsonl"), ("gzip", ".gz"), ("zstd", ".zst")])
 async def test_a_large_execution_is_cut_into_segments(rig, monkeypatch, compression, suffix):
-    monkeypatch.setattr("ebbtide_archiver.copying.SEGMENT_BYTES", 1000)
+    monkeypatch.setattr("ebbtide.archive.object_copy.SEGMENT_BYTES", 1000)
     log, events = await rig(archive_compression=compression), execution("a", 40)
     await seal(log, events[:17])
     await seal(log, events[17:])

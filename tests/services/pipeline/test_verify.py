@@ -159,8 +159,8 @@ async def test_the_replicator_mends_a_copy_by_itself(log):
 
 
 async def test_a_sample_checks_a_share_and_pages_miss_nothing(rig, monkeypatch):
-    monkeypatch.setattr("ebbtide_archiver.verifying._PAGE_EXECUTIONS", 4)
-    monkeypatch.setattr("ebbtide_archiver.verifying._PAGE_KEYS", 7)
+    monkeypatch.setattr("ebbtide_archiver.archive_verifier._PAGE_EXECUTIONS", 4)
+    monkeypatch.setattr("ebbtide_archiver.archive_verifier._PAGE_KEYS", 7)
     monkeypatch.setattr("ebbtide_replicator.part_verifier._PAGE_PARTS", 2)
     log = await rig(prune_enabled=False)
     for first in range(0, 12, 4):

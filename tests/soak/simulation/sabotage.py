@@ -1,10 +1,10 @@
 """Safety steps, each broken on purpose, to show that the simulation would notice."""
 
+from ebbtide.archive import object_copy
 from ebbtide.deletion import overwrites, part_files
 from ebbtide.domain.policy import Holds
 from ebbtide.stores import proven
 from ebbtide.stores.destructive import unlock
-from ebbtide_archiver import copying
 from ebbtide_pruner import ledger, verdicts
 from ebbtide_replicator import trim
 from tests.soak.simulation.processes import OWNER
@@ -15,7 +15,7 @@ async def _nothing(*args):
 
 
 def skip_the_read_back():
-    proven.read_back = overwrites.read_back = copying.read_back = _nothing
+    proven.read_back = overwrites.read_back = object_copy.read_back = _nothing
 
 
 def delete_before_the_fact():

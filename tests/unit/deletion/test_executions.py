@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ebbtide.archive.keys import manifest_key
-from ebbtide.archive.reading import read_manifest
+from ebbtide.archive.objects import read_manifest
 from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.deletion.executions import ArchiveRemoval
 from ebbtide.domain.executions import ExecutionInfo

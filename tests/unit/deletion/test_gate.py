@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from ebbtide.archive.codec import date_reference
+from ebbtide.archive.interface import Archive
 from ebbtide.deletion.gate import by_execution, gate, refusal_of
 from ebbtide.parts.shelf import LoadedPart
 from ebbtide.stores.base import StoreError
@@ -23,7 +24,7 @@ def part(**histories):
 
 
 async def verdict(archive, *spans):
-    refusals = await gate(archive, by_execution([part(a=span) for span in spans]))
+    refusals = await gate(Archive(archive), by_execution([part(a=span) for span in spans]))
     return f"{refusals['a'].reason}: {refusals['a'].detail}" if refusals else None
 
 
@@ -59,7 +60,7 @@ async def test_an_archive_that_is_damaged_or_silent_proves_nothing(archive):
 
 async def test_a_part_is_refused_for_any_execution_in_its_own_index(archive):
     archive.put_history("a", [1])
-    refusals = await gate(archive, by_execution([both := part(a=[1], b=[2])]))
+    refusals = await gate(Archive(archive), by_execution([both := part(a=[1], b=[2])]))
     assert refusal_of(both, refusals) == refusals["b"]
     assert refusal_of(part(a=[1]), refusals) is None
 
@@ -80,5 +81,5 @@ def test_it_reads_many_executions_at_once_within_a_bound_on_memory(archive, size
 
     archive.backend.get = slow
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        assert runner.run(gate(archive, by_execution([part(**histories)]))) == {}
+        assert runner.run(gate(Archive(archive), by_execution([part(**histories)]))) == {}
     assert began == [0] * at_once + [1]

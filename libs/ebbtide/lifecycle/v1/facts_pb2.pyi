@@ -214,8 +214,18 @@ class Segment(_message.Message):
     size_bytes: int
     def __init__(self, data_key: _Optional[str] = ..., data_sha256: _Optional[str] = ..., record_count: _Optional[int] = ..., min_sequence: _Optional[int] = ..., max_sequence: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
+class Packed(_message.Message):
+    __slots__ = ("pack", "size_bytes", "min_sequence")
+    PACK_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MIN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    pack: str
+    size_bytes: int
+    min_sequence: int
+    def __init__(self, pack: _Optional[str] = ..., size_bytes: _Optional[int] = ..., min_sequence: _Optional[int] = ...) -> None: ...
+
 class ExecutionArchived(_message.Message):
-    __slots__ = ("execution_id", "summary", "record_count", "covered_through", "segments", "date_references", "archived_at", "incomplete", "restored", "archive_position")
+    __slots__ = ("execution_id", "summary", "record_count", "covered_through", "segments", "date_references", "archived_at", "incomplete", "restored", "archive_position", "packed")
     EXECUTION_ID_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     RECORD_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -226,6 +236,7 @@ class ExecutionArchived(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FIELD_NUMBER: _ClassVar[int]
     ARCHIVE_POSITION_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
     execution_id: str
     summary: ExecutionSummary
     record_count: int
@@ -236,7 +247,8 @@ class ExecutionArchived(_message.Message):
     incomplete: bool
     restored: bool
     archive_position: int
-    def __init__(self, execution_id: _Optional[str] = ..., summary: _Optional[_Union[ExecutionSummary, _Mapping]] = ..., record_count: _Optional[int] = ..., covered_through: _Optional[int] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., date_references: _Optional[_Iterable[str]] = ..., archived_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., incomplete: _Optional[bool] = ..., restored: _Optional[bool] = ..., archive_position: _Optional[int] = ...) -> None: ...
+    packed: Packed
+    def __init__(self, execution_id: _Optional[str] = ..., summary: _Optional[_Union[ExecutionSummary, _Mapping]] = ..., record_count: _Optional[int] = ..., covered_through: _Optional[int] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., date_references: _Optional[_Iterable[str]] = ..., archived_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., incomplete: _Optional[bool] = ..., restored: _Optional[bool] = ..., archive_position: _Optional[int] = ..., packed: _Optional[_Union[Packed, _Mapping]] = ...) -> None: ...
 
 class ArchiveSkipped(_message.Message):
     __slots__ = ("execution_id", "through")

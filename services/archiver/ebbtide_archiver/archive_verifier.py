@@ -27,6 +27,8 @@ Heal = Callable[[ExecutionInfo], Awaitable[object]]
 
 
 class ArchiveVerifier:
+    """Answers `ebbtide verify` about the per-execution layout."""
+
     def __init__(
         self, bus: Bus, views: Views, shelf: Shelf, archive: Reader | None, heal: Heal | None
     ) -> None:
@@ -66,8 +68,11 @@ class ArchiveVerifier:
         await self._archived()
         known = await self._views.run(find_executions, {owner for owner in owners.values() if owner})
         referenced = {key for info in known.values() for key in objects_of(info)}
+        packed = {key for key, info in known.items() if info.packed_records is not None}
         page.unreferenced = [
-            f"{key} in {self._archive.store.name}" for key in owners if key not in referenced
+            f"{key} in {self._archive.store.name}"
+            for key, owner in owners.items()
+            if key not in referenced and owner not in packed
         ]
         return page
 

@@ -3,7 +3,7 @@
 from ebbtide.archive import keys
 from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
 from ebbtide.archive.manifests import remembered_manifest
-from ebbtide.archive.reading import date_reference_matches, read_segment
+from ebbtide.archive.objects import date_reference_matches, read_segment
 from ebbtide.domain.errors import NewerFormat
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Finding, Page

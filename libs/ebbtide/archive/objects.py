@@ -7,16 +7,17 @@ import msgspec
 
 from ebbtide.archive import keys
 from ebbtide.archive.codec import date_reference, decode_manifest, decode_segment
-from ebbtide.domain.ages import Age
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.manifest import Manifest, Segment
-from ebbtide.domain.records import Record, unpack
+from ebbtide.domain.records import Record
 from ebbtide.stores.base import Reader
 
 
 @dataclass(frozen=True, slots=True)
 class DatePage:
+    """Some of the executions that started on one date."""
+
     execution_ids: list[str]
     keys_seen: int
     unrecognised: int
@@ -25,6 +26,8 @@ class DatePage:
 
 
 class _Reference(msgspec.Struct):
+    """The part of a date reference that names its execution."""
+
     execution_id: str
 
 
@@ -37,15 +40,6 @@ async def read_manifest(archive: Reader, execution_id: str) -> Manifest | None:
 async def read_segment(archive: Reader, segment: Segment) -> list[Record]:
     stored = await archive.get(segment.data_key)
     return decode_segment(stored.data if stored else None, segment)
-
-
-async def read_age_start(archive: Reader, manifest: Manifest) -> int:
-    """Return the instant from which the archived history's age counts."""
-    age = Age()
-    for segment in manifest.segments:
-        for record in await read_segment(archive, segment):
-            age.add(unpack(record))
-    return age.start
 
 
 def segment_chunks(archive: Reader, segments: list[Segment]) -> list[Chunk]:

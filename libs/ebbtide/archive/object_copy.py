@@ -1,8 +1,9 @@
-"""Copying one execution to the archive, and healing a copy that is damaged."""
+"""Copying one execution to the per-execution layout, and healing a copy that is damaged."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -16,8 +17,8 @@ from ebbtide.archive.codec import (
     equal_segment,
 )
 from ebbtide.archive.manifests import describe, remembered_manifest
-from ebbtide.archive.reading import segment_chunks
-from ebbtide.deletion.overwrites import put_date_reference, put_manifest, put_segment
+from ebbtide.archive.objects import segment_chunks
+from ebbtide.domain.archive_outcomes import ArchiveOutcome
 from ebbtide.domain.chunks import Chunk, merged
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
@@ -25,7 +26,6 @@ from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest, Segment
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.summary import Summary, combine, observe
-from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.base import Stored, Writer
 from ebbtide.stores.proven import VerifyFailed, read_back
 
@@ -36,6 +36,20 @@ _Orphans = dict[tuple[int, int], str]
 """The compression of each unlisted segment, by its bounds."""
 
 
+HotChunks = Callable[[int], Awaitable[list[Chunk]]]
+"""Returns the execution's hot records, but for parts that end at or below a sequence."""
+
+
+class Overwriter(Protocol):
+    """The writes that may replace an object, which only `deletion` can make."""
+
+    async def put_segment(self, archive: Writer, execution_id: str, key: str, data: bytes) -> None: ...
+
+    async def put_manifest(self, archive: Writer, new: Manifest, stored: Stored | None) -> bool: ...
+
+    async def put_date_reference(self, archive: Writer, manifest: Manifest) -> None: ...
+
+
 class Contended(EbbtideError):
     """The archive holds something that this attempt did not expect."""
 
@@ -43,11 +57,15 @@ class Contended(EbbtideError):
 
 
 class NotArchivable(EbbtideError):
+    """The execution can't be archived as it stands."""
+
     code = "not_archivable"
 
 
 @dataclass(frozen=True, slots=True)
 class Copied:
+    """How a copy went, and what the archive holds now."""
+
     outcome: str
     manifest: Manifest | None = None
     summary: Summary | None = None
@@ -60,14 +78,16 @@ class Copy:
     def __init__(
         self,
         info: ExecutionInfo,
-        shelf: Shelf,
+        hot: HotChunks,
+        overwriter: Overwriter,
         archive: Writer,
         compression: str,
         count: Callable[[str], None],
     ) -> None:
         self._info = info
         self._id = info.execution_id
-        self._shelf = shelf
+        self._hot_chunks = hot
+        self._overwriter = overwriter
         self._archive = archive
         self._compression = compression
         self._count = count
@@ -90,7 +110,7 @@ class Copy:
         old = await self._register(stored)
         covered, removed = (old.covered_through, old.removed_through) if old else (0, 0)
         if info.last_sequence <= removed:
-            return Copied("out_of_coverage")
+            return Copied(ArchiveOutcome.OUT_OF_COVERAGE)
         if removed < info.removed_through:
             raise NotArchivable("the expirer has yet to write the tombstone of the earlier history")
         if covered < info.left_hot_through:
@@ -107,7 +127,7 @@ class Copy:
                 await self._heal(old, damage)
                 healed.add(damage.key)
         if summary is None:
-            return Copied("out_of_coverage")
+            return Copied(ArchiveOutcome.OUT_OF_COVERAGE)
         if old is None or added:
             new = describe(self._id, summary, (old.segments if old else []) + added, old, now)
         else:
@@ -122,7 +142,11 @@ class Copy:
         if info.segments or displaced:
             await self._confirm_manifest(new)
         outcome = (
-            "archived" if covered <= removed else "re_archived" if changed or healed else "already_archived"
+            ArchiveOutcome.ARCHIVED
+            if covered <= removed
+            else ArchiveOutcome.RE_ARCHIVED
+            if changed or healed
+            else ArchiveOutcome.ALREADY_ARCHIVED
         )
         return Copied(outcome, new, summary, sum(segment.record_count for segment in added))
 
@@ -170,7 +194,7 @@ class Copy:
         """Read the whole history, which proves the listed segments, and write what only the parts hold."""
         covered, removed = (old.covered_through, old.removed_through) if old else (0, 0)
         self._at("read", "")
-        chunks = await self._hot_chunks(above=removed if self._info.damage else covered)
+        chunks = await self._hot_chunks(removed if self._info.damage else covered)
         chunks += segment_chunks(self._archive, old.segments if old else [])
         summary: Summary | None = None
         added: list[Segment] = []
@@ -198,13 +222,6 @@ class Copy:
             added.append(await self._write_segment(waiting, orphans, careful))
         return summary, added
 
-    async def _hot_chunks(self, above: int) -> list[Chunk]:
-        chunks: list[Chunk] = []
-        for extent in self._info.extents:
-            if extent.max_sequence > above and not extent.set_aside:
-                chunks += await self._shelf.chunks(extent.part, self._id)
-        return chunks
-
     async def _write_segment(self, records: list[Record], orphans: _Orphans, careful: bool) -> Segment:
         compression = orphans.get((records[0].sequence, records[-1].sequence), self._compression)
         segment, data = encode_segment(self._id, records, compression)
@@ -217,9 +234,9 @@ class Copy:
                 if theirs := equal_segment(stored.data, segment, records):
                     segment, data = theirs, stored.data
                 else:
-                    await put_segment(archive, self._id, self.key, data)
+                    await self._overwriter.put_segment(archive, self._id, self.key, data)
         await read_back(self._at("verify", self.key), self.key, data)
-        self._count("verified_durable")
+        self._count(ArchiveOutcome.VERIFIED_DURABLE)
         self._at("read", "")
         return segment
 
@@ -239,14 +256,14 @@ class Copy:
         )
         if rebuilt is None or rebuilt.data_sha256 != segment.data_sha256:
             raise ArchiveCorrupt(self.key, "is damaged, and the hot tier no longer holds all of its records")
-        await put_segment(self._at("verify", self.key), self._id, self.key, data)
-        self._count("verified_durable")
+        await self._overwriter.put_segment(self._at("verify", self.key), self._id, self.key, data)
+        self._count(ArchiveOutcome.VERIFIED_DURABLE)
 
     async def _write_manifest(self, manifest: Manifest, stored: Stored | None) -> bool:
         archive, data = self._at("manifest", keys.manifest_key(self._id)), encode_manifest(manifest)
         if stored and stored.data == data:
             return False
-        if not await put_manifest(archive, manifest, stored):
+        if not await self._overwriter.put_manifest(archive, manifest, stored):
             raise Contended(f"{self.key} keeps changing")
         return True
 
@@ -261,8 +278,8 @@ class Copy:
             archive = self._at("index", key)
             taken = not await archive.create(key, data)
             if taken or self._info.damage:
-                await put_date_reference(archive, manifest)
-            self._count("indexed")
+                await self._overwriter.put_date_reference(archive, manifest)
+            self._count(ArchiveOutcome.INDEXED)
         return taken
 
     async def _confirm_manifest(self, manifest: Manifest) -> None:

@@ -1,0 +1,1 @@
+"""The packed layout: many executions in two Parquet files. docs/formats.md specifies it."""

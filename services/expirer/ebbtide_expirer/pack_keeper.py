@@ -1,0 +1,277 @@
+"""Keeping the packs: rewriting those with removed executions, merging small ones, deleting the replaced."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Coroutine, Mapping
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
+
+from ebbtide.archive.codec import ArchiveCorrupt
+from ebbtide.archive.interface import Archive
+from ebbtide.archive.packs.names import bounds_of, events_key
+from ebbtide.domain.errors import EbbtideError, Halted
+from ebbtide.domain.manifest import Manifest, RemovalCause
+from ebbtide.domain.packs import plan_merge
+from ebbtide.domain.removals import Removal
+from ebbtide.domain.repack import RepackPage
+from ebbtide.domain.times import SECOND
+from ebbtide.history.agreement import Agreement
+from ebbtide.runtime.context import Context
+from ebbtide.runtime.service import Pass
+from ebbtide.stores.base import Entry, Writer
+from ebbtide.views.database import Views
+from ebbtide.views.executions import find_executions
+from ebbtide.views.log import read_progress
+from ebbtide_expirer.decisions import Decisions
+
+if TYPE_CHECKING:
+    from ebbtide.deletion.packs import PackDeletion
+
+log = logging.getLogger(__name__)
+
+_REWRITES_PER_PASS = 8
+_REPACK_PAGE = 5000
+_RETRY_SECONDS = 60
+
+
+class PackKeeper:
+    """It only nominates what is to go: `PackDeletion` reads the proof."""
+
+    def __init__(
+        self, context: Context, views: Views, decisions: Decisions, agreement: Agreement, store: Writer
+    ) -> None:
+        self._context = context
+        self._views = views
+        self._decisions = decisions
+        self._agreement = agreement
+        self._store = store
+        self.archive = Archive(store)
+        self._lock = asyncio.Lock()
+        self._clean: dict[str, int] = {}
+        """For each pack, how many of the trail's entries it was found to be free of."""
+        self._unsound: set[str] = set()
+        """Successors that did not read back, and so replace nothing."""
+        self._problems: dict[str, tuple[str, int]] = {}
+        """For each pack on which work failed: why, and when to try again."""
+        self._first_seen: LRUCache[str, int] = LRUCache(10_000)
+        self._looked = (-1, 0)
+        """The last fact about packs or removals that was seen, and when to look again anyway."""
+        self.totals: dict[str, int] | None = None
+        self.expiring = False
+        """A policy pass is under way. Its expiries wait for its end, to share one rewrite."""
+        self._rewrites = context.metrics.counter(
+            "packs_rewritten_total", "Packs that were given a successor.", cause=("removal", "merge")
+        )
+
+    async def run_pass(self) -> Pass:
+        async with self._lock:
+            bus, now = self._context.bus, self._context.clock.now()
+            last = [await bus.lifecycle.last(name, "*") for name in ("ExecutionArchived", "DecisionStored")]
+            news = max((each.sequence for each in last if each), default=0)
+            if news and (news != self._looked[0] or now >= self._looked[1]):
+                wait = self._context.settings.archive_interval_secs
+                self._looked = (news, now + _RETRY_SECONDS * SECOND)
+                if await self.archive.has_packs():
+                    wait = min([wait, *await self._keep()])
+                self._looked = (news, now + int(wait * SECOND))
+            return Pass(
+                len(self._problems),
+                wake_in_seconds=max(self._looked[1] - now, 0) / SECOND if self.totals else None,
+            )
+
+    async def holding(self, batch: list[Removal]) -> dict[str, str]:
+        """Return, from a new listing, why each execution that some pack still holds is yet to leave it."""
+        archive, through = self.archive, {removal.execution_id: removal.through for removal in batch}
+        if not await archive.has_packs():
+            return {}
+        # The events first: they are written before their index, and deleted before it.
+        events = await archive.catalogue.events_files()
+        await archive.catalogue.refresh()
+        found = await archive.catalogue.find(through.keys())
+        why = {
+            key: self._why_kept(row.pack)
+            for key, rows in found.rows.items()
+            for row in rows
+            if row.has_removed(through[key])
+        }
+        for name in sorted(self._without_index(archive, events, found.damaged)):
+            try:
+                spans = await archive.catalogue.spans_alone(name)
+                held = [key for key in through if key in spans and spans[key][0] <= through[key]]
+            except ArchiveCorrupt:
+                held = [
+                    removal.execution_id
+                    for removal in batch
+                    if removal.first_sequence <= bounds_of(name).high
+                ]
+            why |= dict.fromkeys(held, self._why_kept(name))
+        if why and not self._problems:
+            self._looked = (self._looked[0], min(self._looked[1], self._context.clock.now() + SECOND))
+        return why
+
+    async def finish_repack(self, after: str) -> RepackPage:
+        """The second half of `ebbtide repack`: delete a page of the objects that packs stand in for."""
+        archive = self.archive.afresh()
+        manifests, following = await archive.manifest_objects(after, _REPACK_PAGE)
+        manifests = [manifest for manifest in manifests if manifest.segments]
+        await self._decisions.current()
+        infos = await self._views.run(find_executions, [manifest.execution_id for manifest in manifests])
+        moved = {
+            m.execution_id: m
+            for m in manifests
+            if (i := infos.get(m.execution_id)) and i.packed_records is not None
+        }
+        answers = await archive.look_up(
+            {key: each.covered_through for key, each in moved.items()}, packs_only=True
+        )
+        packs = {each.pack for each in answers.values() if isinstance(each, Manifest)}
+        if wait := max((self._grace_left(archive.catalogue.listed[name]) for name in packs), default=0):
+            return RepackPage(next=after, wait_seconds=wait)
+        page = RepackPage(examined=len(manifests), next=following)
+        for key in await (await self._deletion()).delete_repacked(list(moved.values())) if moved else ():
+            page.count(moved.pop(key))
+        if moved:
+            page.leave("that changed meanwhile, or that no pack holds whole: run it again", len(moved))
+        return page
+
+    async def _keep(self) -> list[float]:
+        """Return the seconds until there is more to do."""
+        await self._agreement.check_archive()
+        archive = self.archive.afresh()
+        catalogue = archive.catalogue
+        events = await catalogue.events_files()
+        await catalogue.refresh()
+        damaged = await catalogue.note_all()
+        files = [*events.values(), *catalogue.listed.values()]
+        self.totals = {"objects": len(files), "bytes": sum(entry.size for entry in files)}
+        self._problems = {
+            name: each for name, each in self._problems.items() if name in events or name in catalogue.listed
+        }
+        # Without the right to delete, a successor would only double the bytes.
+        if not self._context.settings.prune_enabled:
+            return []
+        notes = {name: note for name, note in catalogue.notes.items() if not note.is_fence}
+        successors = {
+            old: name for name, note in notes.items() for old in note.replaces if name not in self._unsound
+        }
+        replaced: defaultdict[str, list[str]] = defaultdict(list)
+        for name in (name for name in notes if name in successors):
+            replaced[successors[name]].append(name)
+        waits: list[float] = []
+        # A successor that is replaced itself waits, or what it replaces would be left with none.
+        for successor, names in sorted(replaced.items()):
+            names = [name for name in names if name not in replaced]
+            if wait := self._grace_left(catalogue.listed[successor]):
+                waits.append(wait)
+            elif names and await self._tried(names, self._delete_replaced(names, successor)):
+                waits.append(0)
+        for name in sorted(self._without_index(archive, events, damaged)):
+            if wait := self._grace_left(events.get(name) or catalogue.listed[name]):
+                waits.append(wait)
+            else:
+                waits += [0] if await self._tried([name], self._delete_unindexed(name)) else []
+        live = [name for name in notes if name not in successors]
+        stale = await self._with_removed(archive, live)
+        for name in stale[:_REWRITES_PER_PASS]:
+            waits += [0] if await self._tried([name], self._rewrite([name], "removal")) else []
+        if not stale and (
+            names := plan_merge([notes[name].size for name in live if name not in self._problems])
+        ):
+            waits += [0] if await self._tried(names, self._rewrite(names, "merge")) else []
+        return waits + ([_RETRY_SECONDS] if self._problems or self.expiring else [])
+
+    async def _with_removed(self, archive: Archive, live: list[str]) -> list[str]:
+        """Return the packs that hold removed records: first those with an erasure's."""
+        await archive.trail.refresh()
+        filters, erased, expired = archive.trail.filters, [], []
+        self._clean = {name: self._clean.get(name, 0) for name in live}
+        for name in (name for name in live if self._clean[name] < len(filters) and self._may_try(name)):
+            seen, own = len(filters), set(archive.catalogue.notes[name].ids)
+            causes = set()
+            if any(each.has_any(own) for each in islice(filters.values(), self._clean[name], seen)):
+                index = await archive.catalogue.index(name)
+                removed = await archive.trail.of(set(index.ids))
+                rows = ((row, removed[row.execution_id].tombstone) for row in index.rows_of(removed))
+                causes = {tombstone.cause for row, tombstone in rows if row.has_removed(tombstone.through)}
+            if RemovalCause.ERASED in causes:
+                erased.append(name)
+            elif causes:
+                expired.append(name)
+            elif not archive.trail.damaged:
+                self._clean[name] = seen
+        return erased + ([] if self.expiring else expired)
+
+    async def _rewrite(self, names: list[str], cause: str) -> None:
+        from ebbtide.archive.pack_rewrite import write_successor  # It loads pyarrow.
+
+        await self._agreement.note_archive(self._store)
+        successor = await write_successor(self.archive.afresh(), self._store, names, self._context.random)
+        self._rewrites.labels(cause).inc(len(names))
+        log.info("replaced %d packs by %s, for a %s", len(names), successor or "nothing", cause)
+        if successor is None:
+            await self._delete_replaced(names, None)
+
+    async def _delete_replaced(self, names: list[str], successor: str | None) -> None:
+        try:
+            await (await self._deletion()).delete_replaced(names, successor)
+        except ArchiveCorrupt as error:
+            self._unsound.update([successor] if successor and successor in error.key else [])
+            raise
+
+    async def _delete_unindexed(self, name: str) -> None:
+        await (await self._deletion()).delete_unindexed(name)
+
+    async def _deletion(self) -> "PackDeletion":
+        from ebbtide.deletion.packs import PackDeletion
+
+        progress = await self._views.run(read_progress, self._context.bus.identity)
+        return PackDeletion(
+            self._agreement, self.archive, self._store, self._decisions.archived_holds, progress
+        )
+
+    async def _tried(self, names: list[str], work: Coroutine[None, None, None]) -> bool:
+        """One pack that fails holds up no other."""
+        with closing(work):
+            if self._context.stopping.is_set() or not all(map(self._may_try, names)):
+                return False
+            try:
+                await work
+            except Halted:
+                raise
+            except EbbtideError as error:
+                log.warning("pack %s stays: %s", names[0], error)
+                self._problems |= dict.fromkeys(
+                    names, (str(error), self._context.clock.now() + _RETRY_SECONDS * SECOND)
+                )
+                return False
+        for name in names:
+            self._problems.pop(name, None)
+        return True
+
+    def _may_try(self, name: str) -> bool:
+        return name not in self._problems or self._problems[name][1] <= self._context.clock.now()
+
+    def _why_kept(self, name: str) -> str:
+        if not self._context.settings.prune_enabled:
+            return f"{events_key(name)} holds it, and is rewritten only with EBBTIDE_PRUNE_ENABLED=true"
+        if name in self._problems:
+            return f"{events_key(name)} holds it, and can't go: {self._problems[name][0]}"
+        return f"{events_key(name)} is yet to be replaced and deleted"
+
+    def _grace_left(self, entry: Entry) -> float:
+        """A reader may be on what is to go. A store's clock that is ahead adds nothing to the wait."""
+        grace, now = self._context.settings.prune_grace_secs, self._context.clock.now()
+        since = self._first_seen[entry.key] = min(self._first_seen.get(entry.key, now), entry.written_at)
+        return max(min(since - now, 0) / SECOND + grace, 0)
+
+    def _without_index(
+        self, archive: Archive, events: Mapping[str, Entry], damaged: Mapping[str, object]
+    ) -> set[str]:
+        notes, listed = archive.catalogue.notes, archive.catalogue.listed
+        return {
+            name for name in events if name not in listed or (name in notes and notes[name].is_fence)
+        } | set(damaged)
