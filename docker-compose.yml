@@ -220,7 +220,8 @@ services:
       POSTGRES_READER_PASSWORD: ${POSTGRES_READER_PASSWORD:-development-only-reader}
 
   s3:
-    image: &minio ${S3_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+    # A maintained fork of MinIO, whose own images were withdrawn.
+    image: &minio ${S3_IMAGE:-pgsty/silo:RELEASE.2026-11-12T00-00-00Z}
     restart: unless-stopped
     command: [server, /data]
     ports: ["127.0.0.1:9000:9000"]

@@ -121,11 +121,20 @@ groups:
 
       # The other alerts go quiet when the service that they read is gone.
       - alert: EbbtideServiceDown
-        expr: up{job=~".*ebbtide.*"} == 0
+        # On Kubernetes one job scrapes every annotated pod, and a pod that is gone has no `up` at all.
+        expr: >-
+          up{job=~".*ebbtide.*"} == 0
+          or up{app_kubernetes_io_name="ebbtide"} == 0
+          or (
+            max by (namespace, app_kubernetes_io_instance, app_kubernetes_io_component)
+              (max_over_time(up{app_kubernetes_io_name="ebbtide"}[1d]))
+            unless max by (namespace, app_kubernetes_io_instance, app_kubernetes_io_component)
+              (up{app_kubernetes_io_name="ebbtide"})
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} can't be scraped."
+          summary: "{{ or $labels.app_kubernetes_io_component $labels.instance }} can't be scraped."
           runbook_url: docs/runbook.md#ebbtideservicedown
 
       - alert: EbbtideErasureOverdue

@@ -23,7 +23,7 @@ ACCESS_KEY = "test-access-key"
 SECRET_KEY = "test-secret-key"
 REGION = "us-east-1"
 
-_IMAGE = "minio/minio:RELEASE.2025-01-20T14-49-07Z"
+IMAGE = "pgsty/silo:RELEASE.2026-11-12T00-00-00Z"
 _MINIO_HEALTH = "/minio/health/cluster"
 _MINIO_ENVIRON = {
     "MINIO_ROOT_USER": ACCESS_KEY,
@@ -147,7 +147,7 @@ def s3_url(s3_server: S3Server) -> str:
 def _container() -> Iterator[str]:
     from testcontainers.core.container import DockerContainer
 
-    container = DockerContainer(_IMAGE).with_command("server /data").with_exposed_ports(9000)
+    container = DockerContainer(IMAGE).with_command("server /data").with_exposed_ports(9000)
     for name, value in _MINIO_ENVIRON.items():
         container.with_env(name, value)
     with container:

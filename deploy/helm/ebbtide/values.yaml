@@ -33,6 +33,7 @@ defaults:
   filesSecret: ""  # Mounted at /etc/ebbtide/secrets, for the _FILE settings.
   settings: {}
   serviceAccountAnnotations: {}  # For a cloud's workload identity.
+  podLabels: {}  # Azure's workload identity needs azure.workload.identity/use: "true".
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []

@@ -11,6 +11,7 @@ from ebbtide.client.catalogue import fact_names
 from ebbtide.config.settings import load_settings
 from ebbtide.runtime.service import find_service
 from scripts.write_grants import main as write_grants
+from tests.support import s3
 from tests.system.deploy.shipped import DEPLOY, TOP, compose_services, output, program
 
 CHART = DEPLOY / "helm" / "ebbtide"
@@ -105,6 +106,53 @@ def test_chart_gives_each_service_a_deployment_probes_an_account_and_a_secret(tm
     policy_pass = found["CronJob", "t-policy-pass"]["spec"]["jobTemplate"]
     assert container(policy_pass)["args"] == ["run", "expirer", "--once"]
     assert settings(found["Deployment", "t-importer"]).ingest_url == "http://t-ingest:8421"
+
+
+def test_pod_labels_reach_every_pod_as_text_and_leave_the_selectors_alone(tmp_path):
+    values = tmp_path / "values.yaml"
+    values.write_text("defaults: {podLabels: {azure.workload.identity/use: true, app.kubernetes.io/name: x}}")
+    found = rendered("--set", EVERYTHING, "--values", values)
+    workloads = [each["spec"] for (kind, _), each in found.items() if kind in ("Deployment", "Job")]
+    workloads.append(found["CronJob", "t-policy-pass"]["spec"]["jobTemplate"]["spec"])
+    assert len(workloads) == len(SERVICES) + 3
+    for workload in workloads:
+        labels = workload["template"]["metadata"]["labels"]
+        assert labels.pop("azure.workload.identity/use") == "true"
+        assert labels["app.kubernetes.io/name"] == "ebbtide"
+        assert workload.get("selector", {"matchLabels": labels}) == {"matchLabels": labels}
+
+
+def test_the_alert_for_a_dead_service_fires_for_the_charts_pods(tmp_path):
+    found = rendered("--set", "hot.url=s3://hot")
+
+    def up(service, pod, values):
+        """Labelled as Prometheus's usual job for annotated pods does it."""
+        labels = found["Deployment", f"t-{service}"]["spec"]["template"]["metadata"]["labels"]
+        labels = labels | {"job": "kubernetes-pods", "namespace": "logs", "instance": pod}
+        pairs = ",".join(f'{re.sub("[./]", "_", name)}="{value}"' for name, value in labels.items())
+        return {"series": f"up{{{pairs}}}", "values": values}
+
+    series = [
+        up("sealer", "crashing", "1x5 0x30"),
+        up("pruner", "evicted", "1x5 stale"),
+        up("api", "replaced", "1x5 stale"),
+        up("api", "successor", "_x7 1x30"),
+        {"series": 'up{job="kubernetes-pods",app_kubernetes_io_name="other"}', "values": "0x30"},
+    ]
+    firing = [{"labels": f'{{app_kubernetes_io_component="{n}"}}', "value": 1} for n in ("sealer", "pruner")]
+    query = 'count by (app_kubernetes_io_component) (ALERTS{alertstate="firing"})'
+    case = {"interval": "1m", "input_series": series}
+    case["promql_expr_test"] = [{"expr": query, "eval_time": "15m", "exp_samples": firing}]
+    (tmp_path / "test.yml").write_text(
+        json.dumps({"rule_files": [str(DEPLOY / "prometheus/rules.yml")], "tests": [case]})
+    )
+    assert "SUCCESS" in output(program("promtool"), "test", "rules", tmp_path / "test.yml")
+
+
+def test_compose_and_the_tests_pin_one_s3_server_that_is_still_published():
+    services = compose_services()
+    assert services["s3"]["image"] == services["buckets"]["image"] == s3.IMAGE
+    assert re.fullmatch(r"(?!minio/).*:RELEASE\.[-\dTZ]+", s3.IMAGE)
 
 
 def test_chart_tells_the_replicator_where_the_archive_is():

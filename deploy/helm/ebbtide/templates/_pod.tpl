@@ -66,7 +66,12 @@ app.kubernetes.io/component: {{ .component | default .role }}
 {{- $_ := set $env "POLICY_FILE" "/etc/ebbtide/policy/policy.yaml" -}}
 {{- end -}}
 metadata:
-  labels: {{- include "ebbtide.labels" . | nindent 4 }}
+  {{- /* Ours win, since selectors and alerts rest on them. */}}
+  {{- $labels := include "ebbtide.labels" . | fromYaml }}
+  {{- range $name, $value := $options.podLabels }}
+  {{- $labels = merge $labels (dict $name (toString $value)) }}
+  {{- end }}
+  labels: {{ toJson $labels }}
   {{- $annotations := deepCopy $options.podAnnotations }}
   {{- if .serves }}
   {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $options.port)) }}
