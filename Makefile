@@ -32,7 +32,7 @@ help:
 	@echo 'make bench-plan  time an expiry plan over a million executions'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
 	@echo 'make bench-table  import five million rows from PostgreSQL, and check the memory and the rate'
-	@echo 'make mutants  mutate the merge, the gate, the floor and the planners; ARGS=gate for one'
+	@echo 'make mutants  mutate the code that deletes, its judges and the planners; ARGS=deletion.tail for one'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code and the docs for the .proto files'
 	@echo 'make baseline  record the data folder, facts and routes of a release, for later ones to be tested against'

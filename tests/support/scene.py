@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from random import Random
 
 import msgspec
 import pytest
@@ -11,13 +12,15 @@ from ebbtide.archive.audit import encode_entry, entry_key
 from ebbtide.archive.codec import date_reference, encode_manifest, encode_segment
 from ebbtide.archive.keys import manifest_key
 from ebbtide.archive.manifests import describe, tombstone_manifest
+from ebbtide.archive.packs.builder import PackBuilder
 from ebbtide.bus.bus import Bus, Limits
 from ebbtide.bus.lifecycle import Lifecycle
 from ebbtide.bus.names import Names
 from ebbtide.config.urls import parse_store_url
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import Event
-from ebbtide.domain.identity import Identity
+from ebbtide.domain.identity import PACKED_FORMAT, Identity
+from ebbtide.domain.packs import PackRow
 from ebbtide.domain.positions import Position
 from ebbtide.domain.records import END_OF_LOG, make_record, unpack
 from ebbtide.domain.removals import Removal
@@ -109,6 +112,26 @@ class Store(WriteHandle):
         self.objects[manifest_key(execution_id)] = encode_manifest(manifest)
         self.objects.update(filter(None, [date_reference(manifest)]))
         return manifest
+
+    def allow_packs(self):
+        self.objects["ebbtide.json"] = msgspec.json.encode(
+            Marker(PACKED_FORMAT, OURS.log_id, "archive", 2, "id")
+        )
+
+    async def put_pack(self, **histories):
+        self.allow_packs()
+        builder = PackBuilder()
+        for execution_id, sequences in sorted(histories.items()):
+            some = records(execution_id, sequences)
+            row = PackRow(
+                execution_id=execution_id,
+                after=0,
+                covered_through=some[-1].sequence,
+                last=True,
+                archived_at=START,
+            )
+            builder.add(row, [(each, unpack(each)) for each in some])
+        return await builder.put(self, Random(0))
 
     def put_entry(self, decided_at, *facts):
         key = entry_key(list(facts), START + decided_at)

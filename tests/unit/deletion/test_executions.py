@@ -209,3 +209,31 @@ async def test_a_trial_that_the_store_does_not_keep_proves_nothing(log, request_
     with refused("verify_failed", "does not keep execution_id=~trial"):
         await batch.drop_tombstones([removal("a", 5)])
     assert log.objects == before
+
+
+@pytest.mark.parametrize("neighbour", [True, False])
+async def test_beside_packs_an_execution_without_objects_gets_none_but_needs_its_entry(log, neighbour):
+    log.archive.allow_packs()
+    if neighbour:
+        log.archive.put_history("b", [3])
+    before = log.objects
+    with refused("undecided"):
+        await log.remove(removal("a", 2))
+    await log.remove(log.decide(2))
+    assert log.objects == before
+
+
+async def test_beside_packs_an_execution_with_objects_loses_them(log):
+    log.archive.allow_packs()
+    log.archive.put_history("a", [1])
+    await log.remove(log.decide(1))
+    assert list(log.objects) == [MANIFEST]
+    assert await log.drop(removal("a", 1)) == [removal("a", 1)]
+    assert log.objects == {}
+
+
+async def test_an_archive_of_packs_alone_has_no_tombstone_to_drop_and_is_not_tried(log):
+    log.archive.allow_packs()
+    batch = await log.begin()
+    log.archive.answer("create", False)
+    assert await batch.drop_tombstones([removal("a", 5)]) == [removal("a", 5)]

@@ -52,6 +52,19 @@ async def test_facts_go_as_far_as_asked_and_covered_but_for_each_subjects_last(
     assert any("trimmed" in key for key in log.store.objects) == (through > 0)
 
 
+async def test_facts_go_two_hundred_at_a_time_and_a_purge_that_does_nothing_is_not_repeated(tmp_path):
+    log, asked = await Log().begin(tmp_path), []
+    for _ in range(400):
+        await log.facts.append(log.bus.names.fact("TailTrimmed", 0), b"{}")
+
+    async def purge(below, subject):
+        asked.append(below)
+
+    log.facts.purge = purge
+    await log.trim(await log.snapshot(403), 403)
+    assert asked == [201, 401, 404]
+
+
 async def test_older_and_damaged_snapshots_go_and_the_rest_stay(tmp_path):
     log = await Log().begin(tmp_path)
     log.store.objects["other"] = b"not a snapshot"

@@ -5,9 +5,11 @@ from msgspec.structs import replace
 
 from ebbtide.archive.codec import date_reference
 from ebbtide.archive.interface import Archive
+from ebbtide.archive.keys import manifest_key
 from ebbtide.deletion.gate import by_execution, gate, refusal_of
+from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.shelf import LoadedPart
-from ebbtide.stores.base import StoreError
+from ebbtide.stores.base import InColdStorage, StoreError
 from tests.soak.simulation.loop import VirtualLoop
 from tests.support.scene import Store, build, record
 
@@ -56,6 +58,37 @@ async def test_an_archive_that_is_damaged_or_silent_proves_nothing(archive):
     assert await verdict(archive, [1]) == f"not_durable: the archive object {key} does not match its digest"
     archive.answer("get", StoreError("down"))
     assert await verdict(archive, [1]) == "unreadable: down"
+
+
+@pytest.mark.parametrize(("error", "reason"), [(StoreError, "unreadable"), (InColdStorage, "cold_storage")])
+async def test_a_segment_that_is_not_given_proves_nothing(archive, error, reason):
+    def refuse(key):
+        if "/events-" in key:
+            raise error("not now")
+
+    archive.put_history("a", [1])
+    archive.before("get", refuse)
+    assert await verdict(archive, [1]) == f"{reason}: not now"
+
+
+async def test_what_a_pack_holds_passes_with_no_request_of_its_own(archive):
+    await archive.put_pack(a=[1, 2])
+    asked = []
+    archive.before("get", asked.append)
+    archive.before("page", lambda prefix, _: asked.append(prefix))
+    assert await verdict(archive, [1], [2]) is None
+    assert not any(key.startswith(("execution_id=", "audit/")) for key in asked)
+
+
+async def test_beside_packs_the_rest_pass_on_their_objects_or_their_audit_entry(archive):
+    await archive.put_pack(packed=[1], short=[2])
+    archive.put_history("objects", [3])
+    archive.put_entry(1, pb.ExecutionErased(execution_id="erased"))
+    archive.objects[manifest_key("rotten")] = b"rot"
+    hot = part(packed=[1], short=[2, 7], objects=[3], erased=[4], rotten=[5], absent=[6])
+    refusals = await gate(Archive(archive), by_execution([hot]))
+    assert sorted(refusals) == ["absent", "rotten", "short"]
+    assert "is not a manifest" in refusals["rotten"].detail
 
 
 async def test_a_part_is_refused_for_any_execution_in_its_own_index(archive):

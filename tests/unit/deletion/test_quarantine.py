@@ -65,6 +65,17 @@ async def test_only_a_nominated_execution_with_an_erasures_tombstone_loses_its_l
     assert log.hot.data == {KEY: B + C + D}
 
 
+async def test_beside_packs_the_audit_entry_is_the_tombstone_and_no_pack_is_read():
+    log, read = scene(), []
+    await log.archive.put_pack(c=[1])
+    log.archive.put_entry(1, pb.ExecutionErased(execution_id="c"))
+    for request in ("get", "get_range"):
+        log.archive.before(request, lambda key, *_: read.append(key))
+    assert await remove_erased(log.agreement, log.hot, KEY, {"c"}, ProgressInfo()) == 1
+    assert log.hot.data == {KEY: A + B + D}
+    assert not any(key.startswith("packs/") for key in read)
+
+
 async def test_without_an_archive_nothing_counts_as_erased():
     log = scene(archive=False)
     assert await remove_erased(log.agreement, log.hot, KEY, {"a"}, ProgressInfo()) == 0

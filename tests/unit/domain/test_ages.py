@@ -4,8 +4,6 @@ from hypothesis import strategies as st
 
 from ebbtide.domain.ages import CLOSING_TYPE, Age, estimate_start
 from ebbtide.domain.events import Event
-from ebbtide.domain.expiry import Candidate, plan_expiry
-from ebbtide.domain.policy import Holds, Policy, Rule
 from ebbtide.domain.records import Received
 from ebbtide.domain.summary import observe
 from ebbtide.domain.times import DAY, HOUR, format_time, parse_time
@@ -85,11 +83,3 @@ def test_an_age_starts_between_the_latest_event_and_the_last_arrival(drawn):
         start = start_of(history)
         assert min(arrival if time is None else time, arrival) <= start <= arrival
         assert not summary.endings or summary.ended_at <= estimate_start(summary) <= start
-
-
-def test_a_late_event_keeps_its_execution_and_pushes_no_other_out():
-    policy = Policy((Rule("r", beyond_newest=2),))
-    series = [Candidate(f"v{n}", None, "k", "completed", OLD + 10 * n, n, 1, True) for n in (4, 3, 2, 1, 0)]
-    series[3] = series[3]._replace(ages_from=OLD + 35)
-    series[4] = series[4]._replace(ages_from=OLD + 25)
-    assert plan_expiry(policy, Holds([]), series, [], NOW).ids == ["v2", "v0"]

@@ -6,9 +6,11 @@ from ebbtide.domain.destruction import (
     is_only_a_tombstone,
     judge_file,
     keeps_history,
+    rows_not_carried,
     trim_point,
 )
 from ebbtide.domain.gate import Refusal, RefusalReason
+from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import END_OF_LOG
 from tests.support.scene import Store
 
@@ -67,3 +69,16 @@ def test_a_tombstone_stands_alone_only_if_nothing_came_after_it():
     assert not is_only_a_tombstone(manifest(removed_through=END_OF_LOG), END_OF_LOG)
     assert not is_only_a_tombstone(manifest(removed_through=5, covered_through=6), 5)
     assert not is_only_a_tombstone(manifest([6], removed_through=5, covered_through=5), 5)
+
+
+def test_a_packs_row_may_go_only_if_it_is_removed_or_carried_with_its_digest():
+    def row(execution_id, through, sha256="same"):
+        known = {"after": 0, "last": True, "archived_at": 0, "sha256": sha256}
+        return PackRow(execution_id=execution_id, covered_through=through, **known)
+
+    needed = [row("changed", 2), row("later", 6), row("first", 1)]
+    rows, carried = (
+        [row("carried", 2), row("removed", 5), *needed],
+        [row("carried", 2), row("changed", 2, "other")],
+    )
+    assert rows_not_carried(rows, carried, {"removed": 5, "later": 5}) == needed

@@ -193,3 +193,17 @@ def test_what_is_damaged_running_again_or_in_a_held_workflow_by_now_stays(change
     batch = [Expiry(name, 1, 0) for name in ("changed", "same", "already gone")]
     current = {"changed": old("changed")._replace(**change), "same": old("same")}
     assert still_expirable(batch, current, Holds([Hold("workflow", "held")]), [], set()) == [batch[1]]
+
+
+def test_a_late_event_keeps_its_execution_and_pushes_no_other_out():
+    policy = Policy((Rule("r", beyond_newest=2),))
+    series = [Candidate(f"v{n}", None, "k", "completed", 10 * n, n, 1, True) for n in (4, 3, 2, 1, 0)]
+    series[3] = series[3]._replace(ages_from=35)
+    series[4] = series[4]._replace(ages_from=25)
+    assert plan_expiry(policy, Holds([]), series, [], NOW).ids == ["v2", "v0"]
+
+
+@pytest.mark.parametrize(("ended_at", "ages_from", "start"), [(0, None, 0), (5, 3, 5), (5, 7, 7)])
+def test_an_age_starts_no_sooner_than_the_end(ended_at, ages_from, start):
+    candidate = Candidate("a", None, "k", "completed", ended_at, 1, 1, True)
+    assert candidate._replace(ages_from=ages_from).age_start == start

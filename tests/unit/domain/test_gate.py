@@ -60,3 +60,8 @@ def test_a_tombstone_is_proof_only_for_what_it_covers():
     manifest = structs.replace(MANIFEST, tombstone=Tombstone("expired", 4, ""))
     assert judge(Evidence(4, manifest=manifest)) is None
     assert judge(Evidence(5, manifest=manifest)).reason == "not_durable"
+
+
+def test_an_object_in_cold_storage_proves_nothing_until_it_is_restored():
+    refusal = judge(Evidence(1, cold="restore it"))
+    assert (refusal.reason, refusal.detail) == ("cold_storage", "restore it")

@@ -90,3 +90,15 @@ def test_an_execution_has_its_own_hold_and_then_those_on_its_workflow():
     assert holds.on("other", "a/2") == [wide]
     assert holds.on("e", None) == [own]
     assert holds.on("a/1", "e") == []
+
+
+def test_an_age_can_expire_if_enough_newer_executions_would_make_it():
+    rule = Rule("r", keep_days=2, keep_newest=9, older_than_days=5, beyond_newest=9)
+    assert [rule.can_expire(days * DAY) for days in (1, 3, 6)] == [False, True, True]
+    assert not Rule("r", older_than_days=5).can_expire(3 * DAY)
+
+
+def test_a_hold_is_found_by_both_its_kind_and_its_target():
+    holds = Holds([Hold("execution", "a", "why", "ann", 0)])
+    assert holds.has("execution", "a")
+    assert not holds.has("workflow", "a") and not holds.has("execution", "b")
