@@ -23,7 +23,7 @@ from ebbtide.importers.files.source import open_source
 from ebbtide.importers.files.spool import Spool
 from ebbtide.importers.files.tally import Outline, Tally
 
-SAMPLED_EXECUTIONS = 1000
+SAMPLED_EXECUTIONS = 250
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
