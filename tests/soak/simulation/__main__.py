@@ -17,9 +17,10 @@ from tests.soak.simulation.scenario import simulate
 
 def _outcome(seed):
     world = simulate(seed)
+    after = "".join(f" ({name})" for name in world.counts if name.startswith("mistake: "))
     return (
         seed,
-        world.failure and f"{type(world.failure).__name__}: {world.failure}",
+        world.failure and f"{type(world.failure).__name__}: {world.failure}{after}",
         world.digest,
         world.counts,
     )

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import aclosing
 
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.times import format_time
 from ebbtide.history.reader import Reading
 from ebbtide_ingest.body import lines_by_shard
 from tests.soak.simulation.model import FOR_EVER
@@ -14,6 +15,7 @@ WORKFLOWS = {"a": "short", "b": "short", "c": "long", "d": "long"}
 NO_HISTORY = ("not_found", "erased", "expired")
 _LONG_AGO = "2020-01-01T00:00:00Z"
 _TIMES = (_LONG_AGO, _LONG_AGO, _LONG_AGO, "2019-06-01T00:00:00Z", "2099-01-01T00:00:00Z", None)
+_UNSET = ("1970-01-01T00:00:00Z", "0001-01-01T00:00:00Z")
 _SIGNED = {"reason": "simulated", "by": "operator"}
 
 
@@ -79,6 +81,17 @@ class Callers:
         if with_ids := [event for event in self._sent if "event_id" in event]:
             self.append(self._random.choices(with_ids, k=2))
 
+    def run_again(self):
+        """An id that has ended is used for a new run, which ends today, long ago or at no time."""
+        stored = self._model.stored
+        if ended := [key for key in "ab" if any("outcome" in event for _, event in stored[key])]:
+            key, today = self._random.choice(ended), format_time(self._world.now())
+            start, end = self.event(key, False), self.event(key, True)
+            start["time"] = self._random.choice((today, _LONG_AGO))
+            end["time"] = self._random.choice((today, _LONG_AGO, *_UNSET))
+            self._world.note("operator", "id run again", key)
+            self.append([start, end])
+
     def read_slowly(self):
         key = self._random.choice(list(WORKFLOWS))
 
@@ -105,6 +118,9 @@ class Callers:
         releases = self._releases[key] if all(task.done() for task in self._releasing[key]) else None
 
         def confirmed():
+            other = self._world.other
+            if other and other.process("expirer").busy:
+                return  # The other installation may have read the holds already.
             if releases == self._releases[key]:  # A release that overlapped it may have come second.
                 self._model.held.add(key)
 
@@ -142,6 +158,8 @@ class Callers:
         self._world.counts["repairs"] += 1
         await self.command("sealer", "seal", {"force": True})
         await self.command("archiver", "verify-archive", {"repair": True})
+        await self.command("archiver", "verify-audit", {"repair": True})
+        await self.command("archiver", "verify-tombstones", {"repair": True})
         await self.command("projector", "verify-snapshots", {"repair": True})
         for place in (self._world.hot, *self._world.replicas):
             strays = [key for key in place.objects if key.startswith("parts/") and not place.is_good(key)]

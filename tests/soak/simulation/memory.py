@@ -80,6 +80,12 @@ class MemoryStream:
     async def delete(self):
         self.exists = False
 
+    def configure(self, max_bytes, metadata):
+        """One that was deleted begins again, empty."""
+        if not self.exists:
+            self.exists, self.messages, self.last, self._size_bytes = True, {}, 0, 0
+        self.max_bytes, self._metadata = max_bytes, metadata
+
     def _reopened_as(self, kind):
         return self
 

@@ -1,6 +1,7 @@
 """Faults that come from outside, between one step and the next."""
 
 from ebbtide.domain.times import DAY, HOUR, SECOND
+from tests.soak.simulation.places import owner_of
 
 
 class Mishaps:
@@ -23,6 +24,7 @@ class Mishaps:
     def jump(self):
         jump = self._random.choice((-HOUR, 90 * SECOND, 90 * SECOND, 2 * HOUR, 2 * DAY, 31 * DAY))
         self._world.offset += jump
+        self._model.set_back -= min(jump, 0)
         self._world.note("clock", "jump", jump // SECOND)
 
     def outage(self):
@@ -31,12 +33,12 @@ class Mishaps:
         self._world.note(place.name, "outage", place.down)
 
     def reconnect(self):
-        for stream in (*self._world.tails, self._world.lifecycle):
+        for stream in (*self._world.home.tails, self._world.home.lifecycle):
             stream.epoch += 1
         self._world.note("nats", "reconnect")
 
     def lose_views(self):
-        self._world.database.empty()
+        self._world.home.database.empty()
         self._world.note("views", "lost")
 
     def rot_a_part(self):
@@ -58,7 +60,7 @@ class Mishaps:
     def rot_the_archive(self):
         """While live parts hold the whole execution, nothing may be lost. Later, nothing may be wrong."""
         world, model = self._world, self._model
-        owners = {key: key.partition("execution_id=")[2][:1] for key in sorted(world.archive.objects)}
+        owners = {key: owner_of(key) for key in sorted(world.archive.objects)}
         keys = [key for key, owner in owners.items() if owner and world.archive.is_good(key)]
         covered = {
             each
@@ -72,6 +74,7 @@ class Mishaps:
         elif keys and self._random.random() < 0.15:
             key = self._random.choice(keys)
             model.ruined.add(owners[key])
+            model.rotted.add(owners[key])
             self._rot(world.archive, key)
 
     def _rot(self, place, key):
@@ -80,7 +83,7 @@ class Mishaps:
         self._world.note(place.name, "rot", key, "vanishes" if vanish else "is garbled")
 
     def _on_some_process(self, what, act):
-        alive = [process for process in self._world.processes.values() if process.alive]
+        alive = [process for process in self._world.processes() if process.alive]
         if chosen := [process for process in alive if process.busy] or alive:
             process = self._random.choice(chosen)
             self._world.note(process.name, what)

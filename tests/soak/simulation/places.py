@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import re
 from functools import lru_cache
 
@@ -10,6 +11,8 @@ import zstandard
 from tests.soak.simulation.faults import GARBLED, garble
 from tests.soak.simulation.memory import MemoryBackend
 
+_OWNER = re.compile(r"execution_id=(\w+)")
+_MARKER = "ebbtide.json"
 _MARK = re.compile(rb'"mark":(\d+)')
 
 
@@ -30,6 +33,20 @@ def lines_in(key, data):
 @lru_cache(maxsize=512)
 def marks_in(key, data):
     return marks_in_lines(lines_in(key, data))
+
+
+def owner_of(key):
+    """The execution that an object of the archive belongs to, if any."""
+    return match[1] if (match := _OWNER.search(key)) else None
+
+
+def holds_records(key):
+    """Whether it is a part, or an execution's object in the archive."""
+    return key.startswith("parts/") or owner_of(key) is not None
+
+
+def records_in(key, data):
+    return [json.loads(line) for line in lines_in(key, data).splitlines()]
 
 
 class Place:
@@ -55,6 +72,33 @@ class Place:
         if not vanish:
             self.objects[key] = garble(self.rotten[key])
 
-    def is_damaged(self, prefix):
-        keys = (key for key in (*self.rotten, *self.objects) if key.startswith(prefix))
-        return not all(map(self.is_good, keys))
+    def executions(self):
+        return sorted({owner for key in self.objects if (owner := owner_of(key))})
+
+    def objects_of(self, execution_id):
+        return {key: data for key, data in self.objects.items() if owner_of(key) == execution_id}
+
+    def has_damaged_manifest(self, execution_id):
+        key = f"execution_id={execution_id}/manifest.json"
+        return (key in self.rotten or key in self.objects) and not self.is_good(key)
+
+    def audit_keys(self):
+        return {key for key in self.objects if key.startswith("audit/") and self.is_good(key)}
+
+    def copy(self):
+        return {key: (data, self.backend.written_at[key]) for key, data in self.objects.items()}
+
+    def put_back(self, copy):
+        self.objects.clear()
+        for key, (data, written_at) in copy.items():
+            self.objects[key], self.backend.written_at[key] = data, written_at
+        for key in [key for key in self.rotten if self.is_good(key)]:
+            del self.rotten[key]
+
+    def take_changes(self, other, since):
+        """Do here what was done to the other place since it held that copy. Each keeps its marker."""
+        now = other.copy()
+        changed = {key: each for key, each in now.items() if each != since.get(key) and key != _MARKER}
+        self.put_back(
+            {key: each for key, each in self.copy().items() if key in now or key not in since} | changed
+        )

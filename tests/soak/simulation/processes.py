@@ -11,7 +11,7 @@ from ebbtide.bus.appender import Appender
 from ebbtide.bus.bus import Bus, Limits
 from ebbtide.bus.leases import Leases
 from ebbtide.bus.lifecycle import Lifecycle
-from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.errors import EbbtideError, Halted
 from ebbtide.history.reader import HistoryReader
 from ebbtide.parts.shelf import Shelf
 from ebbtide.policy.file import PolicyFile
@@ -49,7 +49,7 @@ UNMEASURED = Unmeasured()
 
 class SimulatedContext(Context):
     policy = PolicyFile(POLICY_FILE)
-    world = link = None
+    world = installation = link = None
 
     def stage(self, name, total=0):
         return nullcontext(Stage(name, total, 0))
@@ -64,16 +64,16 @@ class SimulatedContext(Context):
         pass
 
     def _open_views(self, writable, guard):
-        return LinkedViews(self.link, self.world.database, writable, guard)
+        return LinkedViews(self.link, self.installation.database, writable, guard)
 
     def _open(self, handle, url):
-        backend = LinkedBackend(self.link, self.world.places[url.bucket])
+        backend = LinkedBackend(self.link, self.world.buckets[url.bucket])
         return handle(url, backend, UNMEASURED, Retry(max_attempts=2, random=self.random.random))
 
 
 class Process:
-    def __init__(self, world, service, name):
-        self.service, self.name = service, name
+    def __init__(self, world, installation, service, name):
+        self.installation, self.service, self.name = installation, service, name
         self.alive = True
         self.skew = 0
         self.tasks = {}
@@ -84,21 +84,24 @@ class Process:
         self._building = asyncio.Lock()
         self._worker = self._keeping = None
         link = Link(world, self)
-        facts = LinkedStream(link, world.lifecycle, redelivers=True)
+        facts = LinkedStream(link, installation.lifecycle, redelivers=True)
         bus = Bus(
             world.names,
-            world.identity,
+            installation.identity,
             Limits(8 * 1024 * 1024),
-            [LinkedStream(link, tail) for tail in world.tails],
-            Lifecycle(facts, world.names, self, len(world.tails)),
-            LinkedStream(link, world.workers),
+            [LinkedStream(link, tail) for tail in installation.tails],
+            Lifecycle(facts, world.names, self, len(installation.tails)),
+            LinkedStream(link, installation.workers),
         )
         random = Random(world.random.getrandbits(32))
-        self.context = SimulatedContext(world.settings, bus, UNMEASURED, self, random, AsyncExitStack())
+        self.context = SimulatedContext(
+            installation.settings, bus, UNMEASURED, self, random, AsyncExitStack()
+        )
+        self.context.installation = installation
         self.context.world, self.context.link, self.context.leases = world, link, Leases(name)
 
     def now(self):
-        return self._world.now() + self.skew
+        return self._world.now() + self._world.clock_error + self.skew
 
     @property
     def paused(self):
@@ -134,6 +137,8 @@ class Process:
                 return await work(await self._built())
             except EbbtideError as error:
                 self._world.note(self.name, "failed", error.code, detail=str(error))
+                self._world.counts[f"halt: {error.code}"] += isinstance(error, Halted)
+                self.installation.halts.add(error.code)
             except Exception as error:
                 self._world.fail(error)
 
@@ -162,14 +167,14 @@ class Process:
             if self._worker is None:
                 build = _WITHOUT_HTTP.get(self.service) or find_service(self.service).build
                 self._worker = await build(self.context)
-                if self._world.leasing and getattr(self._worker, "lease_count", None) is not None:
+                if self.installation.leasing and getattr(self._worker, "lease_count", None) is not None:
                     await self._join_leases()
         return self._worker
 
     async def _join_leases(self):
         leases, bus = self.context.leases, self.context.bus
         await leases.join(bus.workers, bus.names.leases(self.service, "all"), self._worker.lease_count)
-        self._keeping = asyncio.create_task(leases.keep(self._world.news.set))
+        self._keeping = asyncio.create_task(leases.keep(self.installation.news.set))
 
 
 def own_task(loop, coroutine, **options):

@@ -1,10 +1,14 @@
 """Safety steps, each broken on purpose, to show that the simulation would notice."""
 
 from ebbtide.archive import object_copy
+from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.deletion import overwrites, part_files
 from ebbtide.domain.policy import Holds
+from ebbtide.history import agreement
+from ebbtide.markers import position
 from ebbtide.stores import proven
 from ebbtide.stores.destructive import unlock
+from ebbtide_expirer import decisions
 from ebbtide_pruner import ledger, verdicts
 from ebbtide_replicator import trim
 from tests.soak.simulation.processes import OWNER
@@ -42,6 +46,22 @@ def trust_the_view():
     verdicts.gate = part_files.gate = _nothing
 
 
+def skip_the_position_check():
+    position.judge_store = agreement.judge_archive = lambda *args, **options: None
+
+
+def skip_the_archived_holds():
+    ArchivedHolds.refresh = _nothing
+
+
+def skip_the_clock_check():
+    decisions.judge_clock = lambda now, witnesses: None
+
+
+def skip_the_second_gate():
+    part_files.gate = _nothing
+
+
 SABOTAGES = {
     each.__name__.replace("_", "-"): each
     for each in (
@@ -50,5 +70,9 @@ SABOTAGES = {
         trim_before_replication,
         ignore_a_hold,
         trust_the_view,
+        skip_the_position_check,
+        skip_the_archived_holds,
+        skip_the_clock_check,
+        skip_the_second_gate,
     )
 }

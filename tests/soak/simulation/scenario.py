@@ -12,12 +12,14 @@ from tests.soak.simulation.callers import WORKFLOWS, Callers, read_history
 from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.loop import VirtualLoop
 from tests.soak.simulation.mishaps import Mishaps
+from tests.soak.simulation.mistakes import WORKERS, Mistakes
 from tests.soak.simulation.model import Broken, Model
 from tests.soak.simulation.processes import own_task
 from tests.soak.simulation.world import World
 
-WORKERS = ("sealer", "replicator", "archiver", "pruner", "expirer")
 _STEPS = 45
+_MISTAKE_STEPS = 16
+_WITHOUT_A_MISTAKE = 0.3
 _CALM_ROUNDS = 14
 _LONGEST_SECONDS = 3600
 
@@ -29,11 +31,11 @@ class Scenario:
         self._model = Model(world)
         self._callers = callers = Callers(world, self._model, self._pick)
         mishaps = Mishaps(world, self._model)
+        self._mistakes = Mistakes(world, self._model, callers)
         self._turn = 0
         self._checked = None
         self._stale = False
-        self._news = world.news
-        world.lifecycle.on_append.append(lambda message: self._news.set())
+        self._news = world.home.news
         always = {
             callers.append: random.choice((3, 7)),
             self._next_pass: 22,
@@ -43,6 +45,7 @@ class Scenario:
         }
         sometimes = {
             callers.send_again: 2,
+            callers.run_again: 1.5,
             callers.read_slowly: 2,
             callers.hold: 2,
             callers.release: 0.5,
@@ -65,20 +68,44 @@ class Scenario:
         self._steps = always | {step: weight for step, weight in sometimes.items() if random.random() < 0.55}
 
     async def play(self):
-        await self._world.set_up()
+        await self._world.home.initialise()
         asyncio.create_task(self._project())  # noqa: RUF006 - The loop's end cancels it.
-        self._world.rates = Rates.draw(self._random)
+        random, mistakes = self._random, self._mistakes
+        self._world.rates = Rates.draw(random)
         self._callers.append([self._callers.event(key, key != "d") for key in "abcdab"])
-        for step in self._random.choices(list(self._steps), list(self._steps.values()), k=_STEPS):
-            step()
-            await asyncio.sleep(
-                self._random.choice((0.003, 0.015, 0.2, 0.2, 0.2, 4 if self._world.leasing else 1.5))
-            )
-            await self._check()
+        if random.random() < _WITHOUT_A_MISTAKE:
+            await self._storm(_STEPS)
+        else:
+            name, mistake = mistakes.draw()
+            before, between = random.randint(1, 18), random.randint(4, 16)
+            await self._storm(before)
+            mistakes.back_up()
+            await self._storm(between)
+            # A decision that the backup lacks, and that is still being carried out, has most to lose.
+            if decide := random.choice((None, None, self._callers.erase, self._callers.hold)):
+                decide()
+                await asyncio.sleep(0.5)
+            mistakes.made = name
+            self._world.note("operator", f"mistake: {name}")
+            async with mistake:
+                await self._check()
+                await self._storm(_MISTAKE_STEPS)
+                self._world.note("operator", "mends it")
+            await self._storm(_STEPS - _MISTAKE_STEPS - before - between)
         await self._drain()
 
+    async def _storm(self, count):
+        for step in self._random.choices(list(self._steps), list(self._steps.values()), k=count):
+            step()
+            if self._mistakes.meanwhile:
+                self._mistakes.meanwhile()
+            await asyncio.sleep(
+                self._random.choice((0.003, 0.015, 0.2, 0.2, 0.2, 4 if self._world.home.leasing else 1.5))
+            )
+            await self._check()
+
     def _pick(self, service):
-        return self._world.process(service, self._random.randrange(self._world.copies))
+        return self._world.home.process(service, self._random.randrange(self._world.copies))
 
     def _next_pass(self):
         service = WORKERS[self._turn % len(WORKERS)]
@@ -89,8 +116,8 @@ class Scenario:
 
     def _passes(self, service):
         copies = (
-            [self._world.process(service, n) for n in (0, 1)]
-            if self._world.leasing
+            [self._world.home.process(service, n) for n in (0, 1)]
+            if self._world.home.leasing
             else [self._pick(service)]
         )
         return [task for process in copies if (task := process.start_pass())]
@@ -108,7 +135,7 @@ class Scenario:
     def _resume(self):
         self._stale = False
         self._news.set()
-        if paused := [process for process in self._world.processes.values() if process.paused]:
+        if paused := [process for process in self._world.processes() if process.paused]:
             process = self._random.choice(paused)
             self._world.note(process.name, "resume")
             process.resume()
@@ -118,7 +145,7 @@ class Scenario:
             await self._news.wait()
             await asyncio.sleep(0.015)
             self._news.clear()
-            if not self._stale:
+            if not self._stale and not self._world.stopped:
                 if tasks := self._passes("projector"):
                     await asyncio.wait(tasks, timeout=1)
                 if not tasks or not all(
@@ -128,7 +155,7 @@ class Scenario:
 
     async def _check(self, calm=False):
         world, model = self._world, self._model
-        state = (world.changes, world.database.version, calm)
+        state = (world.changes, world.home.database.version, calm)
         if not world.failure and state != self._checked:
             self._checked, reader = state, world.observer()
             for key in WORKFLOWS:
@@ -144,8 +171,10 @@ class Scenario:
 
     def _may_fail(self, key, error, calm):
         """An error with a name is the right answer while views are rebuilt or a manifest awaits healing."""
+        if self._mistakes.reads_may_fail and (key in self._model.ruined or not calm):
+            return True
         if error.code == "archive_corrupt":
-            damaged = self._world.archive.is_damaged(f"execution_id={key}/manifest")
+            damaged = self._world.archive.has_damaged_manifest(key)
             return key in self._model.ruined or (damaged and not calm)
         return error.code == "views_unavailable" and not calm
 
@@ -153,45 +182,53 @@ class Scenario:
         world, model = self._world, self._model
         world.note("simulation", "calm")
         world.rates, self._stale = Rates(), False
-        for place in world.places.values():
+        for place in world.buckets.values():
             place.down = False
-        for process in world.processes.values():
+        for process in world.processes():
             process.resume()
             process.skew = 0
         self._news.set()
         while not world.is_quiet(*WORKERS, "ingest", "api", "projector"):
             await asyncio.sleep(1)
         world.jitter = False
-        if world.leasing:
+        if world.home.leasing:
             for service in (*WORKERS, "projector"):
                 self._passes(service)
             await asyncio.sleep(LAPSE_SECONDS + 3 * RENEW_SECONDS)
         await self._check()
         unended = [key for key in WORKFLOWS if model.stored[key]]
+        mistaken = self._mistakes.reads_may_fail
         for round_ in range(_CALM_ROUNDS):
             if unended and await self._callers.append([self._callers.event(key, True) for key in unended]):
                 unended = []
             world.offset += 2 * HOUR if round_ < 4 else DAY
             self._news.set()
-            if round_ % 4 == 3 and (world.counts["rot"] or world.counts["lie"]):
+            await self._mistakes.follow_the_halts()
+            damaged = world.counts["rot"] or world.counts["lie"]
+            if (damaged and round_ % 4 == 3) or (mistaken and round_ % 2):
                 await self._callers.repair()
             for service in WORKERS:
                 await asyncio.gather(*self._passes(service))
             await asyncio.sleep(0.1)
             await self._check()
             left = "some executions have not ended" if unended else self._left()
-            if left is None or (model.ruined and round_ == 3):
-                world.counts["drained" if left is None else "ruined"] += 1
-                return await self._check(calm=left is None)
+            if left is None and (round_ > 0 or not mistaken):
+                world.counts["drained"] += 1
+                return await self._check(calm=True)
+            if mistaken and round_ == 3:
+                model.excuse_lost_entries()
+            if model.ruined and round_ == 3:
+                world.counts["ruined"] += 1
+                return None
         raise Broken("does not drain", left)
 
     def _left(self):
         world, model = self._world, self._model
-        if any(tail.messages for tail in world.tails):
+        if any(tail.messages for tail in world.home.tails):
             return "the tail is not empty"
         if parts := [key for key in world.hot.objects if key.startswith("parts/")]:
             return f"the hot store holds {parts}"
-        if damaged := [key for key in WORKFLOWS if world.archive.is_damaged(f"execution_id={key}/manifest")]:
+        if damaged := [key for key in WORKFLOWS if world.archive.has_damaged_manifest(key)]:
             return f"the manifests of {damaged} are damaged"
         archived = world.archive.marks()
         if lacking := [key for key in WORKFLOWS if not model.owed(key).keys() <= archived]:
@@ -199,7 +236,7 @@ class Scenario:
         for place in world.places.values():
             if removed := place.marks() & model.removed_marks():
                 return f"{place.name} still holds the removed events {sorted(removed)}"
-        if world.database.ask(summarise_pending).count:
+        if world.home.database.ask(summarise_pending).count:
             return "a removal is pending"
         return None
 
@@ -233,7 +270,7 @@ def simulate(seed, show=None):
         finally:
             root.handlers = before[0]
             root.setLevel(before[1])
-            for process in world.processes.values():
+            for process in world.processes():
                 process.kill()
         return world
 

@@ -16,8 +16,8 @@ _REMEMBERED = (read_progress, stored_progress, _snapshot)
 
 
 @cache
-def _connection():
-    """One for all seeds, so that each statement is compiled once."""
+def _connection(name):
+    """One an installation for all seeds, so that each statement is compiled once."""
     connection = create_engine("sqlite://", poolclass=StaticPool).connect()
     with connection.begin():
         migrate(connection)
@@ -25,7 +25,9 @@ def _connection():
 
 
 class Database:
-    def __init__(self):
+    def __init__(self, name):
+        self._connection = _connection(name)
+        self._driver = self._connection.connection.driver_connection
         self._answers = {}
         self.version = 0
         self.empty()
@@ -33,12 +35,19 @@ class Database:
     def empty(self):
         self.ask(empty_tables)
 
+    def copy(self):
+        return self._driver.serialize()
+
+    def put_back(self, copy):
+        self._driver.deserialize(copy)
+        self._answers.clear()
+        self.version += 1
+
     def ask(self, query, *args, **kwargs):
         key = (query, *args) if query in _REMEMBERED else None
         if key in self._answers:
             return self._answers[key]
-        connection = _connection()
-        driver = connection.connection.driver_connection
+        connection, driver = self._connection, self._driver
         changes = driver.total_changes
         with connection.begin():
             answer = None if query is migrate else query(connection, *args, **kwargs)
@@ -66,6 +75,12 @@ class LinkedViews(Views):
         return await self._link.call(("query",), effect, ViewsUnavailable)
 
     look_up = run
+
+    def run_now(self, query, *args):
+        return self._database.ask(query, *args)
+
+    def close(self):
+        pass
 
     async def _ask(self, query, *args, **kwargs):
         version = self._database.version

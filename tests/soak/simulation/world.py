@@ -8,24 +8,22 @@ from contextvars import Context
 from random import Random
 
 from ebbtide.admin.initialise import stores_of
-from ebbtide.bus.bus import Bus, Limits, describe_identity
+from ebbtide.bus.bus import Bus, Limits
 from ebbtide.bus.lifecycle import Lifecycle
 from ebbtide.bus.names import Names
 from ebbtide.config.settings import load_settings
-from ebbtide.domain.identity import Identity
 from ebbtide.domain.times import SECOND, parse_time
 from ebbtide.history.reader import HistoryReader
-from ebbtide.markers.marker import claim_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.stores.handles import WriteHandle
 from ebbtide.stores.retry import Retry
-from ebbtide.views.reset import reset
 from tests.soak.simulation.faults import Rates
-from tests.soak.simulation.memory import MemoryStream
+from tests.soak.simulation.installation import Installation
 from tests.soak.simulation.places import Place
-from tests.soak.simulation.processes import POLICY_FILE, UNMEASURED, Process
-from tests.soak.simulation.views import Database, LinkedViews
+from tests.soak.simulation.processes import POLICY_FILE, UNMEASURED
+from tests.soak.simulation.views import LinkedViews
 
+_CHANGES = ("append", "purge", "create", "replace", "delete", "rot")
 _START = parse_time("2030-01-01T00:00:00Z")
 
 
@@ -60,42 +58,56 @@ class World:
     def __init__(self, seed, show=None):
         self.random = Random(seed)
         self.given = draw_settings(self.random)
-        self.settings = load_settings(self.given)
+        settings = load_settings(self.given)
         # Two copies without leases are the worst that lapsed leases can do: both work on everything.
-        self.copies, self.leasing = self.random.choice(
-            ((1, False), (1, False), (2, False), (2, False), (2, True))
-        )
-        self.news = asyncio.Event()
+        self.copies, leasing = self.random.choice(((1, False), (1, False), (2, False), (2, False), (2, True)))
         self.rates = Rates()
         self.jitter = True
+        self.stopped = False
+        """The operator is stopping the services, so none is started."""
         self.offset = 0
+        self.clock_error = 0
+        """By how much every service's clock is off."""
         self.counts = Counter()
         self.failure = None
-        self.names = Names("sim")
-        self.identity = Identity("1" * 16, self.settings.shard_count, "2" * 16)
-        self.tails = [
-            MemoryStream(self.names.tail_stream(shard), self.now, self.settings.tail_max_bytes)
-            for shard in range(self.settings.shard_count)
-        ]
-        self.lifecycle = MemoryStream("lifecycle", self.now, metadata=describe_identity(self.identity))
-        self.workers = MemoryStream("workers", self.now)
-        self.workers.on_append.append(self._count_holders)
+        self.names = Names(settings.log)
+        self.home = Installation(self, settings, leasing=leasing)
+        self.other = None
+        self.home.workers.on_append.append(self._count_holders)
         self._holders = {}
-        self.places = {url.bucket: Place(url.bucket, self.now) for _, url in stores_of(self.settings)}
-        self.hot, self.archive = self.places["hot"], self.places["archive"]
-        self.replicas = [self.places[url.bucket] for url in self.settings.replica_urls]
-        self.database = Database()
-        self.processes = {}
+        self.buckets = {}
+        self.on_delete = []
+        for _, url in stores_of(settings):
+            self.add_place(url.bucket)
         self.travelling = {}
         self.changes = 0
         self._show = show
+        if show:
+            self.home.lifecycle.on_append.append(lambda message: show(f"{'':23}{message.data.decode()}"))
         self._trace = hashlib.sha256()
         self._loop = asyncio.get_running_loop()
 
-    async def set_up(self):
-        for role, url in stores_of(self.settings):
-            await claim_store(self._direct(url), role, self.identity, self.random)
-        self.database.ask(reset, self.identity, 0)
+    @property
+    def places(self):
+        """Those that the settings name now."""
+        return {url.bucket: self.buckets[url.bucket] for _, url in stores_of(self.home.settings)}
+
+    @property
+    def hot(self):
+        return self.buckets[self.home.settings.hot_url.bucket]
+
+    @property
+    def archive(self):
+        return self.buckets[self.home.settings.archive_url.bucket]
+
+    @property
+    def replicas(self):
+        return [self.buckets[url.bucket] for url in self.home.settings.replica_urls]
+
+    def add_place(self, name):
+        place = self.buckets[name] = Place(name, self.now)
+        place.backend.on_delete.append(lambda gone: [listener(place, gone) for listener in self.on_delete])
+        return place
 
     def now(self):
         return _START + int(self._loop.time() * SECOND) + self.offset
@@ -104,9 +116,7 @@ class World:
         line = f"{self._loop.time():9.3f} {who:12} {what} {' '.join(map(str, more))}"
         self._trace.update(line.encode())
         self.counts[what] += 1
-        self.changes += (
-            what in ("append", "purge", "create", "replace", "delete", "rot") and ".leases." not in line
-        )
+        self.changes += what.startswith("mistake") or (what in _CHANGES and ".leases." not in line)
         if self._show:
             self._show(f"{line} {detail}")
 
@@ -119,12 +129,8 @@ class World:
         self.note("simulation", "FAILURE", detail=repr(error))
         self.failure = self.failure or error
 
-    def process(self, service, copy=0):
-        """One that was killed is started again, with nothing in its memory."""
-        name = f"{service}-{copy}"
-        if name not in self.processes or not self.processes[name].alive:
-            self.processes[name] = Process(self, service, name)
-        return self.processes[name]
+    def processes(self):
+        return [p for each in (self.home, self.other) if each for p in each.processes.values()]
 
     def in_flight(self, request):
         task = Context().run(asyncio.create_task, request)
@@ -133,24 +139,22 @@ class World:
 
     def is_quiet(self, *services):
         """None of these is in the middle of anything, and no request is on its way."""
-        return not self.travelling and not any(
-            p.busy for p in self.processes.values() if p.service in services
-        )
+        return not self.travelling and not any(p.busy for p in self.processes() if p.service in services)
 
     def observer(self):
         """The real read path, with no cache yet, and with no fault or delay between it and the stores."""
-        settings = self.settings
-        facts = Lifecycle(self.lifecycle, self.names, self, len(self.tails))
-        bus = Bus(self.names, self.identity, Limits(2**23), self.tails, facts, None)
-        shelf = Shelf(self._direct(settings.hot_url), [self._direct(url) for url in settings.replica_urls])
-        views = LinkedViews(None, self.database)
-        return HistoryReader(bus, views, shelf, self._direct(settings.archive_url))
+        home, settings = self.home, self.home.settings
+        facts = Lifecycle(home.lifecycle, self.names, self, len(home.tails))
+        bus = Bus(self.names, home.identity, Limits(2**23), home.tails, facts, None)
+        shelf = Shelf(self.direct(settings.hot_url), [self.direct(url) for url in settings.replica_urls])
+        views = LinkedViews(None, home.database)
+        return HistoryReader(bus, views, shelf, self.direct(settings.archive_url))
 
     def _count_holders(self, message):
         holders = set(json.loads(message.data))
         lapsed = self._holders.get(message.subject, holders) - holders
-        self.counts["slept through its lease"] += sum(self.processes[name].alive for name in lapsed)
+        self.counts["slept through its lease"] += sum(self.home.processes[name].alive for name in lapsed)
         self._holders[message.subject] = holders
 
-    def _direct(self, url):
-        return WriteHandle(url, self.places[url.bucket].backend, UNMEASURED, Retry())
+    def direct(self, url):
+        return WriteHandle(url, self.buckets[url.bucket].backend, UNMEASURED, Retry())

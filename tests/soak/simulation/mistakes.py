@@ -1,0 +1,184 @@
+"""What an operator does by mistake, and then to mend it. Each runs up to its `yield`, and later the rest."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from functools import partial
+
+from ebbtide.config.settings import load_settings
+from ebbtide.domain.times import DAY
+from tests.soak.simulation.callers import WORKFLOWS
+from tests.soak.simulation.installation import Installation
+
+WORKERS = ("sealer", "replicator", "archiver", "pruner", "expirer")
+_SIGNED = {"reason": "simulated", "by": "another operator"}
+
+
+class Mistakes:
+    def __init__(self, world, model, callers):
+        self._world = world
+        self._home = world.home
+        self._model = model
+        self._callers = callers
+        self._random = world.random
+        self._backups = {}
+        self._views_backup = None
+        self.made = None
+        self.reads_may_fail = False
+        self.meanwhile = None
+        """What else happens at each step, while the mistake lasts."""
+
+    def draw(self):
+        """Return the name of a mistake, and a context that makes it and mends it."""
+        world = self._world
+        stores = {"hot": world.hot, "archive": world.archive, "snapshots": world.places["snapshots"]}
+        stores |= {"replica": self._random.choice(world.replicas)} if world.replicas else {}
+        mistakes = {
+            **{f"{role} put back": partial(self._put_back, place) for role, place in stores.items()},
+            **{f"{role} URL mistyped": partial(self._change_url, place) for role, place in stores.items()},
+            "archive URL of an old copy": partial(self._change_url, world.archive, self._old_copy),
+            "archive URL of a partial copy": partial(self._change_url, world.archive, self._partial_copy),
+            "views put back": self._put_views_back,
+            "second installation": partial(self._restore_beside, read_only=False),
+            "read-only drill": partial(self._restore_beside, read_only=True),
+            "clock step": self._step_clock,
+        }
+        weights = [3 if name in ("second installation", "clock step") else 1 for name in mistakes]
+        (name,) = self._random.choices(list(mistakes), weights)
+        return name, mistakes[name]()
+
+    def back_up(self):
+        self._backups = {place: place.copy() for place in self._world.places.values()}
+        self._views_backup = self._home.database.copy()
+
+    async def follow_the_halts(self):
+        """Run the command that a halt names, if the mistake that was made can have called for it."""
+        halts, made = self._home.halts, self.made or ""
+        if "archive_behind" in halts and made.startswith("archive"):
+            self._world.note("operator", "init --new-archive")
+            await self._home.initialise(new_archive=True)
+        if "stream_gap" in halts and made.startswith("snapshots"):
+            await self._stop()
+            await self._home.lifecycle.delete()
+            await self._restore()
+        halts.clear()
+
+    @asynccontextmanager
+    async def _put_back(self, place):
+        await self._stop(idle_too=self._random.random() < 0.5)
+        self.reads_may_fail = True
+        with self._model.operator_acts():
+            place.put_back(self._backups[place])
+        yield
+
+    @asynccontextmanager
+    async def _put_views_back(self):
+        await self._stop()
+        self.reads_may_fail = True
+        self._home.database.put_back(self._views_backup)
+        self._home.news.set()
+        yield
+
+    @asynccontextmanager
+    async def _change_url(self, right, contents=dict):
+        world = self._world
+        await self._stop()
+        self.reads_may_fail = True
+        wrong, settings = world.add_place(f"{right.name}-2"), self._home.settings
+        wrong.put_back(at_first := contents())
+        given = {
+            name: value.replace(f"//{right.name}?", f"//{wrong.name}?") for name, value in world.given.items()
+        }
+        with self._model.operator_acts():
+            self._home.settings = load_settings(given)
+        yield
+        await self._stop()
+        with self._model.operator_acts():
+            if wrong in world.replicas:  # It may hold the only copy of an evicted part, so both stay.
+                kept = [url for url in self._home.settings.replica_urls if url.bucket == wrong.name]
+                settings = settings.with_changes(replica_urls=(*settings.replica_urls, *kept))
+            elif wrong is world.archive:
+                right.take_changes(wrong, since=at_first)
+            self._home.settings = settings
+
+    def _old_copy(self):
+        return self._backups[self._world.archive]
+
+    def _partial_copy(self):
+        archive = self._world.archive
+        left_out = archive.objects_of(self._random.choice(archive.executions() or "a"))
+        return {key: each for key, each in archive.copy().items() if key not in left_out}
+
+    @asynccontextmanager
+    async def _step_clock(self):
+        """The services' clock. Those of NATS and the stores stay true."""
+        self._world.clock_error = self._random.choice((2, 730, 730, -730)) * DAY
+        self.meanwhile = lambda: self._random.random() < 0.2 and self._callers.expire()
+        yield
+        self._world.clock_error, self.meanwhile = 0, None
+
+    @asynccontextmanager
+    async def _restore_beside(self, read_only):
+        """Another node is restored from the replicas and the archive, and runs every worker on them."""
+        world, home = self._world, self._home
+        await self._stop(idle_too=False)
+        hot = load_settings(world.given | {"EBBTIDE_HOT_URL": "s3://second-hot?domain=second"}).hot_url
+        world.add_place(hot.bucket)
+        other = world.other = Installation(world, home.settings.with_changes(hot_url=hot), "second-")
+        self._model.watch_decisions_of(other)
+        await other.restore(read_only=read_only)
+        self._model.powerless = other if read_only else home
+        self.reads_may_fail = not read_only
+        self.meanwhile = partial(self._work_beside, other)
+        projecting = asyncio.create_task(self._project(other))
+        yield
+        projecting.cancel()
+        self.meanwhile = None
+        await self._stop(idle_too=not read_only)
+        other.stop()
+        if not read_only:
+            await self._restore()
+        self._model.powerless = None
+
+    def _work_beside(self, other):
+        expirer, draw, key = other.process("expirer"), self._random.random(), self._random.choice("ab")
+        if draw < 0.55:
+            other.process(self._random.choice(WORKERS)).start_pass()
+        elif draw < 0.75:
+            self._callers.hold()
+        elif draw < 0.85:
+            self._model.may_erase.add(key)
+            expirer.start(lambda worker: worker.commands()["erase"]({"execution_id": key} | _SIGNED))
+        else:
+            request = {"digest": expirer.context.policy.read().digest, "at_most": len(WORKFLOWS), "by": "bo"}
+            expirer.start(lambda worker: worker.commands()["policy-confirm"](request))
+
+    async def _project(self, other):
+        while True:
+            await other.news.wait()
+            other.news.clear()
+            await asyncio.sleep(0.015)
+            task = other.process("projector").start_pass()
+            if task:
+                await asyncio.wait([task], timeout=1)
+            if not (task and task.done() and not task.cancelled() and task.result()):
+                asyncio.get_running_loop().call_later(0.3, other.news.set)
+
+    async def _restore(self):
+        self._world.note("operator", "restore")
+        with self._model.restoring():
+            await self._home.restore()
+        self._home.news.set()
+
+    async def _stop(self, idle_too=True):
+        """A mistake never falls between a proof and its deletion, where nothing could notice it."""
+        world = self._world
+        world.stopped = True
+        while True:
+            for process in world.processes():
+                if idle_too or process.busy or process.paused:
+                    process.kill()
+            await asyncio.sleep(0.01)
+            if not world.travelling and not any(process.busy for process in world.processes()):
+                break
+        world.stopped = False
+        self._home.news.set()
