@@ -5,18 +5,20 @@ import gc
 import itertools
 import json
 import os
+import shlex
 import sys
 import time
 import traceback
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 from tests.soak.simulation.sabotage import SABOTAGES
 from tests.soak.simulation.scenario import simulate
 
 
-def _outcome(seed):
-    world = simulate(seed)
+def _outcome(mistake, seed):
+    world = simulate(seed, mistake)
     after = "".join(f" ({name})" for name in world.counts if name.startswith("mistake: "))
     return (
         seed,
@@ -26,8 +28,8 @@ def _outcome(seed):
     )
 
 
-def _replay(seed):
-    world = simulate(seed, print)
+def _replay(seed, mistake):
+    world = simulate(seed, mistake, print)
     print(json.dumps(world.given, indent=1))
     if world.failure:
         traceback.print_exception(world.failure, file=sys.stdout)
@@ -35,23 +37,25 @@ def _replay(seed):
     return bool(world.failure)
 
 
-def _outcomes(seeds, jobs):
+def _outcomes(seeds, mistake, jobs):
+    outcome = partial(_outcome, mistake)
     if jobs == 1:
-        yield from map(_outcome, seeds)
+        yield from map(outcome, seeds)
         return
     with Pool(jobs) as pool:
         while batch := list(itertools.islice(seeds, 100 * jobs)):
-            yield from pool.imap(_outcome, batch)
+            yield from pool.imap(outcome, batch)
 
 
 def _run(options):
     started, totals, failed, done = time.monotonic(), Counter(), 0, 0
     seeds = itertools.islice(itertools.count(options.first), options.seeds)
-    for seed, failure, digest, counts in _outcomes(seeds, options.jobs):
+    for seed, failure, digest, counts in _outcomes(seeds, options.mistake, options.jobs):
         done, totals = done + 1, totals + counts
         if failure:
             failed += 1
             again = f"--replay {seed}" + (f" --sabotage {options.sabotage}" if options.sabotage else "")
+            again += f" --mistake {shlex.quote(options.mistake)}" if options.mistake else ""
             print(f"seed {seed} failed: {failure}")
             print(f"  to see trace {digest} again: python -m tests.soak.simulation {again}", flush=True)
         if failed >= options.most_failures or time.monotonic() - started > options.seconds:
@@ -71,6 +75,7 @@ def main():
     parser.add_argument("--most-failures", type=int, default=1)
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break a safety step on purpose")
+    parser.add_argument("--mistake", default="", help="draw only the mistakes with this text in their name")
     options = parser.parse_args()
     if os.environ.get("PYTHONHASHSEED") != "0":
         # The order of a set of strings follows it, and a replay must be exact.
@@ -79,7 +84,7 @@ def main():
         SABOTAGES[options.sabotage]()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    return _run(options) if options.replay is None else _replay(options.replay)
+    return _run(options) if options.replay is None else _replay(options.replay, options.mistake)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class Mistakes:
         self.meanwhile = None
         """What else happens at each step, while the mistake lasts."""
 
-    def draw(self):
+    def draw(self, wanted=""):
         """Return the name of a mistake, and a context that makes it and mends it."""
         world = self._world
         stores = {"hot": world.hot, "archive": world.archive, "snapshots": world.places["snapshots"]}
@@ -42,8 +42,9 @@ class Mistakes:
             "read-only drill": partial(self._restore_beside, read_only=True),
             "clock step": self._step_clock,
         }
-        weights = [3 if name in ("second installation", "clock step") else 1 for name in mistakes]
-        (name,) = self._random.choices(list(mistakes), weights)
+        names = [name for name in mistakes if wanted in name] or list(mistakes)
+        weights = [3 if name in ("second installation", "clock step") else 1 for name in names]
+        (name,) = self._random.choices(names, weights)
         return name, mistakes[name]()
 
     def back_up(self):

@@ -67,16 +67,16 @@ class Scenario:
         self._best_before = {"pruner": mishaps.rot_the_archive, "expirer": callers.expire}
         self._steps = always | {step: weight for step, weight in sometimes.items() if random.random() < 0.55}
 
-    async def play(self):
+    async def play(self, wanted):
         await self._world.home.initialise()
         asyncio.create_task(self._project())  # noqa: RUF006 - The loop's end cancels it.
         random, mistakes = self._random, self._mistakes
         self._world.rates = Rates.draw(random)
         self._callers.append([self._callers.event(key, key != "d") for key in "abcdab"])
-        if random.random() < _WITHOUT_A_MISTAKE:
+        if random.random() < _WITHOUT_A_MISTAKE and not wanted:
             await self._storm(_STEPS)
         else:
-            name, mistake = mistakes.draw()
+            name, mistake = mistakes.draw(wanted)
             before, between = random.randint(1, 18), random.randint(4, 16)
             await self._storm(before)
             mistakes.back_up()
@@ -253,7 +253,7 @@ class _Unforeseen(logging.Handler):
             self._world.fail(record.exc_info[1])
 
 
-def simulate(seed, show=None):
+def simulate(seed, mistake="", show=None):
     """Return the world as the seed leaves it. Its `failure` is None if all was well."""
 
     async def play():
@@ -264,7 +264,7 @@ def simulate(seed, show=None):
         root.setLevel(logging.ERROR)
         try:
             async with asyncio.timeout(_LONGEST_SECONDS):
-                await Scenario(world).play()
+                await Scenario(world).play(mistake)
         except Exception as error:
             world.fail(error)
         finally:
