@@ -34,6 +34,11 @@ def retry_delay(failures: int, longest_seconds: float) -> int:
     return int(min(2.0 ** min(failures, 30), longest_seconds) * SECOND)
 
 
+def is_time_to_retry(retry_at: int, now: int, longest_seconds: float) -> bool:
+    """A wait that is longer than any can be was set by a clock that was ahead, and is over too."""
+    return not 0 < retry_at - now <= longest_seconds * SECOND
+
+
 def is_parked(failures: int, longest_seconds: float) -> bool:
     """By the time that its retries have taken, so that an outage of some hours still mends itself."""
     doubling = min(failures - 1, 30)

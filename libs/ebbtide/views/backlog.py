@@ -25,9 +25,10 @@ _e = executions.c
 _DUE_BEFORE, _NOW = bindparam("due_before", type_=BigInteger), bindparam("now", type_=BigInteger)
 _FAILING = _e.retry_at.is_not(None)
 _UNCLAIMED = or_(_e.claimed_by.is_(None), _e.claimed_by.not_in(bindparam("others", expanding=True)))
+_WAITING_SPAN = bindparam("failed_before", type_=BigInteger), bindparam("failed_after", type_=BigInteger)
 _RETRY_IDS = (
     select(_e.execution_id)
-    .where(_FAILING, _UNCLAIMED, or_(_e.retry_at <= _NOW, _e.failed_at < bindparam("failed_before")))
+    .where(_FAILING, _UNCLAIMED, or_(_e.retry_at <= _NOW, ~_e.failed_at.between(*_WAITING_SPAN)))
     .order_by(_e.retry_at)
     .limit(bindparam("limit"))
 )
@@ -100,11 +101,11 @@ def waiting_for_a_pack(
 
 
 def retry_ids(
-    connection: Connection, now: int, failed_before: int, limit: int, others: list[str]
+    connection: Connection, now: int, failed_before: int, failed_after: int, limit: int, others: list[str]
 ) -> list[str]:
-    """Return failed executions whose wait is over, or which failed before this archiver started."""
-    values = {"now": now, "failed_before": failed_before, "limit": limit, "others": others}
-    return list(connection.scalars(_RETRY_IDS, values))
+    """Return failed executions whose wait is over, and those whose failure is dated outside the two times."""
+    span = {"failed_before": failed_before, "failed_after": failed_after}
+    return list(connection.scalars(_RETRY_IDS, span | {"now": now, "limit": limit, "others": others}))
 
 
 def next_due(connection: Connection, due_before: int, now: int) -> int | None:

@@ -9,6 +9,7 @@ from ebbtide.bus.stream import Fenced
 from ebbtide.domain.eligibility import choose_batch
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.packs import fitting, wait_before_cut
+from ebbtide.domain.positions import CLOCK_TOLERANCE
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -94,12 +95,16 @@ class Claims:
         waiting = backlog.waiting_for_a_pack(connection, due_before, now, others) if self._packing else None
         longest = 0 if context.once else int(context.settings.archive_interval_secs * SECOND)
         filling = wait_before_cut(waiting, now, longest) if waiting else 0
+        # A clock that was ahead, and has been set right, must leave no wait or start in the future.
+        self._started_at = min(self._started_at, now)
         retry_by = self._started_at if context.once else now
         fresh, retries = (
             [execution_id for execution_id in ids if execution_id not in skipped]
             for ids in (
                 [] if filling else backlog.due_ids(connection, due_before, limit, others),
-                backlog.retry_ids(connection, retry_by, self._started_at, limit, others),
+                backlog.retry_ids(
+                    connection, retry_by, self._started_at, now + CLOCK_TOLERANCE, limit, others
+                ),
             )
         )
         chosen = choose_batch(fresh, retries, bound)

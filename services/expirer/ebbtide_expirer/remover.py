@@ -71,7 +71,7 @@ class Remover:
     async def advance_all(self) -> Pass:
         """Erasures first, and each in its turn, so that one that is stuck holds up no other."""
         pending = failed = changed = 0
-        now = self._context.clock.now()
+        now = await self._now()
         for query in (
             partial(queries.pending_removals, cause=RemovalCause.ERASED),
             partial(queries.pending_removals, cause=RemovalCause.EXPIRED),
@@ -89,6 +89,10 @@ class Remover:
         self._wait_seconds = 0.5 if changed else min(self._wait_seconds * 1.5, _LONGEST_WAIT_SECONDS)
         return Pass(failed, wake_in_seconds=self._wait_seconds if pending else None)
 
+    async def _now(self) -> int:
+        """By NATS: our own clock, if wrong, would put the later looks off, or drop a tombstone early."""
+        return (await self._bus.lifecycle.stream.state()).now
+
     async def _look(self, batch: list[Removal]) -> Remaining:
         await self._agreement.before_destroying(await self._decisions.current())
         found: Remaining = defaultdict(dict)
@@ -101,7 +105,7 @@ class Remover:
 
     async def _report(self, batch: list[Removal], remaining: Remaining) -> int:
         """Publish what has changed, and return for how many removals something has."""
-        now, publish = self._context.clock.now(), self._bus.lifecycle.publish
+        now, publish = await self._now(), self._bus.lifecycle.publish
         groups: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
         done = [removal for removal in batch if removal.execution_id not in remaining]
         for removal in batch:
@@ -161,5 +165,5 @@ class Remover:
         }
         # The others stay: with a new history under them, or in a store that has no conditional delete.
         if staying := [removal.execution_id for removal in removals if removal.execution_id not in dropped]:
-            checked = pb.RemovalsChecked(execution_ids=staying, checked_at=stamp(self._context.clock.now()))
+            checked = pb.RemovalsChecked(execution_ids=staying, checked_at=stamp(await self._now()))
             await self._bus.lifecycle.publish(checked, 0)

@@ -83,6 +83,8 @@ class PolicyPasses(Worker):
             self._next_at = self._after(self._context.clock.now())
             return Pass()
         failed = 0
+        # A clock that was ahead, and has been set right, would else put the next pass off until its date.
+        self._next_at = min(self._next_at, self._after(self._context.clock.now()))
         if self._context.clock.now() >= self._next_at:
             failed = (await self._apply(None)).left.total()
             self._next_at = self._after(self._context.clock.now())

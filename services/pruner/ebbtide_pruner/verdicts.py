@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ebbtide.deletion.gate import gate
 from ebbtide.domain.chunks import Chunk
-from ebbtide.domain.eligibility import retry_delay
+from ebbtide.domain.eligibility import is_time_to_retry, retry_delay
 from ebbtide.domain.gate import Refusal, RefusalReason
 from ebbtide.domain.parts import PartInfo
 from ebbtide.history.agreement import Agreement
@@ -31,7 +31,8 @@ class Verdicts:
         self.refusals = 0
 
     def may_try(self, part: PartInfo) -> bool:
-        return self._refused.get(part.name, (0, 0))[1] <= self._context.clock.now()
+        retry_at, context = self._refused.get(part.name, (0, 0))[1], self._context
+        return is_time_to_retry(retry_at, context.clock.now(), context.settings.prune_interval_secs)
 
     def next_retry(self, parts: list[PartInfo]) -> int | None:
         """Return when to try a refused part again, and forget those that are gone."""

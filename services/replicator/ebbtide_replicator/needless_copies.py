@@ -4,7 +4,7 @@ import logging
 
 from ebbtide.deletion.nominees import Nominee, nominate_unrecorded
 from ebbtide.deletion.part_files import Outcome, PartFiles
-from ebbtide.domain.eligibility import retry_delay
+from ebbtide.domain.eligibility import is_time_to_retry, retry_delay
 from ebbtide.domain.errors import Halted
 from ebbtide.domain.parts import PartInfo, PartRef, parse_part_name
 from ebbtide.domain.prune_plan import in_batches
@@ -52,7 +52,7 @@ class NeedlessCopies:
             # Only what this survey knew, so that the replica's note covers it.
             and (part.released_by or 0) <= survey.progress.position
             and (part.successor is None or part.successor in copied)
-            and self.refused.get(part.name, (0, now))[1] <= now
+            and is_time_to_retry(self.refused.get(part.name, (0, now))[1], now, _LONGEST_WAIT_SECONDS)
         ]
         files, deleted = PartFiles(self._agreement, replica.store, by_archive=not lossless_only), 0
         for shard in shards:

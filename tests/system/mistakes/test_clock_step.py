@@ -2,7 +2,8 @@
 
 import pytest
 
-from ebbtide.domain.times import DAY, format_time
+from ebbtide.domain.times import DAY, format_time, parse_time
+from ebbtide.stores.base import StoreError
 from tests.services.pipeline.governed import archive, ended, expired, hold
 from tests.system.mistakes.backups import are_intact, attempt, files_in, node, work
 
@@ -59,3 +60,52 @@ async def test_no_future_date_enters_the_audit_trail(log, tmp_path, decision):
     assert entries
     assert max(path.parent.name for path in entries) <= tomorrow
     assert not any(future in entry for entry in entries.values())
+
+
+async def fail(call):
+    raise StoreError("out of order")
+
+
+async def test_a_failure_under_the_wrong_clock_is_retried_once_it_is_right(log):
+    late = ended(log, "late")
+    await log.seal(late)
+    log.step_clock(TWO_YEARS)
+    log.hook(fail, method="create", containing="execution_id=late/", times=1)
+    await work(log, "archiver", rounds=1)
+    assert len(await log.facts("ArchiveFailed")) == 1
+    log.step_clock(-TWO_YEARS)
+    await work(log, "archiver", "replicator", "pruner", rounds=2)
+    assert await log.history("late", source="archive") == late
+
+
+async def test_a_part_refused_under_the_wrong_clock_is_pruned_once_it_is_right(log):
+    await log.seal(ended(log, "late"))
+    await work(log, "archiver", rounds=1)
+    log.step_clock(TWO_YEARS)
+    log.hook(fail, method="get", containing="execution_id=late/manifest", times=1)
+    await work(log, "pruner", rounds=1)
+    assert await log.facts("PartRefused") and log.parts
+    log.step_clock(-TWO_YEARS)
+    await work(log, "replicator", "pruner")
+    assert log.parts == []
+
+
+async def test_the_schedule_follows_the_clock_back(log):
+    log.step_clock(TWO_YEARS)
+    await log.restart()
+    await work(log, "expirer", rounds=1)
+    log.step_clock(-TWO_YEARS)
+    await work(log, "expirer", rounds=1)
+    log.advance(31 * 24)
+    assert await work(log) == {}
+    assert await expired(log) == {"recent"}
+
+
+@pytest.mark.parametrize("hours", [TWO_YEARS, -TWO_YEARS])
+async def test_a_removal_is_completed_at_the_true_time(log, hours):
+    true_time = log.clock.now()
+    await log.command("expirer", "erase", execution_id="other0", reason="asked", by="ann")
+    log.step_clock(hours)
+    await work(log, rounds=4)
+    (completed,) = await log.facts("ErasureCompleted")
+    assert abs(parse_time(completed["completed_at"]) - true_time) < DAY
