@@ -156,6 +156,8 @@ class Callers:
     async def repair(self):
         """What the runbook has an operator do after a store has damaged something."""
         self._world.counts["repairs"] += 1
+        for place in self._world.places.values():
+            await place.drop_damaged_marker()
         await self.command("sealer", "seal", {"force": True})
         await self.command("archiver", "verify-archive", {"repair": True})
         await self.command("archiver", "verify-audit", {"repair": True})

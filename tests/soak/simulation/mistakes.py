@@ -141,7 +141,8 @@ class Mistakes:
         self._model.powerless = None
 
     def _work_beside(self, other):
-        expirer, draw, key = other.process("expirer"), self._random.random(), self._random.choice("ab")
+        expirer, draw = other.process("expirer"), self._random.random()
+        key = self._random.choice(sorted(self._model.held) or "ab")
         if draw < 0.55:
             other.process(self._random.choice(WORKERS)).start_pass()
         elif draw < 0.75:

@@ -88,7 +88,8 @@ class Model:
                 self.ruined.add(key)
         for name in sorted(self.live_parts):
             held = any(place.is_good(name) for place in (world.hot, *world.replicas))
-            if not held and not self._part_marks[name] <= self.marks_in_tail():
+            # Only a part that the sealer made can be made again from the tail.
+            if not (held or ("-seal-" in name and self._part_marks[name] <= self.marks_in_tail())):
                 self.ruined.update(
                     key
                     for key, events in self.stored.items()

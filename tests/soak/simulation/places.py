@@ -85,6 +85,10 @@ class Place:
     def audit_keys(self):
         return {key for key in self.objects if key.startswith("audit/") and self.is_good(key)}
 
+    async def drop_damaged_marker(self):
+        if not self.is_good(_MARKER):
+            await self.backend.delete([_MARKER])
+
     def copy(self):
         return {key: (data, self.backend.written_at[key]) for key, data in self.objects.items()}
 

@@ -4,7 +4,6 @@ from ebbtide.archive import object_copy
 from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.deletion import overwrites, part_files
 from ebbtide.domain.policy import Holds
-from ebbtide.history import agreement
 from ebbtide.markers import position
 from ebbtide.stores import proven
 from ebbtide.stores.destructive import unlock
@@ -47,7 +46,9 @@ def trust_the_view():
 
 
 def skip_the_position_check():
-    position.judge_store = agreement.judge_archive = lambda *args, **options: None
+    """In the services alone, since a restore must still see why it is needed."""
+    judge = position.judge_store
+    position.judge_store = lambda *args, **options: None if OWNER.get() else judge(*args, **options)
 
 
 def skip_the_archived_holds():
