@@ -23,12 +23,13 @@ async def delete_renumbered(
 ) -> None:
     """Each event must be in a stand-in with the same time of receipt, or pass the gate."""
     going = by_execution([await _load(file) for file in files])
-    kept: dict[int, Arrival] = {}
+    kept: dict[tuple[str, int], Arrival] = {}  # Each shard has sequences of its own.
     names = {ref.name for _, ref in files}
     for stand_in in (each for each in stand_ins if each[1].name not in names):
         part = await _load(stand_in)
-        for chunk in (chunk for key in going for chunk in part.chunks(key)):
-            kept.update({record.sequence: arrival_of(record) for record in await chunk.load()})
+        for key in going:
+            for chunk in part.chunks(key):
+                kept.update({(key, record.sequence): arrival_of(record) for record in await chunk.load()})
     unmatched = Counter(kept.values())
     left: dict[str, list[Chunk]] = {}
     for execution_id, chunks in going.items():

@@ -238,7 +238,8 @@ class HistoryReader:
             if info.incomplete and not reading.accept_incomplete:
                 raise Incomplete.of_history()
             if info.source == "archive" or reading.avoid_parts:
-                manifest = await self._announced(info)
+                newest = max([info.last_sequence, *(chunk.max_sequence for chunk in hot)])
+                manifest = await self._announced(info, newest)
                 with self.reading_archive() as archive:
                     archived = archive.read(manifest)
                 covered, removed_through = (
@@ -265,7 +266,7 @@ class HistoryReader:
             if repeats is not None and _WORTH_REMEMBERING <= len(repeats) <= _REMEMBERED_EVENTS:
                 self._repeats[key] = repeats
 
-    async def _announced(self, info: ExecutionInfo) -> Manifest:
+    async def _announced(self, info: ExecutionInfo, newest: int = 0) -> Manifest:
         """Return what the archive holds of an execution, unless that is less than the views were told."""
         with self.reading_archive() as archive:
             manifest = await archive.announced(info)
@@ -276,6 +277,8 @@ class HistoryReader:
                 raise ArchiveUnreachable(str(error)) from error
             raise missing_history(info, "is missing")
         if manifest.tombstone and manifest.removed_through > info.removed_through:
+            if newest > manifest.removed_through:  # A later history has begun, so it is not gone.
+                raise Outdated("the archive holds an expiry that the views lack")
             raise Gone(info.execution_id, manifest.tombstone)
         if manifest.covered_through < info.archived_through:
             raise missing_history(info, "covers less than was archived")

@@ -6,7 +6,7 @@ from ebbtide.bus.bus import Bus
 from ebbtide.markers.notes import NoteDamaged
 from ebbtide.markers.rewind import check_message, check_not_rewound
 from ebbtide.stores.base import Reader, StoreError
-from ebbtide.views.database import Views
+from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import read_progress
 
 
@@ -20,11 +20,16 @@ class RewindCheck:
         self._passed: int | None = None
 
     async def check(self) -> None:
-        """Raises Halted if either has seen more than NATS holds."""
+        """Raises Halted if either has seen more than NATS holds, and ViewsUnavailable for old views."""
         stream = self._bus.lifecycle.stream
         if (epoch := stream.epoch) == self._passed:
             return
+        # The fact first: it is published only once views have shown the decision.
+        stored = await self._bus.lifecycle.last("DecisionStored", 0)
         progress = await self._views.look_up(read_progress, self._bus.identity)
+        if stored and progress.position < getattr(stored.fact, "commit", 0):
+            # Views that were put back from a backup would serve what was erased since.
+            raise ViewsUnavailable("the views lack a decision that was confirmed; the projector brings it")
         await check_message(stream, progress.position, progress.position_time)
         # Replicas serve reads while the hot store is down. It is asked again at each, until it answers.
         with suppress(StoreError, NoteDamaged):

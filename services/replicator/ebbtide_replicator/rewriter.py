@@ -41,7 +41,7 @@ class Rewriter:
         """For each copy, the last decision that it was found to be free of."""
 
     async def rewrite(self, replica: Replica, survey: Survey, only: Container[str] | None) -> int:
-        """Return how many copies were rewritten: of those named, or of all."""
+        """Return how many were rewritten: of all, or of those named and strays from before a restore."""
         pending = await self._views.run(summarise_pending)
         if not pending.count:
             self._clean.clear()
@@ -63,11 +63,17 @@ class Rewriter:
                 or part.max_sequence < pending.first_sequence
             )
             clean = self._clean.get((replica.name, name)) == survey.progress.last_decision
-            if not (spared or clean) and (only is None or name in only) and parse_part_name(name):
+            # Nothing else takes a file from before a restore that no fact names.
+            stays = only is None or name in only or (part is None and not self._is_ours(name))
+            if stays and not (spared or clean) and parse_part_name(name):
                 # The expirer names such a file as what is left.
                 with suppress(PartMissing, PartDamaged, ShortRead, ArchiveCorrupt):
                     rewritten += await self._rewrite_copy(replica, PartRef(name, size, ""), part, survey)
         return rewritten
+
+    def _is_ours(self, name: str) -> bool:
+        parsed = parse_part_name(name)
+        return parsed is not None and self._context.bus.identity.incarnation.startswith(parsed.incarnation)
 
     async def _rewrite_copy(
         self, replica: Replica, ref: PartRef, part: PartInfo | None, survey: Survey

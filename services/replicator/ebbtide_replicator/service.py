@@ -182,7 +182,7 @@ class Replicator(Worker):
         needless, shards = self._needless[replica.name], [shard.shard for shard in self._held(survey)]
         try:
             # A copy that stays, for whatever reason, must still give up what was removed.
-            if (keeps or needless.refused) and self._current and self._context.leases.holds(0):
+            if self._current and self._context.leases.holds(0):
                 tally["rewritten"] += await self._rewriter.rewrite(
                     replica, survey, None if keeps else needless.refused
                 )

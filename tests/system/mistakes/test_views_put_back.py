@@ -1,0 +1,22 @@
+"""The views alone come back from a backup."""
+
+import sqlite3
+from contextlib import closing
+
+from tests.support.rig import execution
+from tests.system.mistakes.backups import node
+
+
+async def test_what_was_erased_since_is_not_served_before_the_projector_has_run(rig, tmp_path):
+    log = await node(rig, tmp_path, policy_file=None)
+    await log.seal(execution("secret"))
+    views = sqlite3.connect(log.folder / "views.db")
+    with closing(views), closing(sqlite3.connect(":memory:")) as backup:
+        views.backup(backup)
+        await log.command("expirer", "erase", execution_id="secret", reason="asked", by="ann")
+        await log.close()
+        backup.backup(views)
+    await log.reopen()
+    assert (await log.get("secret")).status_code == 503
+    await log.project()
+    assert (await log.get("secret")).status_code == 410
