@@ -107,17 +107,17 @@ class Model:
             removals[1:] = [each for each in removals[1:] if self._audit_keys[key, each] & trail]
             self.seen_removed[key] = removals[-1]
         yield
-        renumbered = {
-            (mark_of(record), arrival_of(record)): record["global_sequence"]
-            for name in sorted(self.live_parts & world.hot.objects.keys(), reverse=True)
-            for record in reversed(records_in(name, world.hot.objects[name]))
-            if record["event_type"] != _CLOSING
-            and (record["execution_id"], record["global_sequence"]) not in self._arrivals
-        }
+        renumbered = defaultdict(list)
+        for name in sorted(self.live_parts & world.hot.objects.keys()):
+            for record in records_in(name, world.hot.objects[name]):
+                key, sequence = record["execution_id"], record["global_sequence"]
+                if record["event_type"] != _CLOSING and (key, sequence) not in self._arrivals:
+                    renumbered[mark_of(record), arrival_of(record)].append(sequence)
         for key, events in self.stored.items():
             for index, (sequence, event) in enumerate(events):
                 arrival = self._arrivals[key, sequence]
-                if new := renumbered.pop((mark_of(event), arrival), None):
+                if numbers := renumbered[mark_of(event), arrival]:
+                    new = numbers.pop(0)
                     if sequence <= self.removed[key][-1] < new:
                         raise Broken(
                             "came back", f"a restore gave the removed {sequence} of {key} the number {new}"

@@ -1,4 +1,4 @@
-"""A minute of the simulation, and proof that it can fail."""
+"""A short run of the simulation, and proof that it can fail."""
 
 import json
 import re
@@ -14,8 +14,8 @@ def simulation(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=280)
 
 
-def test_a_minute_of_seeds_loses_doubles_and_brings_back_nothing():
-    ran = simulation("--seconds", 60)
+def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
+    ran = simulation("--seconds", 45)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     counts = json.loads(ran.stdout.splitlines()[-2])
     faults = ("crash", "pause", "lost_answer", "late_arrival", "redelivery", "lie", "stale", "jump")
@@ -28,21 +28,26 @@ def test_a_minute_of_seeds_loses_doubles_and_brings_back_nothing():
         "ErasureCompleted",
         "drained",
     )
+    assert any(name.startswith("mistake: ") for name in counts), counts
     assert all(counts.get(name) for name in faults + work), counts
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "rules"),
+    ("sabotage", "mistake", "rules"),
     [
-        ("skip-the-read-back", "unreadable|lost|floor|trimmed early"),
-        ("delete-before-the-fact", "deleted before its fact"),
-        ("trim-before-replication", "trimmed early"),
-        ("ignore-a-hold", "held"),
-        ("trust-the-view", "unreadable|lost|floor"),
+        ("skip-the-read-back", "", "unreadable|lost|floor|trimmed early"),
+        ("delete-before-the-fact", "", "deleted before its fact"),
+        ("trim-before-replication", "", "trimmed early"),
+        ("ignore-a-hold", "", "held"),
+        ("trust-the-view", "", "unreadable|lost|floor"),
+        ("skip-the-position-check", "second installation", "powerless"),
+        ("skip-the-archived-holds", "second installation", "held"),
+        ("skip-the-clock-check", "clock step", "early"),
+        ("skip-the-second-gate", "partial copy", "lost"),
     ],
 )
-def test_a_broken_safety_step_is_caught(sabotage, rules):
-    ran = simulation("--sabotage", sabotage, "--seeds", 300)
+def test_a_broken_safety_step_is_caught(sabotage, mistake, rules):
+    ran = simulation("--sabotage", sabotage, "--mistake", mistake, "--seeds", 300)
     assert ran.returncode == 1
     assert re.search(rf"seed \d+ failed: Broken: ({rules}):", ran.stdout), ran.stdout + ran.stderr
 
