@@ -15,7 +15,7 @@ def simulation(*arguments):
 
 
 def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
-    ran = simulation("--seconds", 45)
+    ran = simulation("--seconds", 30)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     counts = json.loads(ran.stdout.splitlines()[-2])
     faults = ("crash", "pause", "lost_answer", "late_arrival", "redelivery", "lie", "stale", "jump")

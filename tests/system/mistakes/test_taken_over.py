@@ -18,9 +18,9 @@ async def take_back(log):
 
 async def test_what_each_shard_sealed_meanwhile_is_renumbered(rig, tmp_path, nats_url):
     log = await node(rig, tmp_path, shard_count=2, policy_file=None)
-    await archive(log, execution("done"))
-    ids = {shard_of(f"newer{n}", 2): f"newer{n}" for n in range(9)}.values()
-    assert len(ids) == 2
+    done, ids = ({shard_of(f"{kind}{n}", 2): f"{kind}{n}" for n in range(9)}.values() for kind in ("a", "b"))
+    assert len(done) == len(ids) == 2
+    await archive(log, *map(execution, done))
     async with beside(log, nats_url):
         await log.seal([each for name in ids for each in execution(name)])
     await take_back(log)
