@@ -45,6 +45,10 @@ async def assert_answers_as_before(log, expected):
         assert await log.history(execution_id) == events
     answers = await ask(log, [*expected["histories"], *expected["gone"], "unknown"])
     assert list(differences(expected["answers"], json.loads(json.dumps(answers)))) == []
+    footprint = (await log.status())["footprint"]
+    segments = log.files("archive/execution_id=*/events-*")
+    assert footprint["archive_bytes"] >= sum(path.stat().st_size for path in segments) > 0
+    assert footprint["archive_objects"] > len(segments)
 
 
 async def assert_sound(log):

@@ -84,7 +84,9 @@ def _archive(archive: Json) -> Iterator[tuple[str, str]]:
 
 def _footprint(footprint: Json) -> str:
     hot, views, nats, archive = (size(footprint[f"{n}_bytes"]) for n in ("hot", "views", "nats", "archive"))
-    return f"hot {hot}, views {views}, NATS {nats}; archive {archive}"
+    count = footprint["archive_objects"]
+    objects = "" if count is None else f" in {counted(count, 'object')}"
+    return f"hot {hot}, views {views}, NATS {nats}; archive {archive}{objects}"
 
 
 def _expiry(expiry: Json) -> Iterator[tuple[str, str]]:

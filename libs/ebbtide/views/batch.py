@@ -52,7 +52,7 @@ class Rows:
             self._rows.update(dict.fromkeys(some))
             query = self._sql.select if len(some) > 1 else self._sql.select_one
             for found in self._connection.execute(query, {"keys": some, "key": some[0]}):
-                row = dict(zip(self._sql.defaults, found, strict=True))
+                row = self._from_stored(dict(zip(self._sql.defaults, found, strict=True)))
                 self._stored[row[self._key.name]], self._rows[row[self._key.name]] = row, dict(row)
 
     def get(self, key: Any) -> Row | None:
@@ -73,18 +73,31 @@ class Rows:
 
     def flush(self) -> None:
         name, execute = self._key.name, self._connection.execute
-        changes = self.changes()
-        if added := [new for old, new in changes if new and not old]:
-            execute(self._sql.insert, added)
+        gone, added = [], []
         # Setting only what changed spares the indexes on everything else.
         by_columns: dict[tuple[str, ...], list[Row]] = {}
-        for old, new in changes:
-            if old and new:
+        for old, new in self.changes():
+            if old and new and not self._is_written_anew(old, new):
                 changed = {column: value for column, value in new.items() if old[column] != value}
                 by_columns.setdefault(tuple(changed), []).append(changed | {"row_key": new[name]})
+            else:
+                gone += [old[name]] if old else []
+                added += [self._to_stored(new)] if new else []
+        for some in in_lists(gone):
+            execute(self._sql.delete, {"keys": some})
+        if added:
+            execute(self._sql.insert, added)
         for rows in by_columns.values():
             execute(self._sql.update, rows)
-        for some in in_lists(old[name] for old, new in changes if old and not new):
-            execute(self._sql.delete, {"keys": some})
         self._stored.clear()
         self._rows.clear()
+
+    def _from_stored(self, row: Row) -> Row:
+        return row
+
+    def _to_stored(self, row: Row) -> Row:
+        return row
+
+    def _is_written_anew(self, old: Row, new: Row) -> bool:
+        """A row that is stored in another form than it has in memory must be, before or after a change."""
+        return False

@@ -1,7 +1,6 @@
 """Queries about executions."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -12,7 +11,6 @@ from sqlalchemy import (
     Select,
     and_,
     bindparam,
-    exists,
     literal_column,
     select,
     tuple_,
@@ -21,17 +19,16 @@ from sqlalchemy import (
 from ebbtide.domain.executions import ExecutionInfo, ExtentInfo, Failure
 from ebbtide.domain.manifest import Segment
 from ebbtide.domain.parts import PartRef, PartState
-from ebbtide.domain.summary import RUNNING, Summary
 from ebbtide.views.batch import in_lists
 from ebbtide.views.governance import find_removals
 from ebbtide.views.lookups import Lookup
-from ebbtide.views.tables import executions, extents, labels, parts
+from ebbtide.views.summaries import read_summary
+from ebbtide.views.tables import executions, extents, parts
 from ebbtide.views.windows import shifted
 
 _e = executions.c
 # Spelt as in the partial index, with a literal, or the database would not use that index.
 FRESH = and_(_e.waits_since.is_not(None), _e.failures == literal_column("0"))
-_decode_summary = msgspec.json.Decoder(Summary).decode
 _decode_segments = msgspec.json.Decoder(list[Segment]).decode
 
 
@@ -57,26 +54,11 @@ _extents_of = _ByIds(
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Listing:
-    """Which executions to list."""
-
-    workflow: str | None = None
-    status: str | None = None
-    labels: list[str] = field(default_factory=list)
-    parent_id: str | None = None
-    source: str | None = None
-    started_from: int | None = None
-    started_to: int | None = None
-    before: tuple[int, str] | None = None
-    limit: int = 100
-
-
 def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, ExecutionInfo]:
     """Return the executions that the views know, each with its extents."""
     found: dict[str, ExecutionInfo] = {}
     for some in in_lists(ids):
-        found |= {row.execution_id: _info(row) for row in _executions_of(connection, some)}
+        found |= {row.execution_id: info_of(row) for row in _executions_of(connection, some)}
         if removed := [key for key in some if key in found and found[key].removed_through]:
             for key, removal in find_removals(connection, removed).items():
                 found[key].tombstone = removal.tombstone
@@ -103,48 +85,9 @@ def find_executions(connection: Connection, ids: Iterable[str]) -> dict[str, Exe
     return found
 
 
-def list_executions(connection: Connection, listing: Listing) -> list[ExecutionInfo]:
-    """Return a page, newest first."""
-    query = select(executions).where(_e.source != "removed")
-    order, leading = executions, _leading_filters(listing)
-    for position, pair in enumerate(listing.labels):
-        label = labels.alias()
-        same = and_(label.c.execution_id == _e.execution_id, label.c.started_at == _e.started_at)
-        if position == 0 and "label" in leading:
-            query = query.join(label, same).where(label.c.pair == pair)
-            order = label  # type: ignore[assignment]
-        else:
-            query = query.where(exists().where(same, label.c.pair == pair))
-    started_at, execution_id = order.c.started_at, order.c.execution_id
-    for name in ("workflow", "status", "parent_id", "source"):
-        if (value := getattr(listing, name)) is not None:
-            query = query.where((_e[name] if name in leading else unindexed(connection, _e[name])) == value)
-    if listing.started_from is not None:
-        query = query.where(started_at >= listing.started_from)
-    if listing.started_to is not None:
-        query = query.where(started_at <= listing.started_to)
-    if listing.before is not None:
-        query = query.where(tuple_(started_at, execution_id) < listing.before)
-    query = query.order_by(started_at.desc(), execution_id.desc()).limit(listing.limit)
-    return [_info(row) for row in connection.execute(query)]
-
-
-def unindexed(connection: Connection, column: ColumnElement[str]) -> ColumnElement[str]:
+def unindexed(dialect: str, column: ColumnElement[str]) -> ColumnElement[str]:
     """SQLite has no statistics here, and would as soon start from an index that spans all of history."""
-    return column.concat(literal_column("''")) if connection.dialect.name == "sqlite" else column
-
-
-def _leading_filters(listing: Listing) -> tuple[str, ...]:
-    """Return the filters whose index a listing starts from: those that grow least with the archive."""
-    if listing.parent_id is not None:
-        return ("parent_id",)
-    if listing.status == RUNNING:
-        return ("workflow", "status")
-    if listing.labels:
-        return ("label",)
-    if listing.source == "hot" or (listing.workflow is None and listing.status is None):
-        return ("source",)
-    return ("workflow", "status")
+    return column.concat(literal_column("''")) if dialect == "sqlite" else column
 
 
 def first_sequence_of(connection: Connection, execution_id: str) -> int:
@@ -163,8 +106,9 @@ def failing_executions(
     connection: Connection, limit: int, workflow: str | None = None
 ) -> list[ExecutionInfo]:
     query = select(executions).where(_e.retry_at.is_not(None)).order_by(_e.retry_at).limit(limit)
-    query = query if workflow is None else query.where(unindexed(connection, _e.workflow) == workflow)
-    return [_info(row) for row in connection.execute(query)]
+    if workflow is not None:
+        query = query.where(unindexed(connection.dialect.name, _e.workflow) == workflow)
+    return [info_of(row) for row in connection.execute(query)]
 
 
 def archived_ids(connection: Connection, after: str, limit: int) -> list[str]:
@@ -195,11 +139,11 @@ def longest_silent(
     return [(row[0], row[1]) for row in connection.execute(query.order_by(*order).limit(limit))]
 
 
-def _info(row: Row[Any]) -> ExecutionInfo:
+def info_of(row: Row[Any]) -> ExecutionInfo:
     return ExecutionInfo(
         execution_id=row.execution_id,
         shard=row.shard,
-        summary=_decode_summary(row.summary) if row.summary else None,
+        summary=read_summary(row) if row.summary else None,
         last_sequence=row.last_sequence,
         left_hot_through=row.left_hot_through,
         archived_through=row.archived_through,

@@ -12,8 +12,9 @@ from ebbtide.domain.expiry import Candidate, ExpiredAs
 from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.policy import Hold, Holds
 from ebbtide.domain.removals import Removal
-from ebbtide.domain.summary import MAX_SUMMARY_REFS, Summary
+from ebbtide.domain.summary import MAX_SUMMARY_REFS
 from ebbtide.views.batch import in_lists
+from ebbtide.views.summaries import read_summary
 from ebbtide.views.tables import decisions, executions, extents, holds, pointers, removals, workflows
 
 _e, _r = executions.c, removals.c
@@ -78,26 +79,37 @@ def all_references(connection: Connection) -> Iterator[tuple[str, str]]:
 def with_uncounted_refs(connection: Connection) -> dict[str, int]:
     """Return the executions that may have more refs than a summary holds, each with its last sequence."""
     long = func.length(_e.summary) > MAX_SUMMARY_REFS * len('"x",')
-    query = select(_e.execution_id, _e.last_sequence, _e.summary).where(long).execution_options(yield_per=20)
+    query = select(executions).where(long).execution_options(yield_per=20)
     return {
         row.execution_id: row.last_sequence
         for row in connection.execute(query)
-        if len(msgspec.json.decode(row.summary, type=Summary).refs) >= MAX_SUMMARY_REFS
+        if len(read_summary(row).refs) >= MAX_SUMMARY_REFS
     }
 
 
 def count_newer(connection: Connection, than: Candidate, statuses: Sequence[str], limit: int) -> int:
     """Count, up to a limit, the executions of the same workflow and kind that ended since its age began."""
-    query = select(_e.execution_id).where(
-        _e.workflow == than.workflow,
-        _e.kind == than.kind,
-        _e.status.in_(statuses),
-        _e.execution_id != than.execution_id,
-        _e.ended_at >= than.age_start,
-        or_(_e.ended_at > than.age_start, _e.last_sequence >= than.last_sequence),
-    )
-    latest = query.order_by(_e.started_at.desc()).limit(limit).subquery()
-    return connection.scalar(select(func.count()).select_from(latest)) or 0
+    # Those that started last nearly always suffice, and spare a walk through the workflow's history.
+    for looked_at in (limit + 1, 32 * (limit + 1), None):
+        count = 0
+        for status in statuses:
+            latest = (
+                select(_e.execution_id, _e.kind, _e.ended_at, _e.last_sequence)
+                .where(_e.workflow == than.workflow, _e.status == status)
+                .order_by(_e.started_at.desc())
+                .limit(looked_at)
+                .subquery()
+            )
+            newer = select(latest.c.execution_id).where(
+                latest.c.kind == than.kind,
+                latest.c.execution_id != than.execution_id,
+                latest.c.ended_at >= than.age_start,
+                or_(latest.c.ended_at > than.age_start, latest.c.last_sequence >= than.last_sequence),
+            )
+            count += connection.scalar(select(func.count()).select_from(newer.limit(limit).subquery())) or 0
+            if count >= limit:
+                return limit
+    return count
 
 
 def find_candidates(connection: Connection, ids: Iterable[str]) -> dict[str, Candidate]:
@@ -114,7 +126,7 @@ def silent_since_expiry(connection: Connection, heard_before: int) -> list[Candi
 
     What it does not say of itself, it takes from the expired history.
     """
-    query = select(_e.execution_id, _e.last_sequence, _e.summary, _e.expired_as).where(
+    query = select(executions).where(
         _e.ended_at.is_(None),
         _e.source != literal_column("'removed'"),
         _e.last_received_at <= heard_before,
@@ -122,7 +134,7 @@ def silent_since_expiry(connection: Connection, heard_before: int) -> list[Candi
     )
     found = []
     for row in connection.execute(query):
-        own = msgspec.json.decode(row.summary, type=Summary)
+        own = read_summary(row)
         old = msgspec.json.decode(row.expired_as or "[]", type=ExpiredAs)
         workflow, kind = own.workflow or old.workflow, own.kind or old.kind or DEFAULT_KIND
         status, end = old.status or "abandoned", own.last_received_at

@@ -42,6 +42,8 @@ class ProgressInfo:
     last_decision: int = 0
     last_decided_at: int = 0
     dropped_records: int = 0
+    unpacked_objects: int | None = None
+    unpacked_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

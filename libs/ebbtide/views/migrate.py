@@ -35,5 +35,8 @@ def migrate(connection: Connection) -> None:
     if current is not None and current not in known:
         raise NewerFormat(f"the views have schema {current}, from a later release. Upgrade the projector.")
     if current != scripts.get_current_head():
+        if current is not None and connection.dialect.name == "postgresql":
+            # Running services take this table before any other. Another order could deadlock with one.
+            connection.execute(text("LOCK TABLE progress"))
         with _ONE_AT_A_TIME:
             command.upgrade(config, "head")

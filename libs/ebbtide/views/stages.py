@@ -29,7 +29,7 @@ def count_stages(
     """Each query starts from an index of just that stage, so the cost never follows the archive's size."""
     waits_since, chosen = (
         shifted(connection).waits_since,
-        true() if workflow is None else unindexed(connection, _e.workflow) == workflow,
+        true() if workflow is None else unindexed(connection.dialect.name, _e.workflow) == workflow,
     )
     running = and_(_e.ended_at.is_(None), _e.source != literal_column("'removed'"))
 

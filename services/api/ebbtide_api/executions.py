@@ -22,8 +22,9 @@ from ebbtide.domain.times import format_time
 from ebbtide.history.reader import HistoryReader, Reading
 from ebbtide.runtime.context import Context
 from ebbtide.views.database import Views
-from ebbtide.views.executions import Listing, find_executions, list_executions
+from ebbtide.views.executions import find_executions
 from ebbtide.views.governance import read_holds
+from ebbtide.views.listing import Listing, list_executions
 from ebbtide.views.log import read_progress
 from ebbtide.web.app import json_response
 from ebbtide_api import models

@@ -15,6 +15,8 @@ from ebbtide.lifecycle.convert import instant, unpack_segment, unpack_summary
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.views import tables
 from ebbtide.views.batch import Row, Rows
+from ebbtide.views.summaries import LeanRows
+from ebbtide_projector import unpacked
 
 _DECIDES_WHAT_IS_NEEDED = ("waits_since", "archived_through", "removed_through", "damage", "failures")
 Entries = set[tuple[Any, ...]]
@@ -42,7 +44,7 @@ class ExecutionRows:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.rows = Rows(connection, tables.executions)
+        self.rows = LeanRows(connection)
         self._workflows = Rows(connection, tables.workflows)
 
     def sealed(self, extent: pb.Extent, shard: int, received_from: int) -> None:
@@ -169,6 +171,7 @@ class ExecutionRows:
         """Write the rows, and return the executions whose parts must be counted again."""
         changes = self.rows.changes()
         for old, new in changes:
+            unpacked.count_change(totals, old, new)
             for row, sign in ((old, -1), (new, 1)):
                 if row and row["summary"]:
                     self._count(row, sign, totals)

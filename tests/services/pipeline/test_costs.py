@@ -7,7 +7,8 @@ import pytest
 from sqlalchemy import select, update
 
 from ebbtide.views.database import Views
-from ebbtide.views.executions import Listing, find_executions, list_executions
+from ebbtide.views.executions import find_executions
+from ebbtide.views.listing import Listing, list_executions
 from ebbtide.views.log import stored_progress
 from ebbtide.views.stages import count_stages
 from ebbtide.views.tables import executions, progress

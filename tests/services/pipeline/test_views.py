@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import select, text
@@ -10,7 +11,7 @@ from ebbtide.bus.lifecycle import decode
 from ebbtide.bus.stream import read_present
 from ebbtide.views import snapshots
 from ebbtide.views.database import Views, ViewsUnavailable
-from ebbtide.views.migrate import VERSION_TABLE, migrate
+from ebbtide.views.migrate import VERSION_TABLE, alembic_config, migrate
 from ebbtide.views.reset import reset
 from ebbtide.views.tables import metadata
 from ebbtide_projector import fold
@@ -165,3 +166,20 @@ def test_several_databases_are_migrated_at_once_in_one_process(tmp_path):
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(tables_after_migrating, range(6))) == [set(metadata.tables)] * 6
+
+
+def test_a_migration_waits_for_a_running_service_instead_of_deadlocking_with_it(postgres_url):
+    waiting = text("SELECT count(*) FROM pg_locks JOIN pg_class ON oid = relation WHERE NOT granted")
+    with closing(Views(postgres_url, writable=True)) as views, ThreadPoolExecutor(1) as pool:
+        views.run_now(lambda connection: command.upgrade(alembic_config(connection), "0003"))
+
+        def read_while_it_begins(connection):
+            connection.execute(text("SELECT * FROM progress"))
+            migrating = pool.submit(views.run_now, migrate)
+            while not (migrating.done() or connection.scalar(waiting)):
+                connection.execute(text("SELECT pg_sleep(0.01)"))
+            connection.execute(text("SELECT * FROM executions"))
+            return migrating
+
+        views.run_now(read_while_it_begins).result()
+        assert set(views.run_now(contents)) == set(metadata.tables)
