@@ -3,10 +3,12 @@
 import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
+from unittest.mock import patch
 
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.times import DAY
 from tests.soak.simulation.callers import WORKFLOWS
+from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.installation import Installation
 
 WORKERS = ("sealer", "replicator", "archiver", "pruner", "expirer")
@@ -137,6 +139,7 @@ class Mistakes:
         await self._stop(idle_too=not read_only)
         other.stop()
         if not read_only:
+            await self._mend_notes()
             await self._restore()
         self._model.powerless = None
 
@@ -164,6 +167,14 @@ class Mistakes:
                 await asyncio.wait([task], timeout=1)
             if not (task and task.done() and not task.cancelled() and task.result()):
                 asyncio.get_running_loop().call_later(0.3, other.news.set)
+
+    async def _mend_notes(self):
+        """A restore refuses a note of the last seal that the store has garbled, and names this command."""
+        world = self._world
+        if any(key.startswith("notes/sealed-") and not world.hot.is_good(key) for key in world.hot.objects):
+            with patch.object(world, "rates", Rates()), patch.object(world.hot, "down", False):
+                await self._callers.command("sealer", "seal", {"force": True})
+            await self._stop()
 
     async def _restore(self):
         self._world.note("operator", "restore")
