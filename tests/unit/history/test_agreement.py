@@ -161,3 +161,9 @@ async def test_a_store_that_takes_no_note_can_still_be_changed(log, caplog, erro
     log.replica.answer("create", error)
     assert [await log.agreement.note(log.replica) for _ in range(2)] == [0, 0]
     assert [message.endswith("unnoticed: no right") for message in caplog.messages] == [True] * warnings
+
+
+async def test_histories_are_read_from_the_archive_that_is_checked(log):
+    manifest = log.archive.put_history("a", [1])
+    assert await log.agreement.histories.manifest("a") == manifest
+    assert Scene(archive=False).agreement.histories is None
