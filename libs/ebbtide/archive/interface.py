@@ -1,24 +1,21 @@
 """The archive as its readers see it, in either layout. They ask about executions, and never make a key."""
 
-import heapq
 from collections.abc import AsyncIterator, Mapping, Set
 from contextlib import suppress
 from functools import partial
 
 import msgspec
 
-from ebbtide.archive import keys, lookup, object_checks, objects, pack_survey, remains
+from ebbtide.archive import keys, lookup, object_checks, objects, pack_dates, pack_survey, remains
 from ebbtide.archive.audit import AUDIT_PREFIX
 from ebbtide.archive.codec import ArchiveCorrupt, encode_manifest
 from ebbtide.archive.files import ExecutionFiles
 from ebbtide.archive.lookup import Answer
 from ebbtide.archive.objects import DatePage
-from ebbtide.archive.pack_survey import PackRemains
-from ebbtide.archive.packs.catalogue import Catalogue
+from ebbtide.archive.packs.catalogue import UNREAD, Catalogue
 from ebbtide.archive.packs.manifests import as_objects, assemble, is_packed, place_of
 from ebbtide.archive.packs.names import PACKS_PREFIX
 from ebbtide.archive.packs.reader import PackReader
-from ebbtide.archive.remains import Remains
 from ebbtide.archive.removals import Removed, TrailRemovals
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import EbbtideError
@@ -28,7 +25,6 @@ from ebbtide.domain.identity import PACKED_FORMAT
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import Record, join_records
-from ebbtide.domain.times import DAY, parse_time
 from ebbtide.stores.base import InColdStorage, Reader, StoreError
 from ebbtide.stores.keys import MARKER_KEY
 
@@ -67,10 +63,13 @@ class Archive:
                 raise ArchiveCorrupt(MARKER_KEY, "is not a marker") from None
         return self._has_packs
 
-    async def look_up(self, wanted: Mapping[str, int], *, packs_only: bool = False) -> dict[str, Answer]:
+    async def look_up(
+        self, wanted: Mapping[str, int], *, packs_only: bool = False, what_is_left: bool = False
+    ) -> dict[str, Answer]:
         """Say what is held of each. Give with each id a sequence that it should cover, or 0 if none is known.
 
         `packs_only` spends no request on removals or manifest objects, so it may answer with what is removed.
+        `what_is_left` passes over a damaged index, so it may answer with a short history.
         """
         if not await self.has_packs():
             return (
@@ -80,7 +79,9 @@ class Archive:
             )
         await self.catalogue.refresh()
         removed = {} if packs_only else await self.removed(wanted.keys())
-        return await lookup.look_up(self.catalogue, wanted, removed, None if packs_only else self.store)
+        return await lookup.look_up(
+            self.catalogue, wanted, removed, None if packs_only else self.store, what_is_left=what_is_left
+        )
 
     async def manifest(self, execution_id: str, at_least: int = 0) -> Manifest | None:
         """Return what is held of one execution: a history, a tombstone, or both."""
@@ -89,11 +90,14 @@ class Archive:
             raise answer
         return answer
 
-    async def manifest_alone(self, execution_id: str) -> Manifest | None:
-        """For a reader with no views to say what was removed."""
+    async def manifest_alone(self, execution_id: str, *, without_views: bool) -> Manifest | None:
+        """For a reader whose views don't say that it was archived, or that has none."""
         manifest = await self.manifest(execution_id)
         if manifest and manifest.pack and self.trail.damaged:
             raise next(iter(self.trail.damaged.values()))
+        if without_views and self._has_packs:
+            covered = manifest.covered_through if manifest else 0
+            await lookup.refuse_if_more_is_lost(self.catalogue, execution_id, covered)
         return manifest
 
     async def announced(self, info: ExecutionInfo) -> Manifest | None:
@@ -140,9 +144,10 @@ class Archive:
         key = manifest.execution_id
         if manifest.pack:
             rows = (await self.catalogue.find({key}, manifest.min_sequence)).rows[key]
-            return ExecutionFiles(
-                key, encode_manifest(as_objects(manifest, {r.sha256: r.raw_bytes for r in rows}))
-            )
+            sizes = {row.sha256: row.raw_bytes for row in rows}
+            if any(is_packed(each) and each.data_sha256 not in sizes for each in manifest.segments):
+                raise _missing_pack(key)
+            return ExecutionFiles(key, encode_manifest(as_objects(manifest, sizes)))
         stored = await self.store.get(keys.manifest_key(key))
         return ExecutionFiles(key, stored.data if stored else encode_manifest(manifest))
 
@@ -163,26 +168,11 @@ class Archive:
         page = await objects.list_date(self.store, date, after, limit)
         if not await self.has_packs():
             return page
-        await self.catalogue.refresh()
-        midnight, order = parse_time(f"{date}T00:00:00Z"), partial(keys.date_reference_key, date)
-        ids = page.execution_ids
-        for name in self.catalogue.started_on(date):
-            started = (await self.catalogue.index(name)).started_between(midnight, midnight + DAY)
-            ids = heapq.nsmallest(
-                limit + 1, {*ids, *(key for key in started if order(key) > after)}, key=order
-            )
-        within = [key for key in ids[:limit] if page.next is None or order(key) <= page.next]
-        last = order(within[-1]) if len(within) == limit < len(ids) else page.next
-        listed = set(page.execution_ids)
-        for key, answer in (await self.look_up(dict.fromkeys(set(within) - listed, 0))).items():
-            if isinstance(answer, EbbtideError) or (answer and (answer.started_at or "")[:10] == date):
-                listed.add(key)
-        within = [key for key in within if key in listed]
-        return DatePage(within, len(within) + page.unrecognised, page.unrecognised, last)
+        return await pack_dates.add_packed(page, self.catalogue, self.look_up, date, after, limit)
 
-    async def manifest_objects(self, after: str, limit: int) -> tuple[list[Manifest], str | None]:
-        """Return a page of the per-execution layout's sound manifests, and the next `after`."""
-        return await remains.sound_manifests(self.store, after, limit)
+    async def manifest_objects(self, after: str, limit: int) -> remains.ManifestPage:
+        """Return a page of the per-execution layout's manifests."""
+        return await remains.manifest_page(self.store, after, limit)
 
     async def verify(self, info: ExecutionInfo) -> Page:
         """Read all that was announced as archived of an execution, and report what differs."""
@@ -200,30 +190,13 @@ class Archive:
                     owners[entry.key] = await objects.owner_of(self.store, entry.key)
         return owners, None
 
-    async def survey(self) -> AsyncIterator[Manifest | Remains | PackRemains]:
+    async def survey(self) -> AsyncIterator[pack_survey.Surveyed]:
         """Yield every manifest, and what is left of each execution that has no sound one."""
-        in_both: set[str] = set()
-        if packed := await self.has_packs():
-            await self.catalogue.refresh()
-            await self.catalogue.note_all()
-            await self.trail.refresh()
-        async for found in remains.survey(self.store):
-            key = found.execution_id
-            if key and packed and await self._is_in_packs(key):
-                if isinstance(found, Manifest):
-                    in_both.add(key)
-                # Otherwise the packs either have it all, or say what they lack.
-                continue
+        store, packed = self.store, await self.has_packs()
+        async for found in (
+            pack_survey.survey(self.catalogue, self.trail, store) if packed else remains.survey(store)
+        ):
             yield found
-        if packed:
-            async for each in pack_survey.survey(self.catalogue, self.trail, self.store, in_both):
-                yield each
-
-    async def _is_in_packs(self, execution_id: str) -> bool:
-        hashes = {hash(execution_id)}
-        if not any(note.ids.has_any(hashes) for note in self.catalogue.notes.values()):
-            return False
-        return execution_id in (await self.catalogue.find({execution_id})).rows
 
     async def _read_segment(self, execution_id: str, segment: Segment) -> list[Record]:
         if not is_packed(segment):
@@ -231,13 +204,13 @@ class Archive:
         pack, first = place_of(segment)
         try:
             return await self.packs.records(pack, first, segment.record_count, segment.data_sha256)
-        except ArchiveCorrupt:
+        except UNREAD:
             # The pack may have been replaced, or the same records may be in another.
             if pack not in self._failed_packs:
                 await self.catalogue.refresh()
                 self._failed_packs.update([pack] if self._bulk else [])
             for row in (await self.catalogue.find({execution_id}, segment.max_sequence)).rows[execution_id]:
-                with suppress(ArchiveCorrupt):
+                with suppress(*UNREAD):
                     if row.sha256 == segment.data_sha256 and row.pack != pack:
                         return await self.read_row(row)
             raise
@@ -254,7 +227,11 @@ def missing_history(info: ExecutionInfo, problem: str) -> ArchiveCorrupt:
     """For an execution of which the archive holds less than was announced."""
     if info.packed_records is None:
         return bad_manifest(info.execution_id, problem)
-    return ArchiveCorrupt(f"{PACKS_PREFIX}*", f"that held records of {info.execution_id!r} is missing")
+    return _missing_pack(info.execution_id)
+
+
+def _missing_pack(execution_id: str) -> ArchiveCorrupt:
+    return ArchiveCorrupt(f"{PACKS_PREFIX}*", f"that held records of {execution_id!r} is missing")
 
 
 def manifest_place(execution_id: str) -> str:

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping, Set
+from contextlib import suppress
 
 from ebbtide.archive import keys
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.objects import read_manifest
-from ebbtide.archive.packs.catalogue import Catalogue, Found
+from ebbtide.archive.packs.catalogue import UNREAD, Catalogue, Found
 from ebbtide.archive.packs.manifests import assemble
+from ebbtide.archive.packs.names import bounds_of, index_key
 from ebbtide.archive.removals import Removed
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.manifest import Manifest
@@ -42,9 +44,17 @@ async def has_objects(store: Reader, execution_id: str | None = None) -> bool:
 
 
 async def look_up(
-    catalogue: Catalogue, wanted: Mapping[str, int], removed: Mapping[str, Removed], objects: Reader | None
+    catalogue: Catalogue,
+    wanted: Mapping[str, int],
+    removed: Mapping[str, Removed],
+    objects: Reader | None,
+    *,
+    what_is_left: bool = False,
 ) -> dict[str, Answer]:
-    """Each id comes with a sequence that it should cover, or 0. Packs below all of them are passed over."""
+    """Each id comes with a sequence that it should cover, or 0. Packs below all of them are passed over.
+
+    `what_is_left` answers as if a damaged index were missing: the caller must find out what that lacks.
+    """
     found = await catalogue.find(wanted.keys(), min(wanted.values(), default=0))
     answers = {key: _answer(key, found, None, removed) for key in wanted}
     short = {
@@ -58,16 +68,35 @@ async def look_up(
         answers |= {key: _answer(key, found, base, removed) for key, base in bases.items() if base}
     if broken := {key for key in short if isinstance(answers[key], ArchiveCorrupt) and key in found.rows}:
         earlier = await catalogue.find(broken)
+        found.damaged |= earlier.damaged
         answers |= {key: _answer(key, earlier, bases.get(key), removed) for key in broken}
     doubtful = {key for key in short if not (wanted[key] and _covers(answers[key], wanted[key]))}
     for name, error in found.damaged.items() if doubtful else ():
+        if what_is_left and isinstance(error, ArchiveCorrupt):
+            continue
         try:
             spans = await catalogue.spans_alone(name)
             touched = {key for key in doubtful & spans.keys() if not _covers(answers[key], spans[key][1])}
-        except ArchiveCorrupt:
-            touched = {key for key in doubtful if wanted[key] or answers[key] is None}
-        answers |= dict.fromkeys(touched, error)
+        except UNREAD:
+            high = bounds_of(name).high
+            touched = broken | {
+                key for key in doubtful if wanted[key] <= high and (wanted[key] or answers[key] is None)
+            }
+        answers |= dict.fromkeys(touched & doubtful, error)
     return answers
+
+
+async def refuse_if_more_is_lost(catalogue: Catalogue, execution_id: str, covered_through: int) -> None:
+    """Without the views, only a pack that lacks a sound index tells that a history went on."""
+    unindexed = (await catalogue.events_files()).keys() - catalogue.listed.keys()
+    unread = {name: ArchiveCorrupt(index_key(name), "is missing") for name in sorted(unindexed)}
+    for name, error in (unread | (await catalogue.find({execution_id}, covered_through)).damaged).items():
+        last = bounds_of(name).high
+        if last > covered_through:
+            with suppress(*UNREAD):
+                last = (await catalogue.spans_alone(name)).get(execution_id, (0, 0))[1]
+        if last > covered_through:
+            raise error
 
 
 def in_stored_order(answers: Mapping[str, Answer]) -> list[str]:

@@ -10,12 +10,14 @@ from ebbtide.archive.lookup import Answer, look_up
 from ebbtide.archive.manifests import describe
 from ebbtide.archive.packs import names
 from ebbtide.archive.packs.catalogue import Catalogue
+from ebbtide.archive.remains import Remains
+from ebbtide.archive.remains import survey as survey_objects
 from ebbtide.archive.removals import TrailRemovals
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import unpack
 from ebbtide.domain.summary import Summary, combine, observe
-from ebbtide.stores.base import Reader
+from ebbtide.stores.base import InColdStorage, Reader
 
 
 @dataclass(slots=True)
@@ -40,21 +42,56 @@ class PackRemains:
         return replace(manifest, date_references=[], incomplete=True, pack=pack), [self.first, self.last]
 
 
-async def survey(
+Surveyed = Manifest | Remains | PackRemains
+
+
+async def survey(catalogue: Catalogue, trail: TrailRemovals, store: Reader) -> AsyncIterator[Surveyed]:
+    """Yield each execution of an archive with packs once, whichever layouts it lies in."""
+    in_both: set[str] = set()
+    await catalogue.refresh()
+    await catalogue.note_all()
+    await trail.refresh()
+    async for found in survey_objects(store):
+        if not (found.execution_id and await _is_in_packs(catalogue, found.execution_id)):
+            yield found
+        elif isinstance(found, Manifest):
+            in_both.add(found.execution_id)
+        # Otherwise the packs either have it all, or say what they lack.
+    async for each in _survey_packs(catalogue, trail, store, in_both):
+        yield each
+
+
+async def _is_in_packs(catalogue: Catalogue, execution_id: str) -> bool:
+    hashes = {hash(execution_id)}
+    if not any(note.ids.has_any(hashes) for note in catalogue.notes.values()):
+        return False
+    return execution_id in (await catalogue.find({execution_id})).rows
+
+
+async def _survey_packs(
     catalogue: Catalogue, trail: TrailRemovals, store: Reader, with_objects: Set[str]
 ) -> AsyncIterator[Manifest | PackRemains]:
     """`with_objects` are the packed executions that have a manifest object too."""
 
     async def answers(ids: Set[str]) -> Mapping[str, Answer]:
         removed = await trail.of(ids)
-        plain = await look_up(catalogue, dict.fromkeys(ids - with_objects, 0), removed, None)
-        return plain | await look_up(catalogue, dict.fromkeys(ids & with_objects, 0), removed, store)
+        plain = await look_up(
+            catalogue, dict.fromkeys(ids - with_objects, 0), removed, None, what_is_left=True
+        )
+        return plain | await look_up(
+            catalogue, dict.fromkeys(ids & with_objects, 0), removed, store, what_is_left=True
+        )
 
     damaged, done = await catalogue.note_all(), list[str]()
+    for error in damaged.values():
+        if isinstance(error, InColdStorage):  # Nothing is lost, so nothing may be given up.
+            raise error
     for name in (name for name in list(catalogue.listed) if name not in damaged):
         ids = set((await catalogue.index(name)).ids)
         hashes = set(map(hash, ids))
-        for earlier in (each for each in done if catalogue.notes[each].ids.has_any(hashes)):
+        for earlier in (
+            each for each in done if (note := catalogue.notes.get(each)) and note.ids.has_any(hashes)
+        ):
             ids -= set((await catalogue.index(earlier)).ids)
         done.append(name)
         for execution_id, answer in sorted((await answers(ids)).items()):
@@ -64,7 +101,7 @@ async def survey(
                 yield _remains_of(name, (await catalogue.find({execution_id})).rows[execution_id])
     for name in sorted({*damaged, *(await catalogue.events_files()).keys() - catalogue.listed.keys()}):
         try:
-            left = await _remains_in(catalogue, name)
+            left = await remains_in(catalogue, name)
         except ArchiveCorrupt:
             yield PackRemains(names.index_key(name), damaged=True)
             continue
@@ -84,7 +121,7 @@ def _remains_of(name: str, rows: list[PackRow]) -> PackRemains:
     return remains
 
 
-async def _remains_in(catalogue: Catalogue, name: str) -> dict[str, PackRemains]:
+async def remains_in(catalogue: Catalogue, name: str) -> dict[str, PackRemains]:
     left: dict[str, PackRemains] = {}
     for group in await catalogue.read_alone(name):
         for key, record in group:

@@ -17,7 +17,7 @@ from ebbtide.archive.objects import owner_of
 from ebbtide.domain.manifest import Manifest, Segment
 from ebbtide.domain.records import END_OF_LOG, unpack
 from ebbtide.domain.summary import Summary, observe
-from ebbtide.stores.base import Reader
+from ebbtide.stores.base import InColdStorage, Reader
 
 _AT_ONCE = 32
 _UNREADABLE = (ArchiveCorrupt, msgspec.DecodeError, ValueError)
@@ -96,17 +96,32 @@ async def survey(archive: Reader) -> AsyncIterator[Manifest | Remains]:
         yield remains
 
 
-async def sound_manifests(archive: Reader, after: str, limit: int) -> tuple[list[Manifest], str | None]:
-    found: list[Manifest] = []
-    seen = 0
+@dataclass(slots=True)
+class ManifestPage:
+    """Some of the manifests, and why the others among them can't be read."""
+
+    sound: list[Manifest] = field(default_factory=list)
+    unread: dict[str, ArchiveCorrupt | InColdStorage] = field(default_factory=dict)
+    """By execution; or by key, where that does not tell."""
+    next: str | None = None
+
+
+async def manifest_page(archive: Reader, after: str, limit: int) -> ManifestPage:
+    async def read(key: str) -> None:
+        try:
+            stored = await archive.get(key)
+            page.sound.append(decode_manifest(stored.data if stored else b"", key))
+        except (ArchiveCorrupt, InColdStorage) as error:
+            encoded = key.removeprefix(keys.EXECUTIONS_PREFIX).partition("/")[0]
+            page.unread[keys.decode_id(encoded) or key] = error
+
+    page = ManifestPage()
     async for folders in _by_manifest(archive, keys.EXECUTIONS_PREFIX, after):
-        for key, stored in zip(folders, await asyncio.gather(*map(archive.get, folders)), strict=True):
-            seen, after = seen + 1, max(folders[key])
-            with suppress(ArchiveCorrupt):
-                found.append(decode_manifest(stored.data if stored else b"", key))
-        if seen >= limit:
-            return found, after
-    return found, None
+        await asyncio.gather(*map(read, folders))
+        if len(page.sound) + len(page.unread) >= limit:
+            page.next = max(map(max, folders.values()))
+            break
+    return page
 
 
 async def _by_manifest(archive: Reader, prefix: str, after: str = "") -> AsyncIterator[dict[str, list[str]]]:

@@ -74,6 +74,8 @@ class PackDeletion:
             archive, ((r.execution_id, r.summary.workflow if r.summary else None) for r in rows)
         )
         for row in rows_not_carried(rows, carried, removed):
+            if _ends_as_one_of(row, carried) and await self._store.size(events_key(row.pack)) is None:
+                continue  # A deletion that was cut short has left only the index.
             rest = [r for r in await archive.read_row(row) if r.sequence > removed.get(row.execution_id, 0)]
             if rows_not_carried(
                 [replace(row, sha256=hashlib.sha256(join_records(rest)).hexdigest())], carried, {}
@@ -118,8 +120,9 @@ class PackDeletion:
                 raise StillNeeded(f"pack {name} has just been finished")
         elif await store.get(index_key(name)) != index:
             raise StoreError(f"{store.name} gave two different answers for {index_key(name)}")
-        await self._delete([events_key(name)])
+        # A damaged index first: after a crash, only the events can be judged again.
         await self._delete([index_key(name)] if index else [])
+        await self._delete([events_key(name)])
 
     async def delete_repacked(self, manifests: Sequence[Manifest]) -> list[str]:
         """Delete the objects of those executions that packs alone now hold whole, and return them."""
@@ -189,6 +192,10 @@ async def _holds_all(archive: Archive, packed: Manifest, old: Manifest) -> bool:
     return whole and not await leftovers(
         [what_is_left(c, ArchiveCorrupt, archived=False) for c in archive.read(old)], chunks, 0
     )
+
+
+def _ends_as_one_of(row: PackRow, carried: Iterable[PackRow]) -> bool:
+    return any(each.identity[:-1] == row.identity[:-1] for each in carried)
 
 
 def _keys_of(manifest: Manifest) -> list[str]:

@@ -155,14 +155,14 @@ class HistoryReader:
 
     async def archived(self, execution_id: str) -> Archived:
         """Needs only the archive. Where the views can be read, it is held to what they know."""
-        info = None
+        info, without_views = None, True
         with suppress(ViewsUnavailable):
-            info = (await self._snapshot(execution_id))[0]
+            info, without_views = (await self._snapshot(execution_id))[0], False
         if info and info.archived_through > info.removed_through:
             manifest: Manifest | None = await self._announced(info)
         else:
             with self.reading_archive() as archive:
-                manifest = await archive.manifest_alone(execution_id)
+                manifest = await archive.manifest_alone(execution_id, without_views=without_views)
         if manifest is None:
             raise NotFound(f"the archive has no execution {execution_id!r}")
         if manifest.tombstone and not manifest.segments:

@@ -11,7 +11,7 @@ import msgspec
 from ebbtide.domain.errors import EbbtideError, NewerFormat, UsageError
 from ebbtide.domain.identity import FORMAT_VERSION, PACKED_FORMAT, Identity
 from ebbtide.stores.base import Reader, StoreError, StoreFull, Writer
-from ebbtide.stores.keys import MARKER_KEY
+from ebbtide.stores.keys import MARKER_KEY, PACKS_PREFIX
 
 _START_SECONDS = 2
 _MARK_ATTEMPTS = 5
@@ -88,7 +88,13 @@ async def claim_store(store: Writer, role: Role, identity: Identity, random: Ran
         return await check_store(store, role, identity)
     except Unmarked:
         store_id = f"{random.getrandbits(64):016x}"
-        marker = Marker(FORMAT_VERSION, identity.log_id, role, identity.shard_count, store_id)
+        version = FORMAT_VERSION
+        if role == "archive":
+            # Under an older format, erasure and restore would not look in the packs that are there.
+            async for _ in store.list(PACKS_PREFIX):
+                version = PACKED_FORMAT
+                break
+        marker = Marker(version, identity.log_id, role, identity.shard_count, store_id)
         await store.create(MARKER_KEY, msgspec.json.encode(marker) + b"\n")
         return await check_store(store, role, identity)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
 from ebbtide.archive.lookup import in_stored_order
+from ebbtide.archive.packs.catalogue import UNREAD
 from ebbtide.archive.packs.manifests import is_packed
 from ebbtide.archive.packs.names import PACKS_PREFIX, events_key
 from ebbtide.domain.errors import EbbtideError
@@ -14,6 +15,7 @@ from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.manifest import Manifest
 from ebbtide.runtime.context import Context
+from ebbtide.stores.base import InColdStorage
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions, packed_executions
 from ebbtide.views.log import CatchUp, read_progress
@@ -51,7 +53,10 @@ class PackVerifier:
         page = Page(examined=len(rest[:_PAGE_PACKS]), total=len(archive.catalogue.listed))
         for name in filter(check.picks, rest[:_PAGE_PACKS]):
             page.objects += 2
-            await self._check_pack(archive, name, check.repair, page)
+            try:
+                await self._check_pack(archive, name, check.repair, page)
+            except InColdStorage:
+                page.cold.append(f"{events_key(name)} in {archive.store.name}")
         page.next = rest[_PAGE_PACKS - 1] if len(rest) > _PAGE_PACKS else "0 "
         if not check.after:
             unindexed = (await archive.catalogue.events_files()).keys() - archive.catalogue.listed.keys()
@@ -87,7 +92,7 @@ class PackVerifier:
         await catalogue.refresh()
         await catalogue.note_all()
         for successor in [each for each, note in catalogue.notes.items() if name in note.replaces]:
-            with suppress(ArchiveCorrupt):
+            with suppress(*UNREAD):
                 await archive.packs.check_whole(successor)
                 return True
         try:
@@ -136,6 +141,8 @@ class PackVerifier:
                         await chunk.load()
             except ArchiveCorrupt as error:
                 found[key] = _finding(f"history of {key!r}:", archive, error)
+            except InColdStorage:
+                continue  # It is counted with its pack.
         return found
 
     async def _heal(self, ids: list[str]) -> None:

@@ -19,6 +19,7 @@ from ebbtide.domain.archive_outcomes import ArchiveOutcome
 from ebbtide.domain.chunks import Chunk, in_memory
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.manifest import Manifest
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.times import parse_time
 from ebbtide.lifecycle.convert import execution_archived, pack_summary, stamp
@@ -87,13 +88,18 @@ class Packer:
     async def _look_up(self, batch: Sequence[ExecutionInfo]) -> dict[str, Answer]:
         """The usual case spends no request on asking what is there: a second copy would do no harm."""
         wanted = {
-            info.execution_id: 0
-            if info.damage
-            else info.archived_through or min((e.min_sequence for e in info.extents), default=0)
+            info.execution_id: info.archived_through or min((e.min_sequence for e in info.extents), default=0)
             for info in batch
             if info.started or info.failures or info.archived_through > info.removed_through
         }
-        return await self._archive.look_up(wanted) if wanted else {}
+        answers = await self._archive.look_up(wanted, what_is_left=True) if wanted else {}
+        # Where its last pack is lost, the earlier ones have what the parts no longer do.
+        lost = {
+            info.execution_id: 0
+            for info in batch
+            if info.archived_through > info.removed_through and not _reaches(answers[info.execution_id], info)
+        }
+        return answers | (await self._archive.look_up(lost, what_is_left=True) if lost else {})
 
     async def _fetched(self, info: ExecutionInfo) -> HotChunks:
         """Small executions are read side by side, since their parts may be on a replica."""
@@ -188,6 +194,11 @@ class Packer:
         await self._reports.failed(info, stage, getattr(error, "key", ""), error)
         self._reports.count(ArchiveOutcome.ARCHIVE_FAILED)
         self.outcomes[ArchiveOutcome.ARCHIVE_FAILED] += 1
+
+
+def _reaches(held: Answer, info: ExecutionInfo) -> bool:
+    """An error is an answer too."""
+    return held.covered_through >= info.archived_through if isinstance(held, Manifest) else held is not None
 
 
 async def side_by_side(steps: Sequence[Callable[[], Awaitable[object]]]) -> None:

@@ -7,9 +7,9 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive, weight_of
 from ebbtide.archive.packs.builder import PackBuilder
+from ebbtide.archive.packs.catalogue import UNREAD, Unread
 from ebbtide.archive.packs.manifests import rows_standing_for
 from ebbtide.domain.chunks import Chunk, in_memory
 from ebbtide.domain.executions import ExecutionInfo
@@ -20,7 +20,7 @@ from ebbtide.domain.summary import Summary, combine
 from ebbtide.lifecycle.convert import execution_archived
 from ebbtide.markers.marker import mark_packed
 from ebbtide.runtime.context import Context
-from ebbtide.stores.base import Writer
+from ebbtide.stores.base import InColdStorage, Writer
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import read_progress
@@ -55,11 +55,15 @@ class Repacker:
         self._stored_bytes: dict[str, int] = {}
 
     async def run(self, asked: RepackRequest) -> RepackPage:
-        manifests, after = await self._archive.manifest_objects(asked.after, PAGE_EXECUTIONS)
-        manifests = [manifest for manifest in manifests if manifest.segments]
+        listed = await self._archive.manifest_objects(asked.after, PAGE_EXECUTIONS)
+        manifests = [manifest for manifest in listed.sound if manifest.segments]
         total = (await self._views.run(read_progress, self._context.bus.identity)).archived
-        page = RepackPage(examined=len(manifests), total=total, next=after)
-        infos = await self._views.run(find_executions, [manifest.execution_id for manifest in manifests])
+        page = RepackPage(examined=len(manifests), total=total, next=listed.next)
+        infos = await self._views.run(find_executions, [*listed.unread, *(m.execution_id for m in manifests)])
+        for key, error in listed.unread.items():
+            # Beside a packed or removed execution, objects without a manifest are what a crash left.
+            if (known := infos.get(key)) is None or known.segments:
+                page.leave(_why_left(error))
         packed = await self._archive.look_up(
             {m.execution_id: m.covered_through for m in manifests}, packs_only=True
         )
@@ -82,21 +86,23 @@ class Repacker:
                 for (info, manifest), chunks in zip(some, fetched, strict=True):
                     try:
                         await self._add(info, manifest, chunks)
-                    except ArchiveCorrupt:
+                    except UNREAD as error:
                         page.count(manifest, -1)
-                        page.leave("that are damaged: run `ebbtide verify --repair`")
+                        page.leave(_why_left(error))
             await self._cut()
         return page
 
     async def _fetched(self, manifest: Manifest) -> list[Chunk]:
         chunks = self._archive.read(manifest)
-        with suppress(ArchiveCorrupt):
+        with suppress(*UNREAD):
             if weight_of(manifest.segments)[0] <= _SMALL_BYTES:
                 return [in_memory(await chunk.load()) for chunk in chunks]
         return chunks
 
     async def _add(self, info: ExecutionInfo, manifest: Manifest, chunks: list[Chunk]) -> None:
         summary: Summary | None = None
+        for chunk in chunks[1:]:  # Or every run would pack the sound start of a damaged history again.
+            await chunk.load()
         for row, chunk in zip(rows_standing_for(manifest), chunks, strict=True):
             records = [(record, unpack(record)) for record in await chunk.load()]
             if self._builder.is_full:
@@ -121,3 +127,9 @@ class Repacker:
             await self._reports.archived(info, fact, manifest.record_count)
 
         await side_by_side([partial(announce, *each) for each in finished])
+
+
+def _why_left(error: Unread) -> str:
+    if isinstance(error, InColdStorage):
+        return "that are in cold storage: restore them in their bucket"
+    return "that are damaged: run `ebbtide verify --repair`"

@@ -2,11 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -15,7 +14,6 @@ from ebbtide.bus.commands import Handler, Json, arguments, paged
 from ebbtide.bus.pauses import refuse_if_paused
 from ebbtide.bus.stream import Fenced
 from ebbtide.domain.archive_outcomes import ArchiveOutcome
-from ebbtide.domain.errors import UsageError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Check, Page
 from ebbtide.domain.packs import CUT_EXECUTIONS
@@ -39,13 +37,10 @@ from ebbtide_archiver.copier import Copier
 from ebbtide_archiver.crew import Crew
 from ebbtide_archiver.drain import Drain
 from ebbtide_archiver.hot_records import HotRecords
-from ebbtide_archiver.pack_verifier import PackVerifier
+from ebbtide_archiver.packing import Packing
 from ebbtide_archiver.reports import Reports
 from ebbtide_archiver.retry_failed import retry_failed
 from ebbtide_archiver.trail_verifier import TrailVerifier
-
-if TYPE_CHECKING:
-    from ebbtide_archiver.packer import Packer
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +86,9 @@ class Archiver(Worker):
         self._claims = Claims(context, views)
         self._crew = Crew(context.settings.archive_concurrency)
         context.resources.push_async_callback(self._crew.abandon)
-        self._hot, self._store = HotRecords(views, shelf), archive
-        self._reports = Reports(context, self._claims, self._count)
-        self._copier = (
-            Copier(context, views, self._hot, archive, agreement, self._reports) if archive else None
-        )
-        self._packing = context.settings.archive_layout == "packed"
+        hot, reports = HotRecords(views, shelf), Reports(context, self._claims, self._count)
+        self._copier = Copier(context, views, hot, archive, agreement, reports) if archive else None
+        self._packing = Packing(context, views, hot, agreement.histories, archive, self._copier, reports)
         self._trail = TrailVerifier(context, views, readable, archive, replicas)
         heal = self._copier.copy_now if self._copier else None
         self._verifier = ArchiveVerifier(context.bus, views, shelf, readable, heal)
@@ -127,8 +119,8 @@ class Archiver(Worker):
             "archive": self._archive_now,
             "retry-failed": partial(retry_failed, self._context, self._views),
             "verify-archive": paged(self._verify_archive),
-            "verify-packs": paged(self._verify_packs),
-            "repack": self._repack,
+            "verify-packs": paged(self._packing.verify),
+            "repack": self._packing.repack,
             "verify-audit": paged(self._trail.verify_entries),
             "verify-tombstones": paged(self._trail.verify_tombstones),
             "verify-archive-keys": paged(self._verifier.find_unreferenced),
@@ -138,58 +130,6 @@ class Archiver(Worker):
         with suppress(Unmarked, StoreError):  # The verifier reports these as its own findings.
             await self._agreement.check_archive()
         return await self._verifier.verify(check)
-
-    async def _verify_packs(self, check: Check) -> Page:
-        archive, store = self._agreement.histories, self._store
-        if archive is None:
-            return Page()
-
-        async def replace_pack(name: str) -> None:
-            from ebbtide.archive.pack_rewrite import write_successor
-
-            if store and self._copier:
-                await self._copier.open()
-                await write_successor(archive.afresh(), store, [name], self._context.random)
-
-        repair = (self._pack_now, replace_pack) if store else None
-        return await PackVerifier(self._context, self._views, archive, repair).verify(check)
-
-    async def _repack(self, request: Json) -> Json:
-        from ebbtide_archiver.repacker import Repacker, RepackRequest
-
-        asked, archive = arguments(request, RepackRequest), self._agreement.histories
-        if self._copier is None or self._store is None or archive is None:
-            raise NotArchivable(f"archiving is off: {self._context.why_not_archiving}")
-        if not asked.dry_run:
-            if not self._packing:
-                raise UsageError("set EBBTIDE_ARCHIVE_LAYOUT=packed on the archiver first")
-            await refuse_if_paused(self._context.bus, "archiver")
-            await self._copier.open()
-        await self._catch_up.wait()
-        page = await Repacker(self._context, self._views, archive, self._store, self._reports).run(asked)
-        return dict(msgspec.to_builtins(page))
-
-    async def _goes_in_a_pack(self, info: ExecutionInfo) -> bool:
-        """What has begun in packs goes on there. Damaged objects are healed where they lie."""
-        if info.packed_records is not None or (self._packing and not (info.damage and info.segments)):
-            return True
-        # Beside packs, an expiry may have left no manifest for the other layout to build on.
-        archive = self._agreement.histories
-        return bool(info.removed_through and not info.segments and archive and await archive.has_packs())
-
-    async def _pack_now(self, batch: Sequence[ExecutionInfo]) -> "Packer":
-        if self._copier:
-            await self._copier.open()
-        return await self._pack(batch)
-
-    async def _pack(self, batch: Sequence[ExecutionInfo]) -> "Packer":
-        from ebbtide_archiver.packer import Packer  # It loads pyarrow.
-
-        if self._store is None or self._agreement.histories is None:
-            raise NotArchivable(f"archiving is off: {self._context.why_not_archiving}")
-        packer = Packer(self._context, self._hot, self._agreement.histories, self._store, self._reports)
-        await packer.pack(batch)
-        return packer
 
     async def _archive_now(self, request: Json) -> Json:
         asked = arguments(request, _Request)
@@ -206,8 +146,8 @@ class Archiver(Worker):
             raise NotArchivable("some of its events are not sealed yet; run `ebbtide seal`")
         # As if damaged, every segment is read and compared with whatever the parts still hold.
         info = replace(known.info, started=True, damage="asked for" if known.info.is_archived else None)
-        if await self._goes_in_a_pack(info):
-            packer = await self._pack_now([info])
+        if await self._packing.takes(info):
+            packer = await self._packing.pack_now([info])
             for error in packer.errors.values():
                 raise error
             return {"outcome": next(iter(packer.outcomes)), "records": sum(packer.record_counts.values())}
@@ -229,7 +169,7 @@ class Archiver(Worker):
         if self._copier is None:
             return Pass(wake_in_seconds=None if current else 1)
         tally: Counter[str] = Counter()
-        room, taken = CUT_EXECUTIONS if self._packing else self._settings.archive_max_per_pass, 0
+        room, taken = CUT_EXECUTIONS if self._packing.is_chosen else self._settings.archive_max_per_pass, 0
         while True:
             due = await self._claim(self._copier, room)
             taken += len(due.batch)
@@ -238,7 +178,12 @@ class Archiver(Worker):
                 done = await self._archive_all(self._copier, due, stage)
             tally += done
             room -= len(due.batch) - sum(done[outcome] for outcome in _FREE)
-            if room <= 0 or self._packing or not (due.more and due.batch) or self._context.stopping.is_set():
+            if (
+                room <= 0
+                or self._packing.is_chosen
+                or not (due.more and due.batch)
+                or self._context.stopping.is_set()
+            ):
                 break
         log.info(
             "archive pass: examined=%d taken=%d archived=%d re_archived=%d already_archived=%d "
@@ -293,10 +238,10 @@ class Archiver(Worker):
                 self._drain.add(_unarchived_bytes(info), info.summary.workflow if info.summary else None)
             return outcome
 
-        to_pack = {info.execution_id: info for info in due.batch if await self._goes_in_a_pack(info)}
+        to_pack = {info.execution_id: info for info in due.batch if await self._packing.takes(info)}
         packed: Counter[str] = Counter()
         if to_pack:
-            packer = await self._pack(list(to_pack.values()))
+            packer = await self._packing.pack(list(to_pack.values()))
             packed, stage.done = packer.outcomes, len(to_pack)
             for info in (info for key, info in to_pack.items() if key not in packer.errors):
                 self._drain.add(_unarchived_bytes(info), info.summary.workflow if info.summary else None)

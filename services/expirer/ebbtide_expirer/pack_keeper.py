@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
+from ebbtide.archive.packs.catalogue import UNREAD, PackNote, Unread
 from ebbtide.archive.packs.names import bounds_of, events_key
 from ebbtide.domain.errors import EbbtideError, Halted
 from ebbtide.domain.manifest import Manifest, RemovalCause
@@ -22,7 +23,7 @@ from ebbtide.domain.times import SECOND
 from ebbtide.history.agreement import Agreement
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass
-from ebbtide.stores.base import Entry, Writer
+from ebbtide.stores.base import Entry, InColdStorage, Writer
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
 from ebbtide.views.log import read_progress
@@ -55,6 +56,8 @@ class PackKeeper:
         """For each pack, how many of the trail's entries it was found to be free of."""
         self._unsound: set[str] = set()
         """Successors that did not read back, and so replace nothing."""
+        self._unmergeable: set[str] = set()
+        """Packs that are damaged or in cold storage, and would fail each merge of their neighbours."""
         self._problems: dict[str, tuple[str, int]] = {}
         """For each pack on which work failed: why, and when to try again."""
         self._first_seen: LRUCache[str, int] = LRUCache(10_000)
@@ -102,13 +105,17 @@ class PackKeeper:
             try:
                 spans = await archive.catalogue.spans_alone(name)
                 held = [key for key in through if key in spans and spans[key][0] <= through[key]]
-            except ArchiveCorrupt:
+            except UNREAD:
                 held = [
                     removal.execution_id
                     for removal in batch
                     if removal.first_sequence <= bounds_of(name).high
                 ]
-            why |= dict.fromkeys(held, self._why_kept(name))
+            cold = isinstance(found.damaged.get(name), InColdStorage)
+            reason = (
+                f"{events_key(name)} may hold it, and is in cold storage" if cold else self._why_kept(name)
+            )
+            why |= dict.fromkeys(held, reason)
         if why and not self._problems:
             self._looked = (self._looked[0], min(self._looked[1], self._context.clock.now() + SECOND))
         return why
@@ -116,8 +123,8 @@ class PackKeeper:
     async def finish_repack(self, after: str) -> RepackPage:
         """The second half of `ebbtide repack`: delete a page of the objects that packs stand in for."""
         archive = self.archive.afresh()
-        manifests, following = await archive.manifest_objects(after, _REPACK_PAGE)
-        manifests = [manifest for manifest in manifests if manifest.segments]
+        listed = await archive.manifest_objects(after, _REPACK_PAGE)
+        manifests = [manifest for manifest in listed.sound if manifest.segments]
         await self._decisions.current()
         infos = await self._views.run(find_executions, [manifest.execution_id for manifest in manifests])
         moved = {
@@ -131,7 +138,7 @@ class PackKeeper:
         packs = {each.pack for each in answers.values() if isinstance(each, Manifest)}
         if wait := max((self._grace_left(archive.catalogue.listed[name]) for name in packs), default=0):
             return RepackPage(next=after, wait_seconds=wait)
-        page = RepackPage(examined=len(manifests), next=following)
+        page = RepackPage(examined=len(manifests), next=listed.next)
         for key in await (await self._deletion()).delete_repacked(list(moved.values())) if moved else ():
             page.count(moved.pop(key))
         if moved:
@@ -145,7 +152,7 @@ class PackKeeper:
         catalogue = archive.catalogue
         events = await catalogue.events_files()
         await catalogue.refresh()
-        damaged = await catalogue.note_all()
+        damaged = await catalogue.note_all() | await self._read_again(archive)
         files = [*events.values(), *catalogue.listed.values()]
         self.totals = {"objects": len(files), "bytes": sum(entry.size for entry in files)}
         self._problems = {
@@ -154,7 +161,11 @@ class PackKeeper:
         # Without the right to delete, a successor would only double the bytes.
         if not self._context.settings.prune_enabled:
             return []
-        notes = {name: note for name, note in catalogue.notes.items() if not note.is_fence}
+        notes = {
+            name: note
+            for name, note in catalogue.notes.items()
+            if name in catalogue.listed and name not in damaged and not note.is_fence
+        }
         successors = {
             old: name for name, note in notes.items() for old in note.replaces if name not in self._unsound
         }
@@ -169,31 +180,63 @@ class PackKeeper:
                 waits.append(wait)
             elif names and await self._tried(names, self._delete_replaced(names, successor)):
                 waits.append(0)
-        for name in sorted(self._without_index(archive, events, damaged)):
+        corrupt = {name: error for name, error in damaged.items() if isinstance(error, ArchiveCorrupt)}
+        for name in sorted(self._without_index(archive, events, corrupt)):
             if wait := self._grace_left(events.get(name) or catalogue.listed[name]):
                 waits.append(wait)
             else:
                 waits += [0] if await self._tried([name], self._delete_unindexed(name)) else []
-        live = [name for name in notes if name not in successors]
+        live = {name: note for name, note in notes.items() if name not in successors}
         stale = await self._with_removed(archive, live)
         for name in stale[:_REWRITES_PER_PASS]:
             waits += [0] if await self._tried([name], self._rewrite([name], "removal")) else []
+        barred = self._unmergeable | self._problems.keys()
         if not stale and (
-            names := plan_merge([notes[name].size for name in live if name not in self._problems])
+            names := plan_merge([note.size for name, note in live.items() if name not in barred])
         ):
-            waits += [0] if await self._tried(names, self._rewrite(names, "merge")) else []
+            waits += [0] if await self._merge(archive, names) else [_RETRY_SECONDS]
         return waits + ([_RETRY_SECONDS] if self._problems or self.expiring else [])
 
-    async def _with_removed(self, archive: Archive, live: list[str]) -> list[str]:
+    async def _read_again(self, archive: Archive) -> dict[str, Unread]:
+        """An index is read once and remembered, so one that has gone bad since shows only as a failure."""
+        unread: dict[str, Unread] = {}
+        for name in sorted(self._problems.keys() & archive.catalogue.listed.keys()):
+            try:
+                await archive.catalogue.index(name)
+            except UNREAD as error:
+                unread[name] = error
+        return unread
+
+    async def _merge(self, archive: Archive, names: list[str]) -> bool:
+        """Return whether to go on at once. No removal waits for a merge, so its failure is no problem."""
+        try:
+            await self._rewrite(names, "merge")
+            return True
+        except Halted:
+            raise
+        except EbbtideError as error:
+            log.warning("%d packs were not merged: %s", len(names), error)
+        for name in names:
+            try:
+                await archive.packs.check_whole(name)
+            except UNREAD:
+                self._unmergeable.add(name)
+        return not self._unmergeable.isdisjoint(names)
+
+    async def _with_removed(self, archive: Archive, live: Mapping[str, PackNote]) -> list[str]:
         """Return the packs that hold removed records: first those with an erasure's."""
         await archive.trail.refresh()
         filters, erased, expired = archive.trail.filters, [], []
         self._clean = {name: self._clean.get(name, 0) for name in live}
         for name in (name for name in live if self._clean[name] < len(filters) and self._may_try(name)):
-            seen, own = len(filters), set(archive.catalogue.notes[name].ids)
+            seen, own = len(filters), set(live[name].ids)
             causes = set()
             if any(each.has_any(own) for each in islice(filters.values(), self._clean[name], seen)):
-                index = await archive.catalogue.index(name)
+                try:
+                    index = await archive.catalogue.index(name)
+                except UNREAD as error:
+                    self._failed([name], error)
+                    continue
                 removed = await archive.trail.of(set(index.ids))
                 rows = ((row, removed[row.execution_id].tombstone) for row in index.rows_of(removed))
                 causes = {tombstone.cause for row, tombstone in rows if row.has_removed(tombstone.through)}
@@ -243,21 +286,21 @@ class PackKeeper:
             except Halted:
                 raise
             except EbbtideError as error:
-                log.warning("pack %s stays: %s", names[0], error)
-                self._problems |= dict.fromkeys(
-                    names, (str(error), self._context.clock.now() + _RETRY_SECONDS * SECOND)
-                )
+                self._failed(names, error)
                 return False
         for name in names:
             self._problems.pop(name, None)
         return True
 
+    def _failed(self, names: list[str], error: EbbtideError) -> None:
+        log.warning("pack %s stays: %s", names[0], error)
+        retry_at = self._context.clock.now() + _RETRY_SECONDS * SECOND
+        self._problems |= dict.fromkeys(names, (str(error), retry_at))
+
     def _may_try(self, name: str) -> bool:
         return name not in self._problems or self._problems[name][1] <= self._context.clock.now()
 
     def _why_kept(self, name: str) -> str:
-        if not self._context.settings.prune_enabled:
-            return f"{events_key(name)} holds it, and is rewritten only with EBBTIDE_PRUNE_ENABLED=true"
         if name in self._problems:
             return f"{events_key(name)} holds it, and can't go: {self._problems[name][0]}"
         return f"{events_key(name)} is yet to be replaced and deleted"

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ from ebbtide.history.reader import ArchiveUnconfigured, HistoryReader
 from ebbtide.markers.marker import refuse_unsafe_store, refuse_wrong_store
 from ebbtide.parts.shelf import Shelf
 from ebbtide.runtime.context import Context
-from ebbtide.runtime.service import Pass, Service, Worker
+from ebbtide.runtime.service import Pass, Service, Worker, each_in_turn
 from ebbtide.stores.base import Writer
 from ebbtide.views.governance import summarise_pending
 from ebbtide.views.log import CatchUp, read_progress
@@ -226,13 +227,20 @@ class Expirer(Worker):
             await self._context.bus.lifecycle.announce(GOVERNANCE, 0)
             await self._decisions.store()
         await self._agreement.at_start()
-        if self._keeper:
-            self._keeper.expiring = self._policy.is_applying
-            outcome |= await self._keeper.run_pass()
-        if decided and self._remover is not None:
-            with self._context.stage("remove"):
-                outcome |= await self._remover.advance_all()
-            await self._show()
+        return outcome | await each_in_turn([self._keep_packs, partial(self._remove, decided)])
+
+    async def _keep_packs(self) -> Pass:
+        if self._keeper is None:
+            return Pass()
+        self._keeper.expiring = self._policy.is_applying
+        return await self._keeper.run_pass()
+
+    async def _remove(self, decided: bool) -> Pass:
+        if not decided or self._remover is None:
+            return Pass()
+        with self._context.stage("remove"):
+            outcome = await self._remover.advance_all()
+        await self._show()
         return outcome
 
     async def _finish_repack(self, request: Json) -> Json:

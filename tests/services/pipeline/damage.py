@@ -7,6 +7,7 @@ from ebbtide.domain.findings import Page
 _STAGES = (
     ("replicator", "verify-parts"),
     ("archiver", "verify-archive"),
+    ("archiver", "verify-packs"),
     ("archiver", "verify-audit"),
     ("archiver", "verify-tombstones"),
     ("archiver", "verify-archive-keys"),
@@ -32,6 +33,7 @@ async def verify(log, **check):
             total.objects += page.objects
             total.findings += page.findings
             total.unreferenced += page.unreferenced
+            total.cold += page.cold
             after = page.next
     return total
 

@@ -13,7 +13,7 @@ from ebbtide.archive.id_filter import IdFilter
 from ebbtide.archive.packs import names
 from ebbtide.domain.packs import PackRow, PackSize
 from ebbtide.domain.records import END_OF_LOG, Record
-from ebbtide.stores.base import Entry, Reader, StoreError
+from ebbtide.stores.base import Entry, InColdStorage, Reader, StoreError
 
 if TYPE_CHECKING:
     from ebbtide.archive.packs.index_file import PackIndex
@@ -25,6 +25,11 @@ _ATTEMPTS = 4
 
 class PackGone(ArchiveCorrupt):
     """It was listed, and is no longer there. A successor may have taken its place."""
+
+
+Unread = ArchiveCorrupt | InColdStorage
+UNREAD = (ArchiveCorrupt, InColdStorage)
+"""What is wrong with one pack, and must hold up no other."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +47,7 @@ class Found:
     """The rows of some executions."""
 
     rows: defaultdict[str, list[PackRow]] = field(default_factory=lambda: defaultdict(list))
-    damaged: dict[str, ArchiveCorrupt] = field(default_factory=dict)
+    damaged: dict[str, Unread] = field(default_factory=dict)
     """The packs that might have held more, and whose index can't be read."""
 
 
@@ -110,8 +115,8 @@ class Catalogue:
             await self.refresh()
         raise StoreError(f"the packs in {self._store.name} keep changing")
 
-    async def note_all(self) -> dict[str, ArchiveCorrupt]:
-        """Read each index that has no note yet, and return those that are damaged."""
+    async def note_all(self) -> dict[str, Unread]:
+        """Read each index that has no note yet, and return those that can't be read."""
         return (await self.find(set())).damaged
 
     async def read_alone(self, name: str) -> Iterable[list[tuple[str, Record]]]:
@@ -143,7 +148,7 @@ class Catalogue:
     async def _add(self, name: str, ids: Set[str], found: Found) -> None:
         try:
             index = await self.index(name)
-        except ArchiveCorrupt as error:
+        except UNREAD as error:
             found.damaged[name] = error
             return
         for row in index.rows_of(ids if len(ids) < 100 else ids & set(index.ids)):

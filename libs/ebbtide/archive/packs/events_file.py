@@ -107,6 +107,9 @@ def read_group(footer: Any, number: int, place: Stretch, data: bytes, first: int
 def read_alone(data: bytes) -> Iterator[list[tuple[str, Record]]]:
     """Yield each row group of a file that has no index, checked by Parquet's own page checksums."""
     file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+    # No checksum covers the footer, and a damaged count there would hide records.
+    if file.metadata.num_rows != sum(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)):
+        raise ValueError("its counts differ")
     for number in range(file.num_row_groups):
         yield [
             (row[0], _record_of(*row))

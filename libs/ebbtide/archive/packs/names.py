@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.times import format_date
+from ebbtide.stores import keys
 
-PACKS_PREFIX = "packs/"
+PACKS_PREFIX = keys.PACKS_PREFIX
 INDEXES_PREFIX, EVENTS_PREFIX = "packs/executions/", "packs/events/"
 _SUFFIX = ".parquet"
 _DIGEST_CHARACTERS = 32
