@@ -143,7 +143,7 @@ def install_lowest(uv: Path) -> None:
     run(uv, "venv", "--quiet", "--clear", "--python", sys.executable, folder)
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     floors = [requirement.replace(">=", "==") for requirement in needed]
-    options = ["--quiet", "--compile-bytecode", "--python", str(folder / "bin" / "python")]
+    options = ["--quiet", "--python", str(folder / "bin" / "python")]
     advice = "The floors in pyproject.toml can't be installed together: raise those that are named above."
     run(uv, "pip", "install", *options, "--editable", ".", "--group=dev", *floors, advice=advice)
 

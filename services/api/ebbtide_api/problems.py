@@ -11,6 +11,8 @@ Problem = tuple[str, str, str]
 
 _STUCK_SECONDS = 24 * 3600
 _LAGGING_FACTS = 10_000
+# While NATS can't write these are one problem, and the remedies of the last two would mislead.
+_FAILED_APPENDS = (HaltReason.NATS_UNWRITABLE, HaltReason.NATS_UNAVAILABLE, "tail_full")
 _STORE_ACCESS = "give its credentials access to that store; `ebbtide check` tries each permission"
 _REMEDIES = {
     "rewind": "stop the services and run `ebbtide restore`",
@@ -43,6 +45,14 @@ def find_problems(status: Json) -> list[Json]:
 
 
 def _services(status: Json) -> Iterator[Problem]:
+    unwritable = {
+        service["service"]: service["halted"][HaltReason.NATS_UNWRITABLE]
+        for service in status["services"]
+        if service["state"] in ("halted", "paused") and HaltReason.NATS_UNWRITABLE in service["halted"]
+    }
+    for detail in list(unwritable.values())[:1]:
+        cause = f"halted ({HaltReason.NATS_UNWRITABLE}): {', '.join(unwritable)}. {detail}"
+        yield "halted", cause, _REMEDIES[HaltReason.NATS_UNWRITABLE]
     for service in status["services"]:
         name = service["service"]
         if service["state"] in ("stale", "stopped", "absent"):
@@ -61,12 +71,7 @@ def _services(status: Json) -> Iterator[Problem]:
             if reason == "paused":
                 yield "paused", detail.partition("; run `")[0], f"run `ebbtide resume {name}`"
             elif reason != HaltReason.READ_ONLY:  # As a drill should be: its next step says so.
-                # A pass knows only that its append failed, and would have the operator look for an outage.
-                unwritable = (
-                    reason in ("nats_unavailable", "tail_full")
-                    and HaltReason.NATS_UNWRITABLE in service["halted"]
-                )
-                if not unwritable:
+                if name not in unwritable or reason not in _FAILED_APPENDS:
                     remedy = _REMEDIES.get(reason, "read its log")
                     yield "halted", f"the {name} is halted ({reason}): {detail}", remedy
     for each in status["disagreements"]:

@@ -168,7 +168,7 @@ def test_without_an_endpoint_the_sdk_is_not_imported():
     # FastStream looks for the empty package `opentelemetry.semconv` whatever we do.
     script = (
         "import sys, ebbtide.cli.run, ebbtide_sealer.service\n"
-        "from ebbtide.runtime import tracing\n"
+        "from ebbtide.telemetry import tracing\n"
         "with tracing.exporting('sealer', 'log'), tracing.span('seal'):\n"
         "    assert not {f'opentelemetry.{part}' for part in ('sdk', 'trace', 'exporter')} & set(sys.modules)"
     )
