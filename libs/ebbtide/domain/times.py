@@ -8,6 +8,8 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_WITHOUT_ZONE = _EPOCH.replace(tzinfo=None)
+_MICROSECOND = timedelta(microseconds=1)
 _RFC_3339 = re.compile(
     r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):([0-5]\d|60)(\.\d{1,18})?([Zz]|[+-]\d\d:[0-5]\d)"
     # RFC 9557's zone and tags, as Java and JavaScript write them. The offset alone gives the instant.
@@ -74,7 +76,7 @@ def is_unset(instant: int) -> bool:
 
 
 def format_time(instant: int) -> str:
-    return to_datetime(instant).isoformat().removesuffix("+00:00") + "Z"
+    return (_EPOCH_WITHOUT_ZONE + _MICROSECOND * instant).isoformat() + "Z"
 
 
 def format_date(instant: int) -> str:

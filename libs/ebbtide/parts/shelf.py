@@ -102,6 +102,7 @@ class Shelf:
             _CACHED_FRAME_BYTES, _CACHED_SECONDS, _seconds, getsizeof=len
         )
         self._loading: dict[str, asyncio.Lock] = {}
+        self._frames_under_way: dict[tuple[str, int], asyncio.Event] = {}
 
     async def whole(self, ref: PartRef) -> bytes:
         return await self._from_any(ref, lambda store: read_whole(store, ref))
@@ -134,10 +135,17 @@ class Shelf:
             return index
 
     async def _span(self, ref: PartRef, frame: Frame, span: Span) -> list[Record]:
-        data = self._frames.get((ref.name, span.frame))
-        if data is None:
-            data = await self._from_any(ref, partial(_read_frame, ref, frame))
-            self._frames[ref.name, span.frame] = data
+        key = ref.name, span.frame
+        # Neighbours share a frame, and are asked for at once. If the first read fails, each makes its own.
+        if first := self._frames_under_way.get(key):
+            await first.wait()
+        if (data := self._frames.get(key)) is None:
+            ended = self._frames_under_way[key] = asyncio.Event()
+            try:
+                data = self._frames[key] = await self._from_any(ref, partial(_read_frame, ref, frame))
+            finally:
+                self._frames_under_way.pop(key, None)
+                ended.set()
         return decode_span(data, span)
 
     async def _from_any(self, ref: PartRef, read: Callable[[Reader], Awaitable[T]]) -> T:

@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 import subprocess
 
@@ -24,6 +25,7 @@ class OneFile:
 
     async def get_range(self, key, start, length):
         self.ranges.append((start, length))
+        await asyncio.sleep(0)
         if start + length > len(self.data):
             raise ShortRead("the file is short")
         return self.data[:length] if self.ignores_range else self.data[start : start + length]
@@ -58,6 +60,19 @@ async def test_reading_an_execution_touches_only_its_frames():
     assert await read(store, part, "b") == records["b"]
     assert store.ranges[1:] == [(part.index.frames[3].offset, part.index.frames[3].length)]
     assert await read(store, part, "a") == records["a"]
+
+
+async def test_neighbours_that_are_read_at_once_share_a_read_of_their_frame_but_not_its_failure():
+    part, records = build(a=2, b=2, c=2)
+    store = OneFile(part.data)
+    shelf = Shelf(store)
+    chunks = [chunk for name in records for chunk in await shelf.chunks(part.ref, name)]
+    store.data, store.ranges = b"", []
+    failures = await asyncio.gather(*(chunk.load() for chunk in chunks), return_exceptions=True)
+    assert ([type(each) for each in failures], len(store.ranges)) == ([PartUnavailable] * 3, 3)
+    store.data, store.ranges = part.data, []
+    assert await asyncio.gather(*(chunk.load() for chunk in chunks)) == list(records.values())
+    assert len(store.ranges) == 1
 
 
 async def test_any_flipped_bit_or_cut_is_an_error_or_the_right_answer():
