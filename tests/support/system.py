@@ -59,11 +59,11 @@ class System:
         self._running = True
         return self
 
-    def start(self) -> Self:
+    def start(self, timeout: float = 120) -> Self:
         # The file that a killed supervisor left says nothing about this one.
         stale = self._read_endpoints()
         self.launch()
-        self.wait_for(lambda: self._read_endpoints() not in (None, stale), 120, "endpoints.json")
+        self.wait_for(lambda: self._read_endpoints() not in (None, stale), timeout, "endpoints.json")
         self.api = self._client(self.endpoints["api"])
         self.ingest = self._client(self.endpoints["ingest"])
         return self

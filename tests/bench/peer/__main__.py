@@ -12,7 +12,10 @@ import pytest
 from tests.bench.peer.report import as_json, as_table
 
 # Each is a module with `measure(folder, scale)`, which yields rows.
-PARTS = ("ingesting", "sizes", "archiving", "scaling", "reading", "million")
+PARTS = (
+    *("ingesting", "sizes", "archiving", "scaling", "reading", "million"),
+    *("footprint", "packing", "restoring", "huge"),
+)
 
 
 def main():
@@ -21,12 +24,14 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiplies the amount of work")
     parser.add_argument("--dir", help="where both sides keep their data; it should be a real disk")
     parser.add_argument("--json", type=Path, default=Path("bench.json"))
-    parser.add_argument("--data", type=Path, help="the folder of real event logs, for `sizes`")
+    parser.add_argument(
+        "--data", type=Path, help="the folder of real event logs, for `sizes` and `footprint`"
+    )
     options = parser.parse_args()
     rows = []
     for part in options.only or PARTS:
         print(f"measuring: {part}", file=sys.stderr)
-        given = {"data": options.data} if part == "sizes" and options.data else {}
+        given = {"data": options.data} if part in ("sizes", "footprint") and options.data else {}
         with tempfile.TemporaryDirectory(prefix="ebbtide-bench-", dir=options.dir) as folder:
             rows += importlib.import_module(f"tests.bench.peer.{part}").measure(
                 Path(folder), options.scale, **given

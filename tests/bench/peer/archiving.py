@@ -51,7 +51,10 @@ def measure(folder, scale):
         log.up.start().wait_for(lambda: log.status()["hot"]["parts"] == 0, 600)
         details = {"marker_requests_in_all": log.relay.others.value, "executions": log.executions} | sizes
         each = log.relay.for_executions.value / log.executions
-        yield Row("Store requests, archive and prune", "for each execution", each, at_most=7, details=details)
+        # Four to archive, three for the gate, and three as the gate is read again after the grace.
+        yield Row(
+            "Store requests, archive and prune", "for each execution", each, at_most=10, details=details
+        )
 
 
 def _objects_of_one(log):

@@ -12,6 +12,7 @@ from ebbtide.config.settings import load_settings
 from ebbtide.runtime.clock import SystemClock
 from tests.bench.peer.events import Events, line_of
 from tests.bench.peer.relay import delaying
+from tests.bench.peer.usage import cpu_seconds
 from tests.support.copies import more_copies
 from tests.support.s3 import S3Server, local_minio, only_dummy_credentials
 from tests.support.system import System
@@ -48,6 +49,21 @@ class Backlogs:
             copy.process.wait(60)
         return executions / seconds
 
+    def clear(self, executions, steps):
+        """Let the system's own paused archiver go, and wait until no part's file is left."""
+        up, pids = self.up, self.up.endpoints["pids"]
+        asyncio.run(self._pause(True))
+        self._load(executions, steps=steps)
+        up.wait_for(lambda: not self.status()["tail"]["messages"])
+        before, cpu = self.relay.requests, {name: cpu_seconds(pid) for name, pid in pids.items()}
+        started = time.monotonic()
+        asyncio.run(self._pause(False))
+        up.wait_for(lambda: not any((up.data_dir / "hot/parts").iterdir()), 900, "the parts to go")
+        spent = {"seconds": time.monotonic() - started, "requests": self.relay.requests - before}
+        spent["cpu_seconds"] = {name: cpu_seconds(pid) - cpu[name] for name, pid in pids.items()}
+        assert self.status()["executions"]["archived"] == self.executions
+        return spent
+
     def status(self):
         return self.up.api.get("/api/status").json()
 
@@ -58,10 +74,11 @@ class Backlogs:
                 await open_bus(connection, settings, SystemClock()), "archiver", Pause(paused, "bench")
             )
 
-    def _load(self, executions):
+    def _load(self, executions, **shape):
         round_ = next(self._rounds)
         for first in range(0, executions, 100):
-            events = Events(800, round_ * 10**6 + first, min(100, executions - first), f"r{round_}-{first}")
+            seed, prefix = round_ * 10**6 + first, f"r{round_}-{first}"
+            events = Events(800, seed, min(100, executions - first), prefix, **shape)
             body = b"\n".join(map(line_of, events.endings()))
             self.up.ingest.post("/api/events", content=body).raise_for_status()
         self.executions += executions
@@ -70,7 +87,7 @@ class Backlogs:
 
 
 @contextmanager
-def backlogs(folder):
+def backlogs(folder, flags=(), **settings):
     with (
         only_dummy_credentials(),
         local_minio(folder) as minio,
@@ -79,7 +96,7 @@ def backlogs(folder):
         server = S3Server(minio.endpoint, is_real=True)
         url = server.new_url().replace(minio.endpoint, relay.endpoint)
         with (
-            closing(System(folder / "data", [], {"archive_url": url}).start()) as up,
+            closing(System(folder / "data", flags, settings | {"archive_url": url}).start()) as up,
             more_copies(up) as start,
         ):
             yield Backlogs(up, start, relay, server)

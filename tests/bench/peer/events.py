@@ -20,7 +20,8 @@ class Events:
     random ids and digests, numbers, and words from a vocabulary of 4,000 with Zipf frequencies.
     """
 
-    def __init__(self, size, seed=0, at_once=_AT_ONCE, prefix="run"):
+    def __init__(self, size, seed=0, at_once=_AT_ONCE, prefix="run", steps=(40, 80)):
+        self._steps = steps
         self._size, self._random, self._prefix = size, Random(seed), prefix
         letters = "eeeettaaooiinnsshrdlcumwfgypbv"
         vocabulary = Random(0)
@@ -54,7 +55,7 @@ class Events:
             "region": random.choice(("eu-west-1", "us-east-2", "ap-south-1")),
             "requested_by": f"{self._text(1)}@{self._text(1)}.example",
         }
-        steps = random.randint(40, 80)
+        steps = random.randint(*self._steps)
         for step in range(steps):
             self._time += timedelta(microseconds=random.randrange(5000))
             event = head | {

@@ -2,6 +2,9 @@
 
 from tests.bench.peer.events import line_of
 
+LAYOUTS = ("per-execution", "packed")
+# No wait for a pack to fill, or for readers to leave a part.
+PROMPT = {"archive_interval_secs": 1, "prune_grace_secs": 0.1}
 _BATCH = 500
 
 

@@ -15,6 +15,10 @@ class Relay:
         self.endpoint = f"http://127.0.0.1:{free_port()}"
         self.for_executions, self.others = multiprocessing.Value("q"), multiprocessing.Value("q")
 
+    @property
+    def requests(self):
+        return self.for_executions.value + self.others.value
+
     def run(self, upstream, seconds, listening):
         async def pump(source, sink, requests):
             with suppress(OSError):

@@ -45,8 +45,8 @@ def measure(folder, scale, data=DATA):
         if not data.is_dir():
             print(f"skipped: the size of real event logs, since {data} is absent", file=sys.stderr)
             return
-        yield scales.weigh("real CSV log", _imported(data, "*/*.csv"), None)
-        yield scales.weigh("real JSON logs", _imported(data, "*/*.json*"), None)
+        yield scales.weigh("real CSV log", imported(data, "*/*.csv"), None)
+        yield scales.weigh("real JSON logs", imported(data, "*/*.json*"), None)
 
 
 class Scales:
@@ -58,15 +58,14 @@ class Scales:
 
     def weigh(self, name, lines, goal):
         count = len(lines)
-        batches = [lines[start : start + _BATCH] for start in range(0, count, _BATCH)]
+        batches = batches_of(lines)
         before = self._our_bytes()
         assert ours.post_batches(self._system, list(map(b"\n".join, batches)), 1) == count
         ours.seal(self._system)
         self._sent += count
         ours.settle(self._system, self._sent)
         hot, views = (after - was for after, was in zip(self._our_bytes(), before, strict=True))
-        copies = [copy_data(map(json.loads, batch)) for batch in batches]
-        peer = {method: self._peer_bytes(copies, count, method) / count for method in ("pglz", "lz4")}
+        peer = peer_bytes(self._connection, lines)
         details = {
             "events": count,
             "json_bytes_an_event": round(sum(map(len, lines)) / count),
@@ -85,16 +84,25 @@ class Scales:
             query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             return hot, views.execute(query).fetchone()[0]
 
-    def _peer_bytes(self, copies, count, compression):
-        create_table(self._connection, compression)
-        empty = table_bytes(self._connection)
+
+def batches_of(lines):
+    return [lines[start : start + _BATCH] for start in range(0, len(lines), _BATCH)]
+
+
+def peer_bytes(connection, lines):
+    """The table's bytes for each event, by compression."""
+    copies, sizes = [copy_data(map(json.loads, batch)) for batch in batches_of(lines)], {}
+    for compression in ("pglz", "lz4"):
+        create_table(connection, compression)
+        empty = table_bytes(connection)
         for data in copies:
-            copy_in(self._connection, data)
-        assert row_count(self._connection) == count
-        return table_bytes(self._connection) - empty
+            copy_in(connection, data)
+        assert row_count(connection) == len(lines)
+        sizes[compression] = (table_bytes(connection) - empty) / len(lines)
+    return sizes
 
 
-def _imported(data, pattern):
+def imported(data, pattern):
     """The events that `ebbtide import` would send."""
     lines = []
     for path in sorted(data.glob(pattern)):
