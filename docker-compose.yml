@@ -15,6 +15,7 @@ x-settings: &settings
   EBBTIDE_SNAPSHOT_URL: s3://ebbtide-snapshots?endpoint=http://s3:9000
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
+  EBBTIDE_ARCHIVE_LAYOUT: ${EBBTIDE_ARCHIVE_LAYOUT:-packed}
   # Blank means unset, so these keep their defaults until the shell or .env gives them a value.
   EBBTIDE_ARCHIVE_ENABLED: ${EBBTIDE_ARCHIVE_ENABLED:-}
   EBBTIDE_PRUNE_ENABLED: ${EBBTIDE_PRUNE_ENABLED:-}

@@ -38,6 +38,7 @@ def test_installed_wheel_runs_the_demo_and_leaves_nothing_behind(tmp_path: Path)
 
     stages = [line.split()[0] for line in shown.splitlines() if line[:1].isalpha()]
     assert stages == ["Start", "Ingest", "Seal", "Finish", "Archive", "Prune", "Read", "Check"]
+    assert "bytes in 2 Parquet files" in shown
     assert "bytes before" in shown
     assert "source: archive" in shown
     assert not real_archive.exists()

@@ -24,9 +24,11 @@ def commands(block):
 
 
 def test_the_commands_take_events_into_the_archive_and_the_subscriber_hears_of_it(system, tmp_path):
-    up, curl, import_, history, status, watch = commands(TRY)
+    export, up, curl, import_, history, status, watch = commands(TRY)
     assert up[:4] + up[-1:] == ["ebbtide", "up", "--data-dir", "data", "&"]
-    running = system(*up[4:-1], data_dir=tmp_path / "data", seal_max_age_secs=0.2)
+    assert export[0] == "export"
+    exported = dict(word.split("=") for word in export[1:])
+    running = system(*up[4:-1], data_dir=tmp_path / "data", seal_max_age_secs=0.2, **exported)
     (tmp_path / "cases.csv").write_text(CASES)
     env = environment({f"{name}_url": running.endpoints[name] for name in ("api", "ingest", "nats")})
     env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "no_proxy": "*"}
@@ -58,6 +60,8 @@ def test_the_commands_take_events_into_the_archive_and_the_subscriber_hears_of_i
         assert any("PartPruned" in line for line in watching.stdout)
     assert re.search(r'started +{"total": ?12.50}\n.*shipped \[completed\]\n2 events', run(history))
     assert "2 archived" in run(status)
+    assert list(tmp_path.glob("data/archive/packs/events/*.parquet"))
+    assert not list(tmp_path.glob("data/archive/execution_id=*"))
 
 
 def test_the_make_targets_run_the_demo_and_the_tests():

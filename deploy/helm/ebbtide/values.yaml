@@ -8,6 +8,7 @@ image:
 settings:
   LOG_FORMAT: json
   NATS_URL: nats://nats:4222
+  ARCHIVE_LAYOUT: packed  # Or per-execution. Release 0.1.0 can't open an archive that has had packs.
   # ARCHIVE_URL: s3://ebbtide-archive
   # ARCHIVE_ENABLED: true
 

@@ -60,7 +60,9 @@ def _finish_executions(system: Demo, histories: dict[str, list[Event]]) -> None:
     system.seal()
     _stage("Finish", f"{len(endings)} executions end, dated before the 48-hour window; {_RUNNING} run on")
     system.status_when("the archiver", lambda now: now["executions"]["archived"] == len(endings))
-    _stage("Archive", f"{len(endings)} executions copied and verified: {system.archive_bytes():,} bytes")
+    sizes = system.pack_file_sizes()
+    stored = f"{sum(sizes):,} bytes in {len(sizes)} Parquet files"
+    _stage("Archive", f"{len(endings)} executions packed and verified: {stored}")
 
 
 def _prune(system: Demo, before: int) -> None:

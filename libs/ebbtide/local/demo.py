@@ -25,7 +25,12 @@ from ebbtide.local.supervisor import Supervisor
 _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.2
 _LOG_LINES_SHOWN = 20
-_SHORT_TIMINGS = {"archive_interval_secs": "1", "prune_interval_secs": "1", "prune_grace_secs": "1"}
+_SETTINGS = {
+    "archive_layout": "packed",
+    "archive_interval_secs": "1",
+    "prune_interval_secs": "1",
+    "prune_grace_secs": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -54,9 +59,9 @@ class Demo:
             time.sleep(_POLL_SECONDS)
         return status
 
-    def archive_bytes(self) -> int:
-        files = (self.supervisor.plan.data_dir / "archive").glob("*=*/*")
-        return sum(file.stat().st_size for file in files)
+    def pack_file_sizes(self) -> list[int]:
+        files = (self.supervisor.plan.data_dir / "archive").rglob("*.parquet")
+        return [file.stat().st_size for file in files]
 
     def check(self, execution_id: str, sent: list[Event]) -> tuple[str, list[bytes]]:
         """Return a history's source and records, or raise unless it equals what was sent."""
@@ -97,7 +102,7 @@ def _own_environ(environ: Mapping[str, str]) -> dict[str, str]:
         for name, value in environ.items()
         if name == variable("nats_server") or not name.startswith((PREFIX, NOETL_PREFIX))
     }
-    return kept | {variable(name): value for name, value in _SHORT_TIMINGS.items()}
+    return kept | {variable(name): value for name, value in _SETTINGS.items()}
 
 
 def _bytecode_cache(folder: Path) -> dict[str, str]:

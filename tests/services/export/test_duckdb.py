@@ -10,6 +10,7 @@ import duckdb
 import pytest
 
 from ebbtide.archive.keys import SUFFIXES, segment_key
+from tests.services.pipeline.traces import erase, finish
 from tests.support.rig import LONG_AGO, event
 
 PAGE = Path(__file__).parents[3] / "docs" / "duckdb.md"
@@ -57,6 +58,7 @@ async def test_the_pages_queries_see_exactly_what_the_manifests_list(rig, compre
     undeleted.write_bytes(data)
 
     queries = sql_by_heading()
+    del queries["Packs"]
     with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as database:
 
         def rows(sql):
@@ -95,3 +97,27 @@ async def test_the_pages_queries_see_exactly_what_the_manifests_list(rig, compre
         late.unlink()
         damaged = rows(queries["Segments that are missing or damaged"])
         assert sorted(damaged) == [("order-1", str(first)), ("order-1", str(late))]
+
+
+async def test_the_packs_recipe_counts_a_record_once_and_sees_an_erased_one_until_its_pack_goes(rig):
+    log = await rig(expire_enabled=True, archive_layout="packed", archive_interval_secs=0.000001)
+    for events in ([each for name in (*IDS, "erased") for each in order(name)], [event("007", "late")]):
+        await log.seal(events)
+        await log.settle()
+
+    def answer():
+        sql = sql_by_heading()["Packs"].replace("data/archive", str(log.folder / "archive"))
+        with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as database:
+            return database.execute(sql).fetchall()
+
+    def of_orders(count):
+        return [("late", 1, None), ("paid", count, Decimal("12.5") * count), ("shipped", count, None)]
+
+    assert answer() == of_orders(7)
+    await log.restart(prune_grace_secs=60)
+    await erase(log, "erased")
+    await log.settle("expirer")
+    assert len(log.files("archive/packs/events/*")) == 3, "the first pack should lie beside its successor"
+    assert answer() == of_orders(7)
+    await finish(log)
+    assert answer() == of_orders(6)

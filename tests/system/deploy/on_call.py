@@ -1,15 +1,18 @@
 """The runbook's commands, and the operator's others, given to a running deployment as its operator."""
 
 import asyncio
+import io
 import json
 import os
 import re
 import shlex
 import time
+from contextlib import suppress
 from unittest import mock
 
 import httpx
 import nats
+import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from ebbtide.admin.grants import SERVICES
@@ -124,10 +127,17 @@ class OnCall:
         self.run("hold release done --reason settled", "Released the hold")
         self.run("erase done --reason asked --yes", "Erased done")
         self.run("audit", "dispute.*settled.*asked", eventually=True)
-        segments = {"Bucket": "ebbtide-archive", "Prefix": "execution_id=done/events"}
-        asyncio.run(self.deployment.until(lambda: not self.s3.list_objects_v2(**segments)["KeyCount"]))
+        asyncio.run(self.deployment.until(lambda: self.packed_ids() == {"stuck"}))
         self.run("ls", "stuck")
         self.run("history stuck", "abandoned")
+
+    def packed_ids(self):
+        """None if a pack went while they were being read."""
+        listed = self.s3.list_objects_v2(Bucket="ebbtide-archive", Prefix="packs/events/").get("Contents", ())
+        with suppress(self.s3.exceptions.NoSuchKey):
+            files = [self.s3.get_object(Bucket="ebbtide-archive", Key=each["Key"])["Body"] for each in listed]
+            tables = [pq.read_table(io.BytesIO(file.read())) for file in files]
+            return {key for table in tables for key in table["execution_id"].to_pylist()}
 
     def check_and_restore(self):
         self.run("check", "NATS, tried: can publish.*can read and write.*0 failed, 0 in excess")

@@ -29,6 +29,7 @@ from tests.system.deploy.shipped import DEPLOY, compose_services, output, progra
 
 VARIABLES = {
     "EBBTIDE_ARCHIVE_ENABLED": "true",
+    "EBBTIDE_ARCHIVE_INTERVAL_SECS": "1",
     "EBBTIDE_PRUNE_ENABLED": "true",
     "EBBTIDE_EXPIRE_ENABLED": "true",
     "EBBTIDE_SEAL_MAX_AGE_SECS": "0.2",
@@ -218,11 +219,12 @@ async def test_an_executions_life_and_the_runbook_work_with_least_privilege(
                 ["begun", "done"],
             )
             http.get(f"{deployment.url('api')}/api/status").raise_for_status()
+            assert keys("archive", "packs/") and not keys("archive", "execution_id=")
 
             await send_command(operator, "erase", {"execution_id": "a", "reason": "asked", "by": "test"})
             await next_fact(erased)
             assert http.get(events).status_code == 410
-            assert keys("archive", "execution_id=") == ["execution_id=a/manifest.json"]
+            assert keys("archive", "packs/events/") == []
             assert keys("replica", "audit/")
             await deployment.until(lambda: keys("snapshots", "views/"))
     on_call = OnCall(deployment, s3_server.client)
@@ -255,6 +257,7 @@ async def test_the_first_releases_policies_keep_replica_copies_until_they_are_re
         text = b"".join(unpack(copy["Body"].read(), read_across_frames=True).read() for copy in copies)
         return sorted(json.loads(line)["execution_id"] for line in text.splitlines())
 
+    deployment.services = compose_services(**VARIABLES, EBBTIDE_ARCHIVE_LAYOUT="per-execution")
     old = shutil.copytree(DEPLOY / "policies", deployment.folder / "policies")
     load_policies(shutil.copytree(Path(__file__).with_name("policies-0.1.0"), old, dirs_exist_ok=True))
     for name in SERVICES:

@@ -45,6 +45,11 @@ def test_compose_runs_each_service_on_its_own_port_and_publishes_on_loopback_onl
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
 
 
+def test_compose_chooses_packs_unless_it_is_told_otherwise():
+    for given, layout in (({}, "packed"), ({"EBBTIDE_ARCHIVE_LAYOUT": "per-execution"}, "per-execution")):
+        assert load_settings(compose_services(**given)["archiver"]["environment"]).archive_layout == layout
+
+
 def test_variables_replace_every_development_secret():
     names = re.findall(r"\$\{(\w+):-development-only", (TOP / "docker-compose.yml").read_text())
     assert "development-only" not in json.dumps(compose_services(**dict.fromkeys(names, "mine")))
@@ -77,6 +82,7 @@ def test_policies_let_only_the_designs_services_delete():
         ("pruner", "hot/quarantine/*"),
         ("expirer", "archive/execution_id=*"),
         ("expirer", "archive/date=*"),
+        ("expirer", "archive/packs/*"),
         ("projector", "snapshots/views/*"),
     }
 
@@ -94,7 +100,7 @@ def test_chart_gives_each_service_a_deployment_probes_an_account_and_a_secret(tm
         assert running["image"] == f"ebbtide:{__version__}"
         assert running["readinessProbe"]["httpGet"]["path"] == "/readyz"
         assert running["ports"][0]["containerPort"] == given.port
-        assert given.log_format == "json"
+        assert (given.log_format, given.archive_layout) == ("json", "packed")
         assert (given.tail_max_bytes, given.compact_enabled) == (4_000_000_000, False)
     assert {
         name
