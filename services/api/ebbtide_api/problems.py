@@ -70,10 +70,11 @@ def _services(status: Json) -> Iterator[Problem]:
         for reason, detail in service["halted"].items() if service["state"] in ("halted", "paused") else ():
             if reason == "paused":
                 yield "paused", detail.partition("; run `")[0], f"run `ebbtide resume {name}`"
+            elif name in unwritable and reason in _FAILED_APPENDS:
+                continue
             elif reason != HaltReason.READ_ONLY:  # As a drill should be: its next step says so.
-                if name not in unwritable or reason not in _FAILED_APPENDS:
-                    remedy = _REMEDIES.get(reason, "read its log")
-                    yield "halted", f"the {name} is halted ({reason}): {detail}", remedy
+                remedy = _REMEDIES.get(reason, "read its log")
+                yield "halted", f"the {name} is halted ({reason}): {detail}", remedy
     for each in status["disagreements"]:
         values = "; ".join(f"{value} for {', '.join(names)}" for value, names in each["values"].items())
         yield (
