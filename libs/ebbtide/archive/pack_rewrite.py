@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from random import Random
 
 from msgspec.structs import replace
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
 from ebbtide.archive.packs.builder import PackBuilder
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import Record, join_records, unpack
-from ebbtide.stores.base import Writer
+from ebbtide.stores.base import InColdStorage, Writer
 
 
 async def write_successor(
@@ -31,6 +33,17 @@ async def write_successor(
                 [(r, unpack(r)) for r in records],
             )
     return (await builder.put(store, random, packs)).name if builder.rows else None
+
+
+async def erased_meanwhile(archive: Archive, builder: PackBuilder) -> set[str]:
+    """Filling a pack takes long enough for an erasure to be completed. Ask just before it is put.
+
+    What this misses is hidden by the audit trail all the same, and the expirer rewrites its pack.
+    """
+    with suppress(InColdStorage):
+        removed = await archive.removed({row.execution_id for row in builder.rows}) if builder.rows else {}
+        return {key for key, each in removed.items() if each.tombstone.cause == RemovalCause.ERASED}
+    return set()
 
 
 async def _records_of(archive: Archive, row: PackRow) -> list[Record]:

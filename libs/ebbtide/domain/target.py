@@ -46,9 +46,18 @@ def headroom(parts: list[PartInfo], allowed: int, sealed_since: int) -> int:
 
 
 def plan_relief(
-    parts: list[PartInfo], excess_bytes: int, rules: Rules, evictable: Set[str], soon_evictable: Set[str]
+    parts: list[PartInfo],
+    excess_bytes: int,
+    rules: Rules,
+    evictable: Set[str],
+    soon_evictable: Set[str],
+    *,
+    packing: bool = False,
 ) -> Relief:
-    """Free the excess, oldest first: by what is going anyway, then by eviction, then by archiving early."""
+    """Free the excess, oldest first: by what is going anyway, then by eviction, then by archiving early.
+
+    When `packing`, even a due execution waits, for its pack to fill, unless it is hurried.
+    """
     if not rules.prune_enabled:
         return (
             Relief(obstacle="prune_disabled", shortfall_bytes=excess_bytes) if excess_bytes > 0 else Relief()
@@ -74,7 +83,7 @@ def plan_relief(
         pinned = _pinned(part)
         obstacles += pinned
         excess_bytes -= part.size_bytes - pinned.total()
-        if part.latest_end is not None and part.latest_end > rules.due_before:
+        if part.latest_end is not None and (packing or part.latest_end > rules.due_before):
             hurry.append(part)
     if excess_bytes <= 0:
         return Relief(evict, hurry)

@@ -132,10 +132,17 @@ def settled_in(connection: Connection, names: list[str]) -> dict[str, int]:
     return settled
 
 
-def within_window_in(connection: Connection, names: list[str], due_before: int) -> list[str]:
-    """Return the finished executions in these parts that are not due yet, the first to end first."""
+def within_window_in(connection: Connection, names: list[str], due_before: int | None) -> list[str]:
+    """Return the finished executions in these parts that are not due yet, the first to end first.
+
+    Without `due_before`, return all that wait and have not been asked for.
+    """
     found: set[tuple[int, str]] = set()
-    query = _in_parts(_e.waits_since, _e.execution_id).where(shifted(connection).waits_since > due_before)
+    query = _in_parts(_e.waits_since, _e.execution_id).where(
+        _e.waits_since.is_not(None) & ~_e.requested
+        if due_before is None
+        else shifted(connection).waits_since > due_before
+    )
     for some in in_lists(names):
         found.update(
             (row.waits_since, row.execution_id) for row in connection.execute(query, {"names": some})

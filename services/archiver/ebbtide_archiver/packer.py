@@ -11,7 +11,7 @@ from functools import partial
 from ebbtide.archive.interface import Archive
 from ebbtide.archive.lookup import Answer
 from ebbtide.archive.object_copy import HotChunks
-from ebbtide.archive.pack_rewrite import write_successor
+from ebbtide.archive.pack_rewrite import erased_meanwhile, write_successor
 from ebbtide.archive.pack_rows import NewRows
 from ebbtide.archive.packs.builder import PackBuilder
 from ebbtide.archive.packs.names import name_in
@@ -142,6 +142,8 @@ class Packer:
         builder, turns = self._builder, self._finished
         self._builder, self._finished = PackBuilder(), []
         try:
+            if erased := await erased_meanwhile(self._archive, builder):
+                builder = builder.without(erased)
             index = await builder.put(self._store, self._context.random) if builder.rows else None
         except EbbtideError as error:
             stage = "verify" if isinstance(error, VerifyFailed) else "write"
@@ -156,12 +158,14 @@ class Packer:
             for turn in (*turns, *filter(None, [unfinished])):
                 if (key := turn.new.info.execution_id) in sizes:
                     turn.pack, turn.stored_bytes = index.name, turn.stored_bytes + sizes[key]
-        await side_by_side([partial(self._report, turn) for turn in turns])
+        await side_by_side(
+            [partial(self._report, turn, turn.new.info.execution_id in erased) for turn in turns]
+        )
 
-    async def _report(self, turn: _Turn) -> None:
+    async def _report(self, turn: _Turn, erased: bool) -> None:
         new, old, fact = turn.new, turn.new.old, None
-        written = sum(row.record_count for row in turn.rows)
-        if new.summary:
+        written = 0 if erased else sum(row.record_count for row in turn.rows)
+        if new.summary and not erased:
             fact = pb.ExecutionArchived(
                 execution_id=new.info.execution_id,
                 summary=pack_summary(new.summary),

@@ -8,9 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from ebbtide.archive.interface import Archive, weight_of
+from ebbtide.archive.lookup import Answer
+from ebbtide.archive.pack_rewrite import erased_meanwhile
 from ebbtide.archive.packs.builder import PackBuilder
 from ebbtide.archive.packs.catalogue import UNREAD, Unread
-from ebbtide.archive.packs.manifests import rows_standing_for
+from ebbtide.archive.packs.manifests import place_of, rows_standing_for
 from ebbtide.domain.chunks import Chunk, in_memory
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
@@ -53,6 +55,7 @@ class Repacker:
         self._builder = PackBuilder()
         self._finished: list[tuple[ExecutionInfo, Manifest, Summary]] = []
         self._stored_bytes: dict[str, int] = {}
+        self._sound: dict[str, bool] = {}
 
     async def run(self, asked: RepackRequest) -> RepackPage:
         listed = await self._archive.manifest_objects(asked.after, PAGE_EXECUTIONS)
@@ -76,9 +79,9 @@ class Repacker:
                 page.leave("that are being removed, or follow an expiry")
             else:
                 page.count(manifest)
-                covered = isinstance(held, Manifest) and held.covered_through >= manifest.covered_through
-                chosen += [] if covered and info.packed_records is not None else [(info, manifest)]
-        if chosen and not asked.dry_run:
+                if not (asked.dry_run or await self._is_moved(info, manifest, held)):
+                    chosen.append((info, manifest))
+        if chosen:
             await mark_packed(self._store, self._context.bus.identity)
             for start in range(0, len(chosen), _AT_ONCE):
                 some = chosen[start : start + _AT_ONCE]
@@ -91,6 +94,18 @@ class Repacker:
                         page.leave(_why_left(error))
             await self._cut()
         return page
+
+    async def _is_moved(self, info: ExecutionInfo, manifest: Manifest, held: Answer) -> bool:
+        """An earlier run's pack may have gone bad, and the objects are then the only good copy."""
+        if info.packed_records is None or not isinstance(held, Manifest):
+            return False
+        names = {place_of(each)[0] for each in held.segments if each.min_sequence <= manifest.max_sequence}
+        for name in names - self._sound.keys():
+            self._sound[name] = False
+            with suppress(*UNREAD):
+                await self._archive.packs.check_whole(name)
+                self._sound[name] = True
+        return held.covered_through >= manifest.covered_through and all(map(self._sound.get, names))
 
     async def _fetched(self, manifest: Manifest) -> list[Chunk]:
         chunks = self._archive.read(manifest)
@@ -115,6 +130,9 @@ class Repacker:
     async def _cut(self) -> None:
         builder, finished = self._builder, self._finished
         self._builder, self._finished = PackBuilder(), []
+        if erased := await erased_meanwhile(self._archive, builder):
+            builder = builder.without(erased)
+            finished = [each for each in finished if each[0].execution_id not in erased]
         if not builder.rows:
             return
         index = await builder.put(self._store, self._context.random)

@@ -61,6 +61,7 @@ class Reliever:
     def __init__(self, context: Context, views: Views, hot: Reader, copies: OffNodeCopies) -> None:
         self._context = context
         self._settings = context.settings
+        self._packing = context.settings.archive_layout == "packed"
         self._views = views
         self._hot = hot
         self._copies = copies
@@ -150,14 +151,21 @@ class Reliever:
         since = self._context.clock.now() - _REPLICATION_WAIT
         young = {p.name for p in survey.parts if off_node and max(p.created_at, self._started_at) > since}
         return plan_relief(
-            survey.parts, excess_bytes, self._context.rules(), held - self._unproved, young - held
+            survey.parts,
+            excess_bytes,
+            self._context.rules(),
+            held - self._unproved,
+            young - held,
+            packing=self._packing,
         )
 
     async def _hurry(self, parts: list[PartInfo]) -> int:
         if not parts:
             return 0
         ids = await self._views.run(
-            within_window_in, [p.name for p in parts], self._context.rules().due_before
+            within_window_in,
+            [p.name for p in parts],
+            None if self._packing else self._context.rules().due_before,
         )
         for start in range(0, len(ids), _IDS_IN_A_FACT):
             fact = pb.ArchiveRequested(

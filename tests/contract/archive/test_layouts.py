@@ -25,7 +25,7 @@ ODD = [
 ]
 
 
-@pytest.fixture(params=["directory", "s3"])
+@pytest.fixture(params=["directory", pytest.param("s3", marks=pytest.mark.slow)])
 def archive_url(request, tmp_path):
     return tmp_path / "bucket" if request.param == "directory" else request.getfixturevalue("s3_url")
 
@@ -58,6 +58,11 @@ async def from_the_bucket(log, execution_id):
     return await log.api.get(f"/api/archive/executions/{execution_id}")
 
 
+# In the default run, only these meet S3.
+ON_S3_TOO = pytest.mark.parametrize("archive_url", ["directory", "s3"], indirect=True)
+
+
+@ON_S3_TOO
 async def test_a_history_reads_back_byte_for_byte(log):
     await log.seal(ODD + execution("plain"))
     headers = {"accept": "application/x-ndjson"}
@@ -179,6 +184,7 @@ async def test_a_restore_needs_only_the_buckets(log, tmp_path, nats_url):
         await new.close()
 
 
+@pytest.mark.slow
 async def test_one_execution_can_lie_in_both_layouts(log):
     events, layouts = execution("a"), ["packed", "per-execution"]
     await archive(log, events)

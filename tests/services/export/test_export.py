@@ -155,3 +155,18 @@ async def test_only_a_sound_object_that_the_manifest_lists_is_served(rig):
     for damage in (lambda: segment.write_bytes(b"{}\n"), segment.unlink):
         damage()
         assert (await answer(segment.name)).json()["error"] == "archive_corrupt"
+
+
+async def test_evidence_from_packs_is_what_the_other_layout_would_hold(rig, cli, tmp_path):
+    log, folder = await rig(archive_layout="packed", archive_interval_secs=0.000001), tmp_path / "evidence"
+    for events in (execution("a") + execution("b"), [event("a", time=LONG_AGO)]):
+        await log.seal(events)
+        await log.settle()
+    await cli(log, "export", "--evidence", "-o", folder)
+    subprocess.run(["sha256sum", "--strict", "--quiet", "-c", "SHA256SUMS"], cwd=folder, check=True)
+    manifest = json.loads((folder / "execution_id=a/manifest.json").read_text())
+    segments = [(folder / each["data_key"]).read_bytes() for each in manifest["segments"]]
+    lines = await log.api.get("/api/executions/a/events", headers={"accept": "application/x-ndjson"})
+    assert (len(segments), b"".join(segments)) == (2, lines.content)
+    log.files("archive/packs/events/*")[-1].unlink()
+    assert "can't export" in (await cli(log, "export", "--evidence", "-o", tmp_path / "x", status=1)).stderr

@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from ebbtide.admin.restore import restore
 from ebbtide.stores.base import InColdStorage
@@ -18,6 +19,14 @@ SPOIL = {
     "cut": lambda path: path.write_bytes(path.read_bytes()[:-9]),
     "flipped": lambda path: flip(path, at=40),
 }
+
+
+def cases(names, first, *others):
+    """Only the first is in the default run."""
+    slow = (
+        pytest.param(*each if isinstance(each, tuple) else [each], marks=pytest.mark.slow) for each in others
+    )
+    return pytest.mark.parametrize(names, [first, *slow])
 
 
 async def packing(rig, tmp_path, **settings):

@@ -11,6 +11,7 @@ from tests.services.packs.packed import (
     EVENTS,
     INDEX,
     SPOIL,
+    cases,
     erase,
     file_of,
     freeze,
@@ -32,7 +33,7 @@ from tests.services.packs.packed import (
 from tests.services.pipeline.damage import verify
 from tests.support.rig import Crash, execution
 
-EVERY_WAY = pytest.mark.parametrize(("half", "how"), list(product([EVENTS, INDEX], SPOIL)))
+EVERY_WAY = cases(("half", "how"), *product([INDEX, EVENTS], SPOIL))
 TWO_WAYS = pytest.mark.parametrize(("half", "how"), [(EVENTS, "flipped"), (INDEX, "cut"), (INDEX, "missing")])
 
 
@@ -58,6 +59,7 @@ async def test_before_pruning_a_pack_is_healed_even_if_it_has_only_late_events(r
 
 
 @TWO_WAYS
+@pytest.mark.slow
 async def test_during_the_grace_a_pack_is_healed_from_the_retired_part(rig, tmp_path, half, how):
     log = await packing(rig, tmp_path, prune_grace_secs=600)
     name = await pack(log, execution("a"), execution("b"), prune=False)
@@ -72,6 +74,7 @@ async def test_during_the_grace_a_pack_is_healed_from_the_retired_part(rig, tmp_
 
 
 @TWO_WAYS
+@pytest.mark.slow
 async def test_verify_repairs_a_pack_from_the_parts(rig, tmp_path, half, how):
     log = await packing(rig, tmp_path)
     name = await pack(log, execution("a"), execution("b"), prune=False)
@@ -112,6 +115,7 @@ async def test_after_pruning_it_is_a_named_error_for_its_own_executions(rig, tmp
 
 
 @TWO_WAYS
+@pytest.mark.slow
 async def test_a_restore_never_passes_a_damaged_history_for_a_whole_one(rig, tmp_path, half, how):
     log = await packing(rig, tmp_path, replica_urls=tmp_path / "replica")
     await pack(log, execution("a"), execution("other"))
@@ -128,6 +132,7 @@ async def test_a_restore_never_passes_a_damaged_history_for_a_whole_one(rig, tmp
             assert await from_the_bucket(new, key) == "archive_corrupt"
 
 
+@pytest.mark.slow
 async def test_a_restore_loses_nothing_by_a_damaged_index_whose_records_the_parts_hold(rig, tmp_path):
     log = await packing(rig, tmp_path, replica_urls=tmp_path / "replica")
     await pack(log, execution("a"))
@@ -139,6 +144,7 @@ async def test_a_restore_loses_nothing_by_a_damaged_index_whose_records_the_part
         assert (await read(new, "a"), await read(new, "b")) == (execution("a") + late("a"), execution("b"))
 
 
+@pytest.mark.slow
 async def test_a_pack_of_which_nothing_can_be_read_never_shortens_a_history(rig, tmp_path):
     log = await packing(rig, tmp_path)
     await pack(log, execution("a"), execution("before"))
@@ -185,7 +191,7 @@ async def test_a_crash_while_a_damaged_pack_is_deleted_leaves_nothing_for_good(r
     assert await from_the_bucket(log, "never") == "not_found"
 
 
-@pytest.mark.parametrize("spoil", ["damage", "cold"])
+@cases("spoil", "damage", "cold")
 async def test_one_bad_pack_does_not_keep_its_neighbours_from_merging(rig, tmp_path, spoil):
     log = await packing(rig, tmp_path)
     names = [await pack(log, execution(f"e{n}"), prune=False) for n in range(9)]
@@ -194,8 +200,8 @@ async def test_one_bad_pack_does_not_keep_its_neighbours_from_merging(rig, tmp_p
     assert (len(packs(log)), names[4] in packs(log)) == (2, True)
 
 
-@pytest.mark.parametrize("kept", ["nothing", "other bytes"])
-@pytest.mark.parametrize("key", [EVENTS, INDEX, "ebbtide.json"])
+@cases("kept", "other bytes", "nothing")
+@cases("key", EVENTS, INDEX, "ebbtide.json")
 async def test_a_put_that_was_acknowledged_and_not_kept_prunes_nothing(rig, tmp_path, key, kept):
     async def lie(call):
         return kept == "nothing" or await call.proceed(call.key, b"x" + call.args[1][1:], *call.args[2:])
@@ -213,6 +219,7 @@ async def test_a_put_that_was_acknowledged_and_not_kept_prunes_nothing(rig, tmp_
     assert len(packs(log, EVENTS)) == 1
 
 
+@pytest.mark.slow
 async def test_no_pack_is_written_while_the_marker_does_not_say_so(rig, tmp_path):
     async def keep_nothing(call):
         return True
@@ -239,7 +246,7 @@ async def test_a_marker_that_is_written_anew_does_not_hide_the_packs_from_an_era
     assert await read(log, "a") == execution("a")
 
 
-@pytest.mark.parametrize("halves", [[EVENTS], [EVENTS, INDEX]])
+@cases("halves", [EVENTS, INDEX], [EVENTS])
 async def test_a_pack_in_cold_storage_stops_only_what_needs_it(rig, tmp_path, halves):
     log = await packing(rig, tmp_path)
     name = await pack(log, execution("cold"), execution("stuck"))

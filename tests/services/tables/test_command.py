@@ -158,3 +158,17 @@ async def test_any_kind_of_column_or_a_path_into_one_can_name_a_field(db, ebb):
         labels = (await ebb.log.history("7"))[2 * number]["labels"]
         assert labels == {label: "true" if number == 1 else "1"}
     assert len(await ebb.ids("7")) == 6
+
+
+async def test_the_check_reads_packs_and_calls_nothing_in_a_damaged_one_safe(db, ebb, tmp_path):
+    await ebb.log.restart(archive_layout="packed", archive_interval_secs=0.000001)
+    db.execute(THREE)
+    safe = tmp_path / "safe"
+    await ebb.run()
+    await ebb.archive()
+    await ebb.run("--check", "--safe-ids", safe)
+    assert safe.read_text() == "a\nb\nc\n"
+    (events,) = ebb.log.files("archive/packs/events/*")
+    events.write_bytes(bytes(events.stat().st_size))
+    await ebb.run("--check", "--safe-ids", safe, status=1)
+    assert safe.read_text() == ""

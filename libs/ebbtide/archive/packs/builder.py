@@ -1,19 +1,20 @@
 """Making a pack, and putting it in the archive."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
+from itertools import islice
 from random import Random
 
 from msgspec.structs import replace
 
-from ebbtide.archive.packs.events_file import EventsWriter
+from ebbtide.archive.packs.events_file import EventsWriter, read_alone
 from ebbtide.archive.packs.index_file import PackIndex, encode_index
 from ebbtide.archive.packs.layout import Header
 from ebbtide.archive.packs.names import events_key, index_key, pack_name
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.packs import MAX_RAW_BYTES, MAX_ROWS, MAX_STORED_BYTES, PackRow
-from ebbtide.domain.records import Received, Record, join_records
+from ebbtide.domain.records import Received, Record, join_records, unpack
 from ebbtide.domain.summary import Summary, combine, observe
 from ebbtide.stores.base import Writer
 from ebbtide.stores.proven import put_proven
@@ -53,6 +54,16 @@ class PackBuilder:
         self._raw_bytes += len(lines)
         self.rows.append(row)
         return row
+
+    def without(self, ids: Set[str]) -> "PackBuilder":
+        """Return one to use in its place, which has nothing of these executions."""
+        records = (record for group in read_alone(self._events.finish()[0]) for _, record in group)
+        rest = PackBuilder()
+        for row in self.rows:
+            own = list(islice(records, row.record_count))
+            if row.execution_id not in ids:
+                rest.add(row if row.incomplete else replace(row, summary=None), [(r, unpack(r)) for r in own])
+        return rest
 
     async def put(self, archive: Writer, random: Random, replaces: Sequence[str] = ()) -> PackIndex:
         """Write and read back the events, then the index: a pack without one does not exist."""
