@@ -6,7 +6,7 @@ import subprocess
 
 from ebbtide.bus.bus import connected
 from ebbtide.bus.jetstream import JetStream
-from ebbtide.bus.provision import provision, start_afresh
+from ebbtide.bus.provision import provision
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.identity import Identity
 from tests.support.system import EBBTIDE, environment
@@ -64,7 +64,7 @@ async def test_watch_misses_nothing_in_a_restart_and_warns_of_a_trim_and_a_resto
 
             restored = Identity("log", 1, "second")
             async with connected(settings, "test") as connection:
-                await start_afresh(connection, settings, restored, [2**32])
+                await connection.api(f"STREAM.DELETE.{settings.log}-lifecycle")
                 await provision(connection, settings, restored)
             while "restored" not in (line := await said()):
                 assert line
