@@ -13,12 +13,13 @@ from collections import Counter
 from functools import partial
 from multiprocessing import Pool
 
+from tests.soak.simulation.layouts import LAYOUTS
 from tests.soak.simulation.sabotage import SABOTAGES
 from tests.soak.simulation.scenario import simulate
 
 
-def _outcome(mistake, seed):
-    world = simulate(seed, mistake)
+def _outcome(mistake, layout, seed):
+    world = simulate(seed, mistake, layout)
     after = "".join(f" ({name})" for name in world.counts if name.startswith("mistake: "))
     return (
         seed,
@@ -28,17 +29,17 @@ def _outcome(mistake, seed):
     )
 
 
-def _replay(seed, mistake):
-    world = simulate(seed, mistake, print)
-    print(json.dumps(world.given, indent=1))
+def _replay(seed, mistake, layout):
+    world = simulate(seed, mistake, layout, print)
+    print(json.dumps(world.given | world.layout.limits, indent=1))
     if world.failure:
         traceback.print_exception(world.failure, file=sys.stdout)
     print(f"seed {seed}: {'failed' if world.failure else 'passed'}, trace {world.digest}")
     return bool(world.failure)
 
 
-def _outcomes(seeds, mistake, jobs):
-    outcome = partial(_outcome, mistake)
+def _outcomes(seeds, mistake, layout, jobs):
+    outcome = partial(_outcome, mistake, layout)
     if jobs == 1:
         yield from map(outcome, seeds)
         return
@@ -50,12 +51,13 @@ def _outcomes(seeds, mistake, jobs):
 def _run(options):
     started, totals, failed, done = time.monotonic(), Counter(), 0, 0
     seeds = itertools.islice(itertools.count(options.first), options.seeds)
-    for seed, failure, digest, counts in _outcomes(seeds, options.mistake, options.jobs):
+    for seed, failure, digest, counts in _outcomes(seeds, options.mistake, options.layout, options.jobs):
         done, totals = done + 1, totals + counts
         if failure:
             failed += 1
             again = f"--replay {seed}" + (f" --sabotage {options.sabotage}" if options.sabotage else "")
             again += f" --mistake {shlex.quote(options.mistake)}" if options.mistake else ""
+            again += f" --layout {options.layout}" if options.layout else ""
             print(f"seed {seed} failed: {failure}")
             print(f"  to see trace {digest} again: python -m tests.soak.simulation {again}", flush=True)
         if failed >= options.most_failures or time.monotonic() - started > options.seconds:
@@ -76,6 +78,7 @@ def main():
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break a safety step on purpose")
     parser.add_argument("--mistake", default="", help="draw only the mistakes with this text in their name")
+    parser.add_argument("--layout", choices=LAYOUTS, help="give every seed packs, or none; by default, half")
     options = parser.parse_args()
     if os.environ.get("PYTHONHASHSEED") != "0":
         # The order of a set of strings follows it, and a replay must be exact.
@@ -84,7 +87,9 @@ def main():
         SABOTAGES[options.sabotage]()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    return _run(options) if options.replay is None else _replay(options.replay, options.mistake)
+    return (
+        _run(options) if options.replay is None else _replay(options.replay, options.mistake, options.layout)
+    )
 
 
 if __name__ == "__main__":

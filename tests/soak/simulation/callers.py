@@ -107,7 +107,7 @@ class Callers:
         async def ask(worker):
             answer = await worker.commands()[name](request or {})
             if then:
-                then()
+                then(answer)
             return answer
 
         self._world.note("operator", name, request or "")
@@ -117,7 +117,7 @@ class Callers:
         key = self._random.choice("abc")
         releases = self._releases[key] if all(task.done() for task in self._releasing[key]) else None
 
-        def confirmed():
+        def confirmed(answer):
             other = self._world.other
             if other and other.process("expirer").busy:
                 return  # The other installation may have read the holds already.
@@ -138,7 +138,7 @@ class Callers:
         key = self._random.choice("abc")
         self._model.may_erase.add(key)
 
-        def confirmed():
+        def confirmed(answer):
             self._model.seen_removed[key] = FOR_EVER
 
         self.command("expirer", "erase", {"execution_id": key} | _SIGNED, confirmed)
@@ -160,6 +160,10 @@ class Callers:
             await place.drop_damaged_marker()
         await self.command("sealer", "seal", {"force": True})
         await self.command("archiver", "verify-archive", {"repair": True})
+        after = "" if self._world.layout.has_packs else None
+        while after is not None:
+            page = await self.command("archiver", "verify-packs", {"repair": True, "after": after})
+            after = page and page["next"]
         await self.command("archiver", "verify-audit", {"repair": True})
         await self.command("archiver", "verify-tombstones", {"repair": True})
         await self.command("projector", "verify-snapshots", {"repair": True})

@@ -1,7 +1,8 @@
 """Faults that come from outside, between one step and the next."""
 
 from ebbtide.domain.times import DAY, HOUR, SECOND
-from tests.soak.simulation.places import owner_of
+from tests.soak.simulation import packs
+from tests.soak.simulation.places import marks_in
 
 
 class Mishaps:
@@ -60,22 +61,34 @@ class Mishaps:
     def rot_the_archive(self):
         """While live parts hold the whole execution, nothing may be lost. Later, nothing may be wrong."""
         world, model = self._world, self._model
-        owners = {key: owner_of(key) for key in sorted(world.archive.objects)}
+        owners = {key: world.archive.owners_of(key) for key in sorted(world.archive.objects)}
         keys = [key for key, owner in owners.items() if owner and world.archive.is_good(key)]
-        covered = {
-            each
-            for each in set(owners.values())
-            if each and model.removed[each] == [0] and model.is_all_hot(each)
-        }
+        covered = set(filter(self._can_be_healed, set().union(*owners.values())))
         if harmless := [
-            key for key in keys if owners[key] in covered and world.is_quiet("pruner", "expirer")
+            key for key in keys if owners[key] <= covered and world.is_quiet("pruner", "expirer")
         ]:
             self._rot(world.archive, self._random.choice(harmless))
         elif keys and self._random.random() < 0.15:
             key = self._random.choice(keys)
-            model.ruined.add(owners[key])
-            model.rotted.add(owners[key])
+            model.ruined.update(owners[key])
+            model.rotted.update(owners[key])
             self._rot(world.archive, key)
+
+    def rot_a_spare_pack(self):
+        """One whose events lie elsewhere too, as after a merge or half a repack. None may be lost."""
+        world, archive = self._world, self._world.archive
+        sound = archive.sound_packs()
+        spare = [key for key in sound if marks_in(key, archive.objects[key]) <= archive.marks(without=key)]
+        if spare and world.is_quiet("pruner", "expirer"):
+            key = self._random.choice(spare)
+            # Only an equal row stands in for a row. Otherwise a read may fail, once the parts have gone.
+            alone = sound.pop(key).difference(*sound.values())
+            self._model.ruined.update(row[0] for row in alone if not self._can_be_healed(row[0]))
+            world.counts["spare packs rotted"] += 1
+            self._rot(archive, self._random.choice(packs.files_of(key)))
+
+    def _can_be_healed(self, execution_id):
+        return self._model.removed[execution_id] == [0] and self._model.is_all_hot(execution_id)
 
     def _rot(self, place, key):
         vanish = self._random.random() < 0.4

@@ -47,6 +47,8 @@ class Model:
         """How far the clock of NATS and the stores has jumped back in all."""
         self._taken = set()
         """The events of which an operator took the last copy away."""
+        self._past_the_gate = set()
+        """Those taken from the archive after they left the live parts. No replica is owed them."""
         self._entries_taken = set()
         self._arrivals = {}
         self._audit_keys = defaultdict(set)
@@ -77,14 +79,16 @@ class Model:
     def operator_acts(self):
         """What the act itself takes away is excused. Whatever it leaves must go on being kept."""
         world = self._world
-        before = {key: world.archive.objects_of(key) for key in list(self.stored)}
-        trail = self._trail()
+        before = {key: world.archive.copy_of(key) for key in list(self.stored)}
+        trail, archived = self._trail(), world.archive.marks()
         yield
+        in_parts = frozenset().union(*(self._part_marks[name] for name in self.live_parts))
+        self._past_the_gate |= archived - world.archive.marks() - in_parts
         self._entries_taken |= trail - self._trail()
         self._taken = self._all_owed().keys() - self._marks_anywhere()
         for key, objects in before.items():
             healable = self.removed[key] == [0] and self.is_all_hot(key)
-            if objects != world.archive.objects_of(key) and not healable:
+            if objects != world.archive.copy_of(key) and not healable:
                 self.ruined.add(key)
         for name in sorted(self.live_parts):
             held = any(place.is_good(name) for place in (world.hot, *world.replicas))
@@ -238,7 +242,7 @@ class Model:
             with_rotten=True
         )
         for replica in world.replicas:
-            if lacking := exposed - replica.marks(with_rotten=True):
+            if lacking := exposed - replica.marks(with_rotten=True) - self._past_the_gate:
                 raise Broken("trimmed early", f"{replica.name} lacks the events {sorted(lacking)}")
 
     def _deleted(self, place, gone):

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import zstandard
 
+from tests.soak.simulation import packs
 from tests.soak.simulation.faults import GARBLED, garble
 from tests.soak.simulation.memory import MemoryBackend
 
@@ -32,6 +33,8 @@ def lines_in(key, data):
 
 @lru_cache(maxsize=512)
 def marks_in(key, data):
+    if key.startswith(packs.EVENTS):
+        return frozenset(mark for _, mark in packs.events_in(data) if mark is not None)
     return marks_in_lines(lines_in(key, data))
 
 
@@ -41,8 +44,8 @@ def owner_of(key):
 
 
 def holds_records(key):
-    """Whether it is a part, or an execution's object in the archive."""
-    return key.startswith("parts/") or owner_of(key) is not None
+    """Whether it is a part, a pack's file, or an execution's object in the archive."""
+    return key.startswith("parts/") or packs.is_pack(key) or owner_of(key) is not None
 
 
 def records_in(key, data):
@@ -63,9 +66,38 @@ class Place:
     def is_good(self, key):
         return key in self.objects and not self.objects[key].endswith(GARBLED)
 
-    def marks(self, *, with_rotten=False):
+    def marks(self, *, with_rotten=False, without=None):
+        """Those that can be read. Without its index, an events file is no pack."""
         objects = self.objects | self.rotten if with_rotten else self.objects
-        return frozenset().union(*(marks_in(key, data) for key, data in objects.items()))
+        return frozenset().union(
+            *(
+                marks_in(key, data)
+                for key, data in objects.items()
+                if key != without
+                and (not packs.is_pack(key) or packs.rows_in(objects.get(packs.files_of(key)[1])))
+            )
+        )
+
+    def traces(self):
+        """The marks too that lie in an events file which is garbled, or has no index."""
+        files = (key for key in self.objects if key.startswith(packs.EVENTS))
+        return self.marks().union(*(marks_in(key, self.rotten.get(key, self.objects[key])) for key in files))
+
+    def sound_packs(self):
+        """The rows of each pack that has both its files, by the key of its events."""
+        found = {
+            key: packs.rows_in(self.objects.get(packs.files_of(key)[1]))
+            for key in sorted(self.objects)
+            if key.startswith(packs.EVENTS) and self.is_good(key)
+        }
+        return {key: rows for key, rows in found.items() if rows}
+
+    def owners_of(self, key):
+        """The executions that an object of the archive has something of."""
+        if not packs.is_pack(key):
+            return {owner_of(key)} - {None}
+        events, index = (self.rotten.get(each, self.objects.get(each)) for each in packs.files_of(key))
+        return {each[0] for each in (*packs.events_in(events), *packs.rows_in(index))}
 
     def rot(self, key, vanish):
         self.rotten[key] = self.objects.pop(key)
@@ -73,10 +105,15 @@ class Place:
             self.objects[key] = garble(self.rotten[key])
 
     def executions(self):
-        return sorted({owner for key in self.objects if (owner := owner_of(key))})
+        return sorted({owner for key in self.objects for owner in self.owners_of(key)})
 
     def objects_of(self, execution_id):
-        return {key: data for key, data in self.objects.items() if owner_of(key) == execution_id}
+        return {key: data for key, data in self.objects.items() if execution_id in self.owners_of(key)}
+
+    def copy_of(self, execution_id):
+        """Its own objects, and its rows in whichever packs: a merge changes neither."""
+        own = {key: data for key, data in self.objects.items() if owner_of(key) == execution_id}
+        return own, {row for rows in self.sound_packs().values() for row in rows if row[0] == execution_id}
 
     def has_damaged_manifest(self, execution_id):
         key = f"execution_id={execution_id}/manifest.json"

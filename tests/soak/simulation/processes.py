@@ -95,7 +95,7 @@ class Process:
         )
         random = Random(world.random.getrandbits(32))
         self.context = SimulatedContext(
-            installation.settings, bus, UNMEASURED, self, random, AsyncExitStack()
+            world.layout.applied_to(installation.settings), bus, UNMEASURED, self, random, AsyncExitStack()
         )
         self.context.installation = installation
         self.context.world, self.context.link, self.context.leases = world, link, Leases(name)

@@ -1,8 +1,13 @@
 """Safety steps, each broken on purpose, to show that the simulation would notice."""
 
+from copy import copy
+from types import SimpleNamespace
+
 from ebbtide.archive import object_copy
+from ebbtide.archive.interface import Archive
+from ebbtide.archive.removals import TrailRemovals
 from ebbtide.archive.trail import ArchivedHolds
-from ebbtide.deletion import overwrites, part_files
+from ebbtide.deletion import overwrites, packs, part_files
 from ebbtide.domain.policy import Holds
 from ebbtide.markers import position
 from ebbtide.stores import proven
@@ -63,6 +68,32 @@ def skip_the_second_gate():
     part_files.gate = _nothing
 
 
+def trust_the_successor():
+    """Its index is read, and its events are not."""
+    delete = packs.PackDeletion.delete_replaced
+
+    async def delete_unread(self, names, successor):
+        async def read_row(row):
+            return [] if row.pack == successor else await Archive.read_row(archive, row)
+
+        archive, unproved = self._histories.afresh(), copy(self)
+        archive.read_row, unproved._histories = read_row, SimpleNamespace(afresh=lambda: archive)
+        await delete(unproved, names, successor)
+
+    packs.PackDeletion.delete_replaced = delete_unread
+
+
+def repack_without_proof():
+    async def holds_all(*args):
+        return True
+
+    packs._holds_all = holds_all
+
+
+def ignore_the_trail():
+    TrailRemovals.of = _nothing
+
+
 SABOTAGES = {
     each.__name__.replace("_", "-"): each
     for each in (
@@ -75,5 +106,8 @@ SABOTAGES = {
         skip_the_archived_holds,
         skip_the_clock_check,
         skip_the_second_gate,
+        trust_the_successor,
+        repack_without_proof,
+        ignore_the_trail,
     )
 }

@@ -10,10 +10,12 @@ from ebbtide.domain.times import DAY, HOUR
 from ebbtide.views.governance import summarise_pending
 from tests.soak.simulation.callers import WORKFLOWS, Callers, read_history
 from tests.soak.simulation.faults import Rates
+from tests.soak.simulation.layouts import Layout
 from tests.soak.simulation.loop import VirtualLoop
 from tests.soak.simulation.mishaps import Mishaps
 from tests.soak.simulation.mistakes import WORKERS, Mistakes
 from tests.soak.simulation.model import Broken, Model
+from tests.soak.simulation.packing import Packing
 from tests.soak.simulation.processes import own_task
 from tests.soak.simulation.world import World
 
@@ -32,6 +34,7 @@ class Scenario:
         self._callers = callers = Callers(world, self._model, self._pick)
         mishaps = Mishaps(world, self._model)
         self._mistakes = Mistakes(world, self._model, callers)
+        self._packing = Packing(world, callers, mishaps, self._passes) if world.layout.has_packs else None
         self._turn = 0
         self._checked = None
         self._stale = False
@@ -97,6 +100,8 @@ class Scenario:
     async def _storm(self, count):
         for step in self._random.choices(list(self._steps), list(self._steps.values()), k=count):
             step()
+            if self._packing:
+                self._packing.step()
             if self._mistakes.meanwhile:
                 self._mistakes.meanwhile()
             await asyncio.sleep(
@@ -234,7 +239,7 @@ class Scenario:
         if lacking := [key for key in WORKFLOWS if not model.owed(key).keys() <= archived]:
             return f"the archive lacks events of {lacking}"
         for place in world.places.values():
-            if removed := place.marks() & model.removed_marks():
+            if removed := place.traces() & model.removed_marks():
                 return f"{place.name} still holds the removed events {sorted(removed)}"
         if world.home.database.ask(summarise_pending).count:
             return "a removal is pending"
@@ -253,11 +258,12 @@ class _Unforeseen(logging.Handler):
             self._world.fail(record.exc_info[1])
 
 
-def simulate(seed, mistake="", show=None):
+def simulate(seed, mistake="", layout=None, show=None):
     """Return the world as the seed leaves it. Its `failure` is None if all was well."""
+    drawn = Layout(seed, layout)
 
     async def play():
-        world = World(seed, show)
+        world = World(seed, drawn, show)
         root = logging.getLogger()
         before = root.handlers, root.level
         root.handlers = [_Unforeseen(world)]
@@ -274,7 +280,7 @@ def simulate(seed, mistake="", show=None):
                 process.kill()
         return world
 
-    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+    with drawn.lowered_limits(), asyncio.Runner(loop_factory=VirtualLoop) as runner:
         runner.get_loop().set_task_factory(own_task)
         runner.get_loop().set_exception_handler(lambda loop, context: None)
         return runner.run(play(), context=Context())

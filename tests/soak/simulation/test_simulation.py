@@ -14,6 +14,12 @@ def simulation(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=280)
 
 
+def assert_caught(rules, *arguments):
+    ran = simulation(*arguments, "--seeds", 300)
+    assert ran.returncode == 1
+    assert re.search(rf"seed \d+ failed: Broken: ({rules}):", ran.stdout), ran.stdout + ran.stderr
+
+
 def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
     ran = simulation("--seconds", 30)
     assert ran.returncode == 0, ran.stdout + ran.stderr
@@ -27,6 +33,10 @@ def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
         "HoldPlaced",
         "ErasureCompleted",
         "drained",
+        "packs merged",
+        "packs rewritten",
+        "packs cut within a history",
+        "executions through repack",
     )
     assert any(name.startswith("mistake: ") for name in counts), counts
     assert all(counts.get(name) for name in faults + work), counts
@@ -47,9 +57,20 @@ def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
     ],
 )
 def test_a_broken_safety_step_is_caught(sabotage, mistake, rules):
-    ran = simulation("--sabotage", sabotage, "--mistake", mistake, "--seeds", 300)
-    assert ran.returncode == 1
-    assert re.search(rf"seed \d+ failed: Broken: ({rules}):", ran.stdout), ran.stdout + ran.stderr
+    assert_caught(rules, "--sabotage", sabotage, "--mistake", mistake, "--layout", "per-execution")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sabotage", "rules"),
+    [
+        ("trust-the-successor", "unreadable|lost|floor"),
+        ("repack-without-proof", "unreadable|lost|floor"),
+        ("ignore-the-trail", "does not drain|came back"),
+    ],
+)
+def test_a_broken_safety_step_of_the_packs_is_caught(sabotage, rules):
+    assert_caught(rules, "--sabotage", sabotage, "--layout", "packed")
 
 
 def test_a_failure_prints_a_command_that_replays_it_exactly():

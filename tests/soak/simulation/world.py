@@ -55,7 +55,8 @@ def draw_settings(random):
 
 
 class World:
-    def __init__(self, seed, show=None):
+    def __init__(self, seed, layout, show=None):
+        self.layout = layout
         self.random = Random(seed)
         self.given = draw_settings(self.random)
         settings = load_settings(self.given)
