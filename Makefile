@@ -66,6 +66,7 @@ steady: .venv/.dev
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak.simulation --first $(SEED) $(if $(SEEDS),--seeds $(SEEDS),--seconds $$(($(MINUTES) * 60)))
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.soak.crashes --seed $(SEED) --kills $(KILLS)
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.soak.crashes --seed $(SEED) --kills $(KILLS) --layout repacked
 
 bench: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.peer $(ARGS)

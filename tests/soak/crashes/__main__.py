@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.soak.crashes.run import Run
+from tests.soak.crashes.run import LAYOUTS, Run
 
 
 def main():
@@ -20,6 +20,9 @@ def main():
     parser.add_argument("--kills", type=int, default=200, help="how many SIGKILLs; stops come on top")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--shards", type=int, default=1)
+    parser.add_argument(
+        "--layout", choices=LAYOUTS, default=LAYOUTS[0], help="repacked: an old archive is moved into packs"
+    )
     parser.add_argument("--pause", type=float, default=0.7, help="mean seconds between kills, at least")
     parser.add_argument("--keep", action="store_true", help="keep the data and the logs of a run that passes")
     asked = parser.parse_args()
@@ -31,7 +34,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="ebbtide-crashes-")).resolve()
     print(f"Seed {asked.seed}; the faults are noted in {folder / 'faults.log'}", file=sys.stderr)
     try:
-        print(Run(folder, asked.seed, asked.shards).go(asked.kills, asked.pause))
+        print(Run(folder, asked.seed, asked.shards, asked.layout).go(asked.kills, asked.pause))
     except pytest.skip.Exception as lack:
         shutil.rmtree(folder)
         sys.exit(str(lack))

@@ -24,10 +24,15 @@ _STORE_FAULTS = (
     (bad.corrupt, {"method": "PUT", "containing": "/events-"}),
     (bad.corrupt, {"method": "PUT", "containing": "/parts/"}),
 )
+_PACK_FAULTS = tuple(
+    (fault, {"method": "PUT", "containing": half})
+    for fault in (bad.discard, bad.corrupt)
+    for half in ("/packs/events/", "/packs/executions/")
+)
 
 
 class Faults:
-    def __init__(self, targets, proxy, crew, wait_for, seed, journal):
+    def __init__(self, targets, proxy, crew, wait_for, seed, journal, packed):
         self.kills, self.stops = Counter(dict.fromkeys(targets, 0)), Counter()
         self.spoiled = []
         self._targets = targets
@@ -37,12 +42,13 @@ class Faults:
         self._random = Random(f"{seed} faults")
         self._journal = journal
         self._strikes = {}
+        self._store_faults = _STORE_FAULTS + (_PACK_FAULTS if packed else ())
 
     def deal_round(self, most_kills, pause_seconds, long_stops):
         """Kill each target once, in a random order, with stops between. Return when all are back."""
         random, names = self._random, list(self._targets)
         for name in random.sample(names, min(most_kills, len(names))):
-            self._misbehave(*random.choice(_STORE_FAULTS), times=random.randint(1, 3))
+            self._misbehave(*random.choice(self._store_faults), times=random.randint(1, 3))
             if random.random() < 0.5:
                 long = random.random() < 0.1 and long_stops
                 self._strike(

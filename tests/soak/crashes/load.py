@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import subprocess
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -131,6 +132,25 @@ class Load:
                 for step in next(turns):
                     step(chosen)
             self._crew.rest(_GOVERN_EVERY_SECONDS)
+
+    def keep_repacking(self):
+        """Run `ebbtide repack` until one run gets through and leaves nothing. Faults end the others."""
+
+        def repack():
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    done = self._up.cli("repack", "--yes", "--json", check=False, timeout=60)
+                    self._count("repacks" if done.returncode == 0 else "broken repacks")
+                    if done.returncode == 0 and not json.loads(done.stdout)["left"]:
+                        return
+                self._crew.rest(_GOVERN_EVERY_SECONDS)
+
+        self._writers.append(self._crew.start(repack))
+
+    def fill(self, count):
+        """Executions that are over before the faults begin. The operators erase and hold some of them too."""
+        for number in range(count):
+            self._send(self._next(f"{'ab'[number % 2]}-old{number}", 3, "completed"))
 
     def _hold(self, execution_id):
         self._command("hold-place", on="execution", target=execution_id)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 import psycopg
+import pyarrow.parquet as pq
 import zstandard
 
 _MARKER = re.compile(rb"<body of ([\w-]+)>")
@@ -50,6 +51,8 @@ def holders(*stores):
 
 def unpacked(data):
     """The first byte is not trusted, since that is the one which the proxy spoils."""
+    if data[1:4] == b"AR1":
+        return repr(pq.read_table(io.BytesIO(b"P" + data[1:]), use_threads=False).to_pylist()).encode()
     if data[1:4] == b"\xb5\x2f\xfd":
         source = io.BytesIO(b"\x28" + data[1:])
         # A killed writer leaves half a file, whose whole frames still count.

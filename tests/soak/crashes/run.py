@@ -24,6 +24,8 @@ from tests.support.s3 import S3Server, local_minio, only_dummy_credentials
 from tests.support.system import System
 
 _DEADLINE_SECONDS = 180
+LAYOUTS = ("per-execution", "packed", "repacked")
+_OLD_EXECUTIONS = 8
 _SETTINGS = {
     "expire_enabled": True,
     "seal_max_records": 40,
@@ -59,10 +61,11 @@ class Report:
 class Run:
     """The seed fixes the order of the faults. Where they land is up to the machine, so no run repeats."""
 
-    def __init__(self, folder, seed, shards=1):
+    def __init__(self, folder, seed, shards=1, layout=LAYOUTS[0]):
         self._folder = folder
         self._seed = seed
         self._shards = shards
+        self._layout = layout
         self._ledger = Ledger()
         self._floors = [0] * shards
         self._erasures = 0
@@ -71,21 +74,30 @@ class Run:
         """Raises AssertionError, or returns a Report."""
         began = time.monotonic()
         with ExitStack() as stack:
-            targets = self._start(stack)
+            servers = self._start(stack)
             self._crew = stack.enter_context(Crew())
-            faults = Faults(targets, self._proxy, self._crew, self._wait_for, self._seed, self._journal)
+            if self._layout == "repacked":
+                self._make_old_archive()
+            targets, packed = targets_of(self._up, *servers), self._layout != "per-execution"
+            faults = Faults(
+                targets, self._proxy, self._crew, self._wait_for, self._seed, self._journal, packed
+            )
             self._load = Load(self._up, self._ledger, self._crew, self._seed, faults.kills)
             self._load.start()
             while left := kills - faults.kills.total():
                 self._await_progress()
+                if self._layout == "repacked":
+                    self._load.keep_repacking()
                 faults.deal_round(left, pause_seconds, long_stops)
             self._proxy.heal()
             self._journal("the faults have ended")
             self._wait_for(self._load.finish, "the last requests to be acknowledged")
             self._check()
+            merges = len(re.findall(r"replaced \d+ packs by \S+ for a merge", self._up.logs))
             self._journal("all is checked")
         counts = self._load.counts
         counts["executions"] = len(self._ledger.entries())
+        counts["merges"] = merges
         counts["store faults"] = len(faults.spoiled)
         counts["unplanned exits"] = len(re.findall(r"exited with \d+; starting it again", self._up.logs))
         return Report(self._seed, time.monotonic() - began, faults.kills, faults.stops, counts)
@@ -112,10 +124,19 @@ class Run:
             "archive_url": self._proxy.route(self._archive) + "&domain=one",
             "replica_urls": self._proxy.route(self._replica) + "&domain=another",
             "archive_compression": ("none", "gzip", "zstd")[self._seed % 3],
+            "archive_layout": "packed" if self._layout == "packed" else "per-execution",
         }
         self._up = System(self._folder / "data", ["--archive", "--prune"], settings)
         stack.callback(self._up.close)
-        return targets_of(self._up.start(), minio, self._postgres)
+        self._up.start()
+        return minio, self._postgres
+
+    def _make_old_archive(self):
+        Load(self._up, self._ledger, self._crew, self._seed, Counter()).fill(_OLD_EXECUTIONS)
+        self._drain()
+        self._up.stop()
+        self._up.settings["archive_layout"] = "packed"
+        self._up.start()
 
     def _await_progress(self):
         """Faults that never let anything be archived or erased would prove little."""
@@ -134,6 +155,7 @@ class Run:
     def _check(self):
         self._drain()
         self._read_everything()
+        self._check_layout()
         if self._s3.client.list_objects_v2(
             Bucket=self._archive.split("/")[2], Prefix=f"archive/execution_id={NEVER_ENDS}/"
         )["KeyCount"]:
@@ -153,6 +175,13 @@ class Run:
         verified = self._up.cli("verify", "--json", check=False, timeout=900)
         if verified.returncode or not json.loads(verified.stdout)["objects"]:
             raise Wrong(f"`ebbtide verify` says: {verified.stdout}{verified.stderr}")
+
+    def _check_layout(self):
+        if self._layout != "per-execution":
+            if old := [name for name, _ in objects(self._s3.client, self._archive) if "/date=" in name]:
+                raise Wrong(f"these are not in packs: {old}")
+            if self._up.api.get(f"/api/archive/executions/{NEVER_ENDS}").status_code != 404:
+                raise Wrong("an execution was packed before it ended")
 
     def _drain(self):
         kept = [entry for entry in self._ledger.entries().values() if not entry.erased]

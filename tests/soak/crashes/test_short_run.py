@@ -2,15 +2,22 @@ from importlib.metadata import entry_points
 
 import pytest
 
-from tests.soak.crashes.run import Run
+from tests.soak.crashes.run import LAYOUTS, Run
 
 EVERY_KIND = {*entry_points(group="ebbtide.services").names, "nats", "minio", "postgres"}
 
 
 @pytest.mark.timeout(600)
-def test_every_kind_of_process_is_killed_under_load_and_nothing_is_lost_doubled_or_brought_back(disk_path):
+@pytest.mark.parametrize(
+    "layout", [LAYOUTS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in LAYOUTS[1:])]
+)
+def test_every_kind_of_process_is_killed_under_load_and_nothing_is_lost_doubled_or_brought_back(
+    disk_path, layout
+):
     try:
-        report = Run(disk_path, seed=1).go(len(EVERY_KIND), pause_seconds=0.3, long_stops=False)
+        report = Run(disk_path, seed=1, layout=layout).go(
+            len(EVERY_KIND), pause_seconds=0.3, long_stops=False
+        )
     finally:
         for log in disk_path.glob("*.log"):
             print(f"{log.name}:\n{log.read_text(errors='replace')[-30_000:]}")
