@@ -15,17 +15,15 @@ from ebbtide.archive.interface import Archive
 from ebbtide.archive.packs.catalogue import UNREAD, PackNote, Unread
 from ebbtide.archive.packs.names import bounds_of, events_key
 from ebbtide.domain.errors import EbbtideError, Halted
-from ebbtide.domain.manifest import Manifest, RemovalCause
+from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.packs import plan_merge
 from ebbtide.domain.removals import Removal
-from ebbtide.domain.repack import RepackPage
 from ebbtide.domain.times import SECOND
 from ebbtide.history.agreement import Agreement
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass
 from ebbtide.stores.base import Entry, InColdStorage, Writer
 from ebbtide.views.database import Views
-from ebbtide.views.executions import find_executions
 from ebbtide.views.log import read_progress
 from ebbtide_expirer.decisions import Decisions
 
@@ -35,7 +33,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _REWRITES_PER_PASS = 8
-_REPACK_PAGE = 5000
 _RETRY_SECONDS = 60
 
 
@@ -120,31 +117,6 @@ class PackKeeper:
             self._looked = (self._looked[0], min(self._looked[1], self._context.clock.now() + SECOND))
         return why
 
-    async def finish_repack(self, after: str) -> RepackPage:
-        """The second half of `ebbtide repack`: delete a page of the objects that packs stand in for."""
-        archive = self.archive.afresh()
-        listed = await archive.manifest_objects(after, _REPACK_PAGE)
-        manifests = [manifest for manifest in listed.sound if manifest.segments]
-        await self._decisions.current()
-        infos = await self._views.run(find_executions, [manifest.execution_id for manifest in manifests])
-        moved = {
-            m.execution_id: m
-            for m in manifests
-            if (i := infos.get(m.execution_id)) and i.packed_records is not None
-        }
-        answers = await archive.look_up(
-            {key: each.covered_through for key, each in moved.items()}, packs_only=True
-        )
-        packs = {each.pack for each in answers.values() if isinstance(each, Manifest)}
-        if wait := max((self._grace_left(archive.catalogue.listed[name]) for name in packs), default=0):
-            return RepackPage(next=after, wait_seconds=wait)
-        page = RepackPage(examined=len(manifests), next=listed.next)
-        for key in await (await self._deletion()).delete_repacked(list(moved.values())) if moved else ():
-            page.count(moved.pop(key))
-        if moved:
-            page.leave("that changed meanwhile, or that no pack holds whole: run it again", len(moved))
-        return page
-
     async def _keep(self) -> list[float]:
         """Return the seconds until there is more to do."""
         await self._agreement.check_archive()
@@ -176,13 +148,13 @@ class PackKeeper:
         # A successor that is replaced itself waits, or what it replaces would be left with none.
         for successor, names in sorted(replaced.items()):
             names = [name for name in names if name not in replaced]
-            if wait := self._grace_left(catalogue.listed[successor]):
+            if wait := self.grace_left(catalogue.listed[successor]):
                 waits.append(wait)
             elif names and await self._tried(names, self._delete_replaced(names, successor)):
                 waits.append(0)
         corrupt = {name: error for name, error in damaged.items() if isinstance(error, ArchiveCorrupt)}
         for name in sorted(self._without_index(archive, events, corrupt)):
-            if wait := self._grace_left(events.get(name) or catalogue.listed[name]):
+            if wait := self.grace_left(events.get(name) or catalogue.listed[name]):
                 waits.append(wait)
             else:
                 waits += [0] if await self._tried([name], self._delete_unindexed(name)) else []
@@ -260,15 +232,15 @@ class PackKeeper:
 
     async def _delete_replaced(self, names: list[str], successor: str | None) -> None:
         try:
-            await (await self._deletion()).delete_replaced(names, successor)
+            await (await self.deletion()).delete_replaced(names, successor)
         except ArchiveCorrupt as error:
             self._unsound.update([successor] if successor and successor in error.key else [])
             raise
 
     async def _delete_unindexed(self, name: str) -> None:
-        await (await self._deletion()).delete_unindexed(name)
+        await (await self.deletion()).delete_unindexed(name)
 
-    async def _deletion(self) -> "PackDeletion":
+    async def deletion(self) -> "PackDeletion":
         from ebbtide.deletion.packs import PackDeletion
 
         progress = await self._views.run(read_progress, self._context.bus.identity)
@@ -305,7 +277,7 @@ class PackKeeper:
             return f"{events_key(name)} holds it, and can't go: {self._problems[name][0]}"
         return f"{events_key(name)} is yet to be replaced and deleted"
 
-    def _grace_left(self, entry: Entry) -> float:
+    def grace_left(self, entry: Entry) -> float:
         """A reader may be on what is to go. A store's clock that is ahead adds nothing to the wait."""
         grace, now = self._context.settings.prune_grace_secs, self._context.clock.now()
         since = self._first_seen[entry.key] = min(self._first_seen.get(entry.key, now), entry.written_at)

@@ -30,6 +30,7 @@ from ebbtide_expirer.decisions import Decisions
 from ebbtide_expirer.pack_keeper import PackKeeper
 from ebbtide_expirer.policy_pass import Expiration, Expiring, LongRefs, describe_plan, make_plan
 from ebbtide_expirer.remover import Remover
+from ebbtide_expirer.repack import finish_repack
 
 log = logging.getLogger(__name__)
 
@@ -244,13 +245,14 @@ class Expirer(Worker):
         return outcome
 
     async def _finish_repack(self, request: Json) -> Json:
-        if self._keeper is None:
+        if self._keeper is None or self._decisions is None:
             return await _no_archive(request)
         if not self._context.settings.prune_enabled:
             raise NotAllowed(
                 "the old objects are deleted only with EBBTIDE_PRUNE_ENABLED=true on the expirer"
             )
-        return dict(msgspec.to_builtins(await self._keeper.finish_repack(str(request.get("after", "")))))
+        page = await finish_repack(self._keeper, self._views, self._decisions, str(request.get("after", "")))
+        return dict(msgspec.to_builtins(page))
 
     async def _show(self) -> bool:
         """Set the gauges, and return whether anything was ever decided."""
