@@ -170,7 +170,7 @@ async def _removed_through(salvage: Salvage, trails: list[Reader], ids: set[str]
 async def _in_parts(salvage: Salvage, ids: set[str]) -> dict[str, list[Range]]:
     """Return, for each execution, the stretches of sequences that the parts hold."""
     found: dict[str, list[Range]] = defaultdict(list)
-    for part in salvage.parts:
+    for part in salvage.parts + salvage.forked:
         entries = decode_index(await read_whole(part.store, part.ref), part.ref.name).executions
         for execution_id in ids & entries.keys():
             found[execution_id].append(
