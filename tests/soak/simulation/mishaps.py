@@ -79,11 +79,12 @@ class Mishaps:
         world, archive = self._world, self._world.archive
         sound = archive.sound_packs()
         spare = [key for key in sound if marks_in(key, archive.objects[key]) <= archive.marks(without=key)]
-        if spare and world.is_quiet("pruner", "expirer"):
+        if spare and world.is_quiet("expirer"):
             key = self._random.choice(spare)
             # Only an equal row stands in for a row. Otherwise a read may fail, once the parts have gone.
             alone = sound.pop(key).difference(*sound.values())
-            self._model.ruined.update(row[0] for row in alone if not self._can_be_healed(row[0]))
+            pruning = not world.is_quiet("pruner")
+            self._model.ruined.update(row[0] for row in alone if pruning or not self._can_be_healed(row[0]))
             world.counts["spare packs rotted"] += 1
             self._rot(archive, self._random.choice(packs.files_of(key)))
 

@@ -18,7 +18,7 @@ class Packing:
         self._mishaps = mishaps
         self._passes = passes
         self._turn = 0
-        self._switch_in = random.randint(8, 28) if layout.setting == PER_EXECUTION else None
+        self._switch_in = random.randint(10, 60) if layout.setting == PER_EXECUTION else None
         self._switches_back = random.random() < 0.3
         self._rots = random.random() < 0.4
         self._page = self._asking = None
@@ -39,6 +39,10 @@ class Packing:
             self._passes(_CYCLE[self._turn % len(_CYCLE)])
             self._turn += 1
 
+    def turn_to_packs(self):
+        if self._layout.setting != PACKED:
+            self._switch()
+
     def _switch(self):
         """An archiver that is not restarted goes on in the old layout, beside the other."""
         layout, self._switch_in = self._layout, None
@@ -54,7 +58,7 @@ class Packing:
         wanted = self._layout.setting == PACKED and any(
             key.endswith("/manifest.json") for key in world.archive.objects
         )
-        if page is None and not (wanted and self._random.random() < 0.3):
+        if page is None and not (wanted and self._random.random() < 0.5):
             return
         half, after = page or (0, "")
         if page == (1, "") and self._random.random() < 0.4:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextvars import Context
+from functools import partial
 
 from ebbtide.bus.leases import LAPSE_SECONDS, RENEW_SECONDS
 from ebbtide.domain.errors import EbbtideError
@@ -21,6 +22,7 @@ from tests.soak.simulation.world import World
 
 _STEPS = 45
 _MISTAKE_STEPS = 16
+_COLD_STEPS = 10
 _WITHOUT_A_MISTAKE = 0.3
 _CALM_ROUNDS = 14
 _LONGEST_SECONDS = 3600
@@ -96,9 +98,21 @@ class Scenario:
                 self._world.note("operator", "mends it")
             await self._storm(_STEPS - _MISTAKE_STEPS - before - between)
         await self._drain()
+        if self._packing and not self._model.ruined:
+            await self._storm_on_the_archive()
+            await self._drain()
 
-    async def _storm(self, count):
-        for step in self._random.choices(list(self._steps), list(self._steps.values()), k=count):
+    async def _storm_on_the_archive(self):
+        """The hot tier is empty now, so it can't make up for a wrong deletion."""
+        self._world.rates, self._world.jitter = Rates.draw(self._random), True
+        self._packing.turn_to_packs()
+        callers = self._callers
+        steps = {partial(self._passes, "expirer"): 4, self._resume: 3, callers.read_slowly: 2}
+        await self._storm(_COLD_STEPS, steps | {callers.erase: 1, callers.expire: 1, callers.append: 1})
+
+    async def _storm(self, count, steps=None):
+        steps = steps or self._steps
+        for step in self._random.choices(list(steps), list(steps.values()), k=count):
             step()
             if self._packing:
                 self._packing.step()
