@@ -12,7 +12,7 @@ from ebbtide.archive.packs import builder, events_file
 from ebbtide.domain import packs
 from ebbtide.views import backlog
 from ebbtide_archiver import repacker, service
-from ebbtide_expirer import pack_keeper
+from ebbtide_expirer import repack
 
 LAYOUTS = PACKED, PER_EXECUTION = "packed", "per-execution"
 _LIMITS = (
@@ -23,7 +23,7 @@ _LIMITS = (
     ("SEGMENT_BYTES", (object_copy,), (1, 300, 2**23)),
     ("GROUP_RAW_BYTES", (events_file,), (400, 2**18)),
     ("PAGE_EXECUTIONS", (repacker,), (2, 5000)),
-    ("_REPACK_PAGE", (pack_keeper,), (2, 5000)),
+    ("_PAGE", (repack,), (2, 5000)),
 )
 """Each limit, the modules that hold it, and values that four small executions can reach."""
 
