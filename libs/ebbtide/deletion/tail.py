@@ -47,6 +47,9 @@ async def trim_tail(
     through = trim_point(first, proved, wanted)
     if through >= first:
         await agreement.before_destroying(progress, shard)
+        # A part that was pruned or compacted has left records to the archive, which may have lost them since.
+        if any(step.to_prove != step.seal and first <= step.through for step, _ in steps):
+            await agreement.refuse_older_archive()
         await unlock(tail).purge(below=through + 1)
     if through < wanted and problem is None:
         problem = f"the views know of no part that holds message {through + 1}. Run `ebbtide rebuild-views`."

@@ -75,6 +75,11 @@ class Agreement:
             await check_position(self.bus, self.archive)
             await check_not_behind(self.bus, self.archive)
 
+    async def refuse_older_archive(self) -> None:
+        """For work that an outage of the archive must not stop."""
+        if self.archive:
+            await self._if_reachable("behind", partial(check_not_behind, self.bus, self.archive), afresh=True)
+
     async def note(self, store: Writer) -> int:
         """Call this before changing a store. Return the fact that was noted there, or 0 if none could be."""
         check_writable(self.bus)

@@ -7,6 +7,7 @@ from ebbtide.domain.parts import PartInfo
 from ebbtide.domain.trim_plan import TrimStep
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.pruned import PrunedNote
+from ebbtide.stores.base import StoreError
 from ebbtide.views.log import ProgressInfo
 from tests.support.scene import AHEAD_OF_NATS, Scene, refused
 
@@ -101,6 +102,18 @@ async def test_a_part_that_was_given_up_adds_to_what_the_others_prove(log):
     await log.publish(pb.PartSetAside(part="p3-4"), 1)
     assert await log.trim(log.part(1, 2), log.lost(3, 4, state="set_aside")) == (4, None)
     assert log.left == [5, 6]
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+async def test_what_was_left_to_the_archive_stays_while_that_is_put_back(log, compacted):
+    await log.publish(pb.ExecutionArchived(archive_position=9))
+    assert await log.trim(log.part(1, 2)) == (2, None)
+    step = TrimStep(log.part(3, 4), log.part(3, 6) if compacted else None)
+    with refused("archive_behind"):
+        await log.trim(step)
+    assert log.left == [3, 4, 5, 6]
+    log.archive.answer("get", StoreError("down"))  # An outage must not fill the tail.
+    assert await log.trim(step) == (4, None)
 
 
 @pytest.mark.parametrize("ahead", ["views", "hot store"])
