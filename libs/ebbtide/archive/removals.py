@@ -29,6 +29,8 @@ class Removed:
     audit_key: str = ""
     dropped: bool = False
     """Its records stay removed, but the id is no longer answered as gone."""
+    workflow: str | None = None
+    """As an expiry names it. A pack of an execution's later records may not."""
 
 
 class TrailRemovals:
@@ -67,7 +69,8 @@ class TrailRemovals:
                         found[fact.execution_id] = replace(old, dropped=True)
                 elif old is None or through > old.tombstone.through:
                     tombstone = Tombstone(cause, through, format_time(instant(fact.decided_at)), fact.reason)
-                    found[fact.execution_id] = Removed(tombstone, key)
+                    workflow = fact.workflow if isinstance(fact, pb.ExecutionExpired) else None
+                    found[fact.execution_id] = Removed(tombstone, key, workflow=workflow or None)
         return found
 
     async def _read(self, keys: list[str]) -> AsyncIterator[tuple[str, list[_Fact]]]:

@@ -104,7 +104,8 @@ class PackDeletion:
         )
         for group in await archive.catalogue.read_alone(name):
             records: dict[str, list[Record]] = {}
-            for key, record in group:
+            # In a merged pack, an execution's rows may overlap.
+            for key, record in sorted(group, key=lambda each: each[1].sequence):
                 records.setdefault(key, []).append(replace(record, archived=False))
             for key, own in records.items():
                 held = answers[key]
@@ -170,7 +171,7 @@ class PackDeletion:
         return {
             key: each.tombstone.through
             for key, each in removed.items()
-            if not standing[each.audit_key].on(key, known[key])
+            if not standing[each.audit_key].on(key, known[key] or each.workflow)
         }
 
     async def _check_log(self) -> None:
