@@ -932,7 +932,7 @@ components:
           type: string
         reason:
           type: string
-          description: '`not_durable` or `unindexed`.'
+          description: '`not_durable`, `unindexed` or `cold_storage`.'
         detail:
           type: string
         found_at:

@@ -22,11 +22,15 @@ from ebbtide.views.log import ProgressInfo
 
 
 async def trim_tail(
-    agreement: Agreement, shard: int, steps: Sequence[tuple[TrimStep, Reader]], progress: ProgressInfo
+    agreement: Agreement,
+    shard: int,
+    steps: Sequence[tuple[TrimStep, Reader]],
+    wanted: int,
+    progress: ProgressInfo,
 ) -> tuple[int, str | None]:
     """Each step comes with the store to read its part from. Return how far it went, and why no further."""
     tail = agreement.bus.tails[shard]
-    first, wanted = (await tail.state()).first, steps[-1][0].through
+    first = (await tail.state()).first
     pruned: list[Range] = []
     with suppress(NoteDamaged):
         pruned = (await read_pruned(agreement.hot, shard)).ranges

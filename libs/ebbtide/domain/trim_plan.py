@@ -1,9 +1,10 @@
 """How far the tail could be trimmed, and which copies must be read first to prove it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ebbtide.domain.durability import holder_of
-from ebbtide.domain.parts import PartInfo
+from ebbtide.domain.parts import PartInfo, PartState
+from ebbtide.domain.ranges import overlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,20 @@ def plan_trim(
             break
         steps.append(TrimStep(part, holder))
     return steps
+
+
+def plan_trim_again(parts: list[PartInfo], first: int, trimmed_through: int) -> list[TrimStep]:
+    """Return the parts that hold messages which were trimmed, and which a killed NATS has brought back."""
+    holding = (
+        part
+        for part in parts
+        if first <= trimmed_through and overlap(part.tail_ranges, [(first, trimmed_through)])
+    )
+    # The views have forgotten the seals that were compacted, so each part stands for its own ranges.
+    seals = [
+        replace(part, tail_last=trimmed_through) for part in holding if part.state != PartState.COMPACTED
+    ]
+    return [TrimStep(seal, seal if seal.live else None) for seal in seals]
 
 
 def must_waive(tail_bytes: int, max_bytes: int) -> bool:

@@ -241,3 +241,29 @@ async def test_trimmed_facts_that_come_back_after_a_kill_do_no_harm(nats_server,
     [keeper] = (await log.service("projector")).worker.chores
     await keeper.run_pass()
     assert (await stream.state()).messages <= len(await stream.subjects()) + 1
+
+
+@pytest.mark.parametrize("since", ["nothing", "a compaction", "a prune"])
+async def test_tail_messages_that_come_back_after_a_kill_are_trimmed_again(nats_server, rig, tmp_path, since):
+    log = await rig(nats_url=nats_server.url, replica_urls=tmp_path / "replica", compact_enabled=False)
+    histories = {name: execution(name, outcome="failed" if since == "a prune" else None) for name in "ab"}
+    for events in histories.values():
+        await log.seal(events)
+    (folder,) = nats_server.data_dir.glob(f"jetstream/*/streams/{log.bus.tails[0].name}")
+    shutil.copytree(folder, tmp_path / "unpurged")
+    await log.settle()
+    if since == "a compaction":
+        await log.command("pruner", "compact", force=True)
+        await log.settle()
+    assert (await log.bus.tails[0].state()).messages == 0
+
+    nats_server.kill()
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "unpurged", folder)
+    nats_server.start()
+    await until(lambda: reconnected(log))
+    assert (await log.bus.tails[0].state()).messages == 2
+    await log.settle()
+
+    assert (await log.bus.tails[0].state()).messages == 0
+    assert {name: await log.history(name) for name in histories} == histories

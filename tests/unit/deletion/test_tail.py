@@ -28,7 +28,7 @@ class Log(Scene):
 
     async def trim(self, *steps, progress=None):
         steps = [(s if isinstance(s, TrimStep) else TrimStep(s, s), self.replica) for s in steps]
-        return await trim_tail(self.agreement, 1, steps, progress or ProgressInfo())
+        return await trim_tail(self.agreement, 1, steps, steps[-1][0].through, progress or ProgressInfo())
 
     @property
     def left(self):
