@@ -5,14 +5,15 @@ from contextlib import asynccontextmanager, chdir
 from pathlib import Path
 
 from ebbtide import __version__
-from ebbtide.domain.identity import FORMAT_VERSION
+from ebbtide.domain.identity import PACKED_FORMAT
 from tests.support.nats import NatsServer
 from tests.support.rig import Rig
 
 RELEASES = Path(__file__).with_name("releases")
-THIS_RELEASE = f"format-{FORMAT_VERSION}-v{__version__}"
+THIS_RELEASE = f"format-{PACKED_FORMAT}-v{__version__}"
 # Facts and views know a replica by its absolute path. This one is the same on every Linux machine.
 HERE = Path("/proc/self/cwd")
+PACKED = {"archive_layout": "packed", "archive_interval_secs": 0.000001}
 _SETTINGS = {
     "log": "ebbtide",
     "shard_count": 2,

@@ -48,7 +48,10 @@ async def assert_answers_as_before(log, expected):
     footprint = (await log.status())["footprint"]
     segments = log.files("archive/execution_id=*/events-*")
     assert footprint["archive_bytes"] >= sum(path.stat().st_size for path in segments) > 0
-    assert footprint["archive_objects"] > len(segments)
+    if log.files("archive/packs/*/*"):
+        assert footprint["archive_objects"] is None, "only the expirer counts packs, and it has not run"
+    else:
+        assert footprint["archive_objects"] > len(segments)
 
 
 async def assert_sound(log):
@@ -69,7 +72,7 @@ def unmigrated(connection):
 
 async def test_it_is_migrated_answers_as_before_verifies_and_carries_on(folder, expected):
     histories = expected["histories"]
-    async with opened(folder) as log:
+    async with opened(folder, **expected.get("settings", {})) as log:
         with closing(Views(log.settings.database_url, writable=True)) as views:
             assert views.run_now(unmigrated) == [], "the tables have changed, and no migration says how"
         assert log.warnings == []

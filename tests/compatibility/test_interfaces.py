@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ebbtide.domain.identity import FORMAT_VERSION
+from ebbtide.domain.identity import PACKED_FORMAT
 from tests.compatibility.baselines import RELEASES, releases
 from tests.compatibility.interfaces import IMAGE, PROTO, openapi_documents, proto_breaks, write_image
 from tests.compatibility.openapi import openapi_breaks
@@ -16,7 +16,7 @@ FIRST = RELEASES / "format-1-v0.1.0"
 
 
 def test_every_format_so_far_has_a_baseline():
-    assert {int(path.name.split("-")[1]) for path in releases()} == set(range(1, FORMAT_VERSION + 1))
+    assert {int(path.name.split("-")[1]) for path in releases()} == set(range(1, PACKED_FORMAT + 1))
 
 
 @each_release

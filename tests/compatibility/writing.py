@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.compatibility.answers import ask
-from tests.compatibility.baselines import copy_files, opened
+from tests.compatibility.baselines import PACKED, copy_files, opened
 from tests.services.pipeline.damage import found, keep_snapshots
 from tests.services.pipeline.governed import hold
 from tests.services.pipeline.traces import erase, finish
@@ -19,6 +19,8 @@ from tests.support.rig import LONG_AGO, event, execution
 
 _POLICY = "rules: [{name: scratch, match: {workflow: scratch}, expire_when: {older_than_days: 30}}]"
 _ODD_BODY = {"large": 2**70, "text": "nul \0, é, 潮", "nested": [None, True, {"half": 0.5}]}
+_SMALL_PACKS = 8
+_GONE = ["erased", "expired", "packed-erased", "packed-expired"]
 _FACTS = (
     *("PartSealed", "PartReplicated", "TailTrimmed", "EventsQuarantined", "ExecutionArchived"),
     *("FloorAdvanced", "PartPruned", "PartsCompacted", "HoldPlaced", "HoldReleased"),
@@ -27,6 +29,7 @@ _FACTS = (
 _FILES = (
     *("hot/parts/*", "hot/quarantine/**/*", "replica/parts/*", "snapshots/views/*/*/snapshot.json"),
     *(f"archive/*/events-*.jsonl{suffix}" for suffix in ("", ".gz", ".zst")),
+    *("archive/packs/events/*.parquet", "archive/packs/executions/*.parquet"),
 )
 
 
@@ -44,7 +47,7 @@ async def write_data(target):
         for unwanted in (policy, folder / "nats/nats.conf", folder / "nats/nats.log"):
             unwanted.unlink()
         copy_files(folder, target / "data")
-    expected = {"histories": histories, "gone": gone, "answers": answers}
+    expected = {"settings": PACKED, "histories": histories, "gone": gone, "answers": answers}
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     for name, data in files(target):
         for local in (scratch, str(Path(__file__).parents[2]), f"@{socket.gethostname()}"):
@@ -82,16 +85,32 @@ async def _live(log):
     for compression in ("gzip", "zstd"):
         await log.restart(archive_compression=compression)
         await archive(execution(compression, workflow="billing"), late("mixed", compression))
+    await log.restart(**PACKED)
+    await archive(
+        execution("packed", workflow="billing", labels={"order": "7"}, refs=["plain"], parent_id="plain"),
+        [event("packed/é", time="2016-12-31T23:59:60.123456789Z", outcome="failed", body=_ODD_BODY)],
+        execution("packed-expired", workflow="scratch"),
+        execution("packed-erased"),
+        late("mixed", "packed"),
+    )
     await hold(log, "held")
     await hold(log, "legal-*", on="workflow")
     await hold(log, "plain")
     await hold(log, "plain", action="release")
     await erase(log, "erased")
+    await erase(log, "packed-erased")
     schedule = (await log.service("expirer")).worker.chores[0]
     await schedule.run_pass()
     log.advance(0.02)
     await schedule.run_pass()
     await finish(log)
+    for number in range(_SMALL_PACKS):
+        await archive(execution(f"merged-{number}"))
+    for _ in range(3):  # A merge and a deletion each take a pass, and publish nothing.
+        await log.run("expirer")
+    assert len(log.files("archive/packs/events/*")) == 1
+    assert await log.metric("expirer", "packs_rewritten_total", cause="merge") >= _SMALL_PACKS
+    await archive(late("packed", "in a later pack"))
     await log.bus.tails[0].append(log.bus.names.events(0), b"not an event")
     await archive(late("running-1", "before the snapshot"))
     await keep_snapshots(log)
@@ -104,15 +123,14 @@ async def _live(log):
     await log.seal()
     await append(execution("unsealed"), late("running-4", "unsealed"), late("gzip", "unsealed"))
     await log.append(sent["zstd"])
-    gone = ["erased", "expired"]
-    return {key: events for key, events in sent.items() if key not in gone}, gone
+    return {key: events for key, events in sent.items() if key not in _GONE}, _GONE
 
 
 async def _check(log, histories):
     for execution_id, events in histories.items():
         assert await log.history(execution_id) == events, execution_id
-    for name in ("erased", "expired"):
-        assert (await log.get(name)).json()["error"] == name
+    for name in _GONE:
+        assert (await log.get(name)).json()["error"] == name.removeprefix("packed-")
     for name in _FACTS:
         assert await log.facts(name), f"there is no {name}"
     for pattern in _FILES:
