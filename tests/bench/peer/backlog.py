@@ -58,7 +58,7 @@ class Backlogs:
         before, cpu = self.relay.requests, {name: cpu_seconds(pid) for name, pid in pids.items()}
         started = time.monotonic()
         asyncio.run(self._pause(False))
-        up.wait_for(lambda: not any((up.data_dir / "hot/parts").iterdir()), 900, "the parts to go")
+        up.wait_for(lambda: not any(up.data_dir.glob("hot/parts/*")), 900, "the parts to go")
         spent = {"seconds": time.monotonic() - started, "requests": self.relay.requests - before}
         spent["cpu_seconds"] = {name: cpu_seconds(pid) - cpu[name] for name, pid in pids.items()}
         assert self.status()["executions"]["archived"] == self.executions
@@ -96,7 +96,7 @@ def backlogs(folder, flags=(), **settings):
         server = S3Server(minio.endpoint, is_real=True)
         url = server.new_url().replace(minio.endpoint, relay.endpoint)
         with (
-            closing(System(folder / "data", flags, settings | {"archive_url": url}).start()) as up,
+            closing(System(folder / "ebbtide", flags, settings | {"archive_url": url}).start()) as up,
             more_copies(up) as start,
         ):
             yield Backlogs(up, start, relay, server)

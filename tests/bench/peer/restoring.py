@@ -20,6 +20,7 @@ from ebbtide.telemetry.metrics import Metrics
 from tests.bench.peer.ours import status
 from tests.bench.peer.relay import delaying
 from tests.bench.peer.report import Row
+from tests.bench.peer.sizes import views_bytes
 from tests.bench.peer.usage import peak_megabytes
 from tests.support.rig import LONG_AGO
 from tests.support.s3 import S3Server, local_minio, only_dummy_credentials
@@ -60,7 +61,7 @@ def measure(folder, scale):
     yield Row(
         "Largest service after both", "peak MB", max(peaks.values()), None, None, 400, peaks | {"nats": nats}
     )
-    yield Row("Views after both", "bytes an execution", (data_dir / "views.db").stat().st_size / executions)
+    yield Row("Views after both", "bytes an execution", views_bytes(data_dir) / executions)
 
 
 def _verify(system, packs):

@@ -79,10 +79,15 @@ class Scales:
     def _our_bytes(self):
         data_dir = self._system.data_dir
         hot = sum(path.stat().st_size for path in (data_dir / "hot").rglob("*") if path.is_file())
-        # By pages, since the file itself grows only at a checkpoint.
-        with closing(sqlite3.connect(f"{(data_dir / 'views.db').as_uri()}?mode=ro", uri=True)) as views:
-            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            return hot, views.execute(query).fetchone()[0]
+        return hot, views_bytes(data_dir)
+
+
+def views_bytes(data_dir):
+    """By pages, since the file itself grows only at a checkpoint."""
+    with closing(sqlite3.connect(f"{(data_dir / 'views.db').as_uri()}?mode=ro", uri=True)) as views:
+        return views.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ).fetchone()[0]
 
 
 def batches_of(lines):
