@@ -65,6 +65,11 @@ class ArchivedHolds:
                     holds[subject] = Hold(*subject, fact.reason, fact.by, instant(fact.decided_at))
         return Holds(holds.values())
 
+    def against(self, key: str) -> Holds:
+        """Return the holds that stood before an entry and still do. Only a race decides in spite of one."""
+        now = self.standing()
+        return Holds(hold for hold in self.standing(before=key).all if now.has(hold.on, hold.target))
+
     async def _read(self, key: str) -> None:
         facts = facts_of(await read_entry(self._stores, key))
         if about_holds := [fact for fact in facts if isinstance(fact, HoldFact)]:

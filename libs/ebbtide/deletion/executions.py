@@ -110,8 +110,8 @@ class ArchiveRemoval:
         if not self._holds_read:
             await self._holds.refresh()
             self._holds_read = True
-        for hold in self._holds.standing(before=key).on(execution_id, workflow):
-            raise Undecided(f"it was decided in spite of the hold on {hold.on} {hold.target!r}, so it stays")
+        for hold in self._holds.against(key).on(execution_id, workflow):
+            raise Undecided(f"it was decided in spite of the hold on {hold.on} {hold.target!r}: release that")
 
     async def _deletes_on_condition(self) -> bool:
         """Some servers ignore the condition, and some clients can't send it."""

@@ -167,7 +167,7 @@ class PackDeletion:
         if not (removed := await archive.removed(known.keys())):
             return {}
         await self._holds.refresh()
-        standing = {key: self._holds.standing(before=key) for key in {r.audit_key for r in removed.values()}}
+        standing = {key: self._holds.against(key) for key in {r.audit_key for r in removed.values()}}
         return {
             key: each.tombstone.through
             for key, each in removed.items()

@@ -126,9 +126,9 @@ class Callers:
 
         self.command("expirer", "hold-place", {"on": "execution", "target": key} | _SIGNED, confirmed)
 
-    def release(self):
-        if self._model.held:
-            key = self._random.choice(sorted(self._model.held))
+    def release(self, key=None):
+        if key or self._model.held:
+            key = key or self._random.choice(sorted(self._model.held))
             self._model.held.discard(key)
             self._releases[key] += 1
             request = {"on": "execution", "target": key} | _SIGNED

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.times import DAY
+from ebbtide.views.governance import find_removals
 from tests.soak.simulation.callers import WORKFLOWS
 from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.installation import Installation
@@ -64,6 +65,12 @@ class Mistakes:
             await self._home.lifecycle.delete()
             await self._restore()
         halts.clear()
+        # Two installations can place a hold and decide an erasure at the same instant.
+        for key, removal in self._home.database.ask(find_removals, "abcd").items():
+            if made == "second installation" and "in spite of the hold" in removal.remaining.get(
+                "archive", ""
+            ):
+                self._callers.release(key)
 
     @asynccontextmanager
     async def _put_back(self, place):

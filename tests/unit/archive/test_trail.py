@@ -43,7 +43,8 @@ async def test_a_hold_stands_from_its_entry_until_its_own_release(log):
     assert await log.held(before=first) == []
     on_id, on_workflow = (Hold(on, "x", "case", "ann", START) for on in ("execution", "workflow"))
     assert log.holds.standing(before=release).all == [on_id, on_workflow]
-    assert log.holds.standing().all == [on_workflow]
+    assert log.holds.standing().all == log.holds.against(release).all == [on_workflow]
+    assert log.holds.against("").all == []
 
 
 async def test_an_entry_with_no_good_copy_is_an_error_until_a_replica_has_one(log):

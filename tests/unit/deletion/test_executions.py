@@ -121,6 +121,15 @@ async def test_a_hold_from_before_the_decision_keeps_the_execution(log, hold):
     assert log.objects == before
 
 
+async def test_such_a_removal_goes_on_once_the_hold_is_released(log):
+    log.archive.put_history("a", [1])
+    log.archive.put_entry(4, pb.HoldPlaced(execution_id="a"))
+    decided = log.decide(1)
+    log.archive.put_entry(1000, pb.HoldReleased(execution_id="a"))
+    await log.remove(decided)
+    assert [key for key in log.objects if "events-" in key] == []
+
+
 async def test_a_hold_from_after_the_decision_comes_too_late(log):
     log.archive.put_history("a", [1])
     log.archive.put_entry(6, pb.HoldPlaced(execution_id="a"))
