@@ -178,6 +178,22 @@ async def test_an_index_that_rots_after_the_expirer_has_read_it_holds_up_no_othe
     assert (await pending(log), name in packs(log, EVENTS)) == ({}, False)
 
 
+async def test_a_pack_with_no_readable_file_holds_up_an_erasure_until_an_operator_deletes_it(rig, tmp_path):
+    log = await packing(rig, tmp_path)
+    name = await pack(log, execution("a"), secret("x"), prune=False)
+    file_of(log, INDEX, name).unlink()
+    SPOIL["cut"](events := file_of(log, EVENTS, name))
+    await log.settle()
+    await erase(log, "x")
+    await rest(log)
+    assert name in (await pending(log))["x"]["packs"]
+
+    events.unlink()
+    log.advance(1)
+    await rest(log)
+    assert (await pending(log), await read(log, "a")) == ({}, execution("a"))
+
+
 async def test_a_crash_while_a_damaged_pack_is_deleted_leaves_nothing_for_good(rig, tmp_path):
     log = await packing(rig, tmp_path)
     name = await pack(log, execution("a"), prune=False)

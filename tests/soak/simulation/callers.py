@@ -164,6 +164,7 @@ class Callers:
         while after is not None:
             page = await self.command("archiver", "verify-packs", {"repair": True, "after": after})
             after = page and page["next"]
+        await self._world.archive.drop_unreadable_packs()
         await self.command("archiver", "verify-audit", {"repair": True})
         await self.command("archiver", "verify-tombstones", {"repair": True})
         await self.command("projector", "verify-snapshots", {"repair": True})

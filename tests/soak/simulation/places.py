@@ -126,6 +126,16 @@ class Place:
         if not self.is_good(_MARKER):
             await self.backend.delete([_MARKER])
 
+    async def drop_unreadable_packs(self):
+        """Those of which neither file can be read."""
+        await self.backend.delete(
+            [
+                key
+                for key in self.objects
+                if packs.is_pack(key) and not any(map(self.is_good, packs.files_of(key)))
+            ]
+        )
+
     def copy(self):
         return {key: (data, self.backend.written_at[key]) for key, data in self.objects.items()}
 
