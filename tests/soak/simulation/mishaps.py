@@ -80,13 +80,16 @@ class Mishaps:
         sound = archive.sound_packs()
         spare = [key for key in sound if marks_in(key, archive.objects[key]) <= archive.marks(without=key)]
         if spare and world.is_quiet("expirer"):
-            key = self._random.choice(spare)
+            # The newest is what a deletion is about to rely on.
+            key = self._random.choice(
+                (max(spare, key=archive.backend.written_at.get), self._random.choice(spare))
+            )
             # Only an equal row stands in for a row. Otherwise a read may fail, once the parts have gone.
             alone = sound.pop(key).difference(*sound.values())
             pruning = not world.is_quiet("pruner")
             self._model.ruined.update(row[0] for row in alone if pruning or not self._can_be_healed(row[0]))
             world.counts["spare packs rotted"] += 1
-            self._rot(archive, self._random.choice(packs.files_of(key)))
+            self._rot(archive, self._random.choices(packs.files_of(key), (3, 1))[0])
 
     def _can_be_healed(self, execution_id):
         return self._model.removed[execution_id] == [0] and self._model.is_all_hot(execution_id)

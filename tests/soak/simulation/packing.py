@@ -20,7 +20,7 @@ class Packing:
         self._turn = 0
         self._switch_in = random.randint(10, 60) if layout.setting == PER_EXECUTION else None
         self._switches_back = random.random() < 0.3
-        self._rots = random.random() < 0.4
+        self._rots = random.random() < 0.5
         self._page = self._asking = None
         world.counts[f"seeds that begin {layout.setting}"] += 1
         world.archive.backend.on_write.append(partial(self._count, world.archive))
@@ -61,7 +61,7 @@ class Packing:
         if page is None and not (wanted and self._random.random() < 0.5):
             return
         half, after = page or (0, "")
-        if page == (1, "") and self._random.random() < 0.4:
+        if half == 1 and self._rots:
             self._mishaps.rot_a_spare_pack()
 
         def answered(answer):

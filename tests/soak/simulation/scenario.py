@@ -113,9 +113,9 @@ class Scenario:
     async def _storm(self, count, steps=None):
         steps = steps or self._steps
         for step in self._random.choices(list(steps), list(steps.values()), k=count):
-            step()
             if self._packing:
                 self._packing.step()
+            step()
             if self._mistakes.meanwhile:
                 self._mistakes.meanwhile()
             await asyncio.sleep(
