@@ -1,11 +1,14 @@
 """The steps that a seed with packs takes besides the others: changes of layout, `repack`, and more passes."""
 
+import asyncio
 from functools import partial
 
+from ebbtide.domain.times import SECOND
 from tests.soak.simulation import packs
 from tests.soak.simulation.layouts import PACKED, PER_EXECUTION
 
 _HALVES = (("archiver", "repack"), ("expirer", "repack-finish"))
+_GRACE = 60 * SECOND
 _CYCLE = ("sealer", "archiver", "expirer", "pruner")
 
 
@@ -39,9 +42,16 @@ class Packing:
             self._passes(_CYCLE[self._turn % len(_CYCLE)])
             self._turn += 1
 
-    def turn_to_packs(self):
+    async def turn_to_packs(self):
+        """Where packs rot, a whole repack follows at once, before a merge has made a second copy."""
         if self._layout.setting != PACKED:
             self._switch()
+        self._page = (0, "") if self._rots else self._page
+        while self._rots and self._page:
+            self._repack()
+            await self._asking
+            self._world.offset += _GRACE
+            await asyncio.sleep(0.1)
 
     def _switch(self):
         """An archiver that is not restarted goes on in the old layout, beside the other."""

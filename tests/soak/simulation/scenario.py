@@ -104,8 +104,9 @@ class Scenario:
 
     async def _storm_on_the_archive(self):
         """The hot tier is empty now, so it can't make up for a wrong deletion."""
+        await self._packing.turn_to_packs()
+        await self._check()
         self._world.rates, self._world.jitter = Rates.draw(self._random), True
-        self._packing.turn_to_packs()
         callers = self._callers
         steps = {partial(self._passes, "expirer"): 4, self._resume: 3, callers.read_slowly: 2}
         await self._storm(_COLD_STEPS, steps | {callers.erase: 1, callers.expire: 1, callers.append: 1})
