@@ -12,9 +12,9 @@ from tests.soak.mutation.survivors import Mutation
 
 ROOT = Path(__file__).parents[3]
 _MUTATED = {
-    "domain": "merge gate floor compaction expiry policy destruction leftovers positions ages",
-    "deletion": "executions facts gate nominees overwrites part_files quarantine renumbered streams tail "
-    "trials",
+    "domain": "merge gate floor compaction expiry policy destruction leftovers positions ages packs",
+    "deletion": "executions facts gate nominees overwrites packs part_files quarantine renumbered streams "
+    "tail trials",
     "history": "agreement",
     "markers": "position",
     "archive": "trail tombstones",

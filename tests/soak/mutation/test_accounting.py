@@ -1,9 +1,16 @@
 """What `make mutants` rests on. The run itself is too long for every commit."""
 
-from tests.soak.mutation.staging import exposed
+from tests.soak.mutation.staging import MODULES, ROOT, exposed
 from tests.soak.mutation.survivors import Mutation, differences
 
 ONE, OTHER = Mutation("gate.judge", "a < b", "a <= b"), Mutation("gate.judge", "a < b", "a > b")
+
+
+def test_every_module_of_deletion_is_mutated():
+    library = ROOT / "libs/ebbtide"
+    files = set((library / "deletion").rglob("*.py")) - {library / "deletion/__init__.py"}
+    modules = {".".join(each.relative_to(library).with_suffix("").parts) for each in files}
+    assert modules == {each for each in MODULES if each.startswith("deletion.")}
 
 
 def test_each_survivor_needs_an_entry_and_each_entry_a_survivor():
