@@ -1,3 +1,4 @@
+import dataclasses
 from itertools import pairwise
 
 import pytest
@@ -70,6 +71,24 @@ def test_the_later_of_two_copies_wins_and_a_pack_wins_over_an_object():
     assert chain([replace(healed, pack=""), old], 0) == [old]
 
 
+def test_of_two_rows_that_lead_on_a_pack_wins_and_then_the_later_however_far_each_covers():
+    short, rest = row(0, 4, at=2), row(4, 12)
+    padded = replace(short, covered_through=9)
+    assert chain([short, replace(padded, archived_at=1), rest], 0) == [short, rest]
+    assert chain([short, replace(padded, archived_at=3, pack=""), rest], 0) == [short, rest]
+
+
+def test_a_row_without_records_does_not_lead_to_one_that_begins_where_it_does():
+    empty = replace(row(4, 6, at=1), record_count=0, min_sequence=0, max_sequence=0)
+    assert chain([row(0, 4), empty, row(4, 12)], 0) == [row(0, 4), row(4, 12)]
+
+
+def test_a_row_has_something_removed_from_its_first_record_on_or_if_it_has_none_from_its_end():
+    empty = replace(row(0, 2), record_count=0, min_sequence=0, max_sequence=0)
+    assert [row(0, 3).has_removed(through) for through in range(3)] == [False, True, True]
+    assert [empty.has_removed(through) for through in range(3)] == [False, False, True]
+
+
 def test_a_row_that_covers_further_only_by_repeats_still_leads_on():
     padded = replace(row(0, 9), max_sequence=4, record_count=4)
     assert chain([padded, row(4, 12)], 0) == [padded, row(4, 12)]
@@ -86,6 +105,7 @@ def test_a_row_that_covers_further_only_by_repeats_still_leads_on():
         (Waiting(1, 1, 100, True), 0),
         (Waiting(CUT_EXECUTIONS, 1, 100, False), 0),
         (Waiting(1, MAX_RAW_BYTES, 100, False), 0),
+        (Waiting(CUT_EXECUTIONS - 1, MAX_RAW_BYTES - 1, 100, False), 60),
     ],
 )
 def test_a_pack_fills_until_it_is_full_urgent_or_has_waited(waiting, wait):
@@ -107,6 +127,29 @@ def test_a_merge_is_of_neighbours_fits_a_pack_and_grows_each_fourfold(sizes):
     assert sum(p.rows for p in chosen) <= MAX_ROWS
     assert sum(p.stored_bytes for p in chosen) <= MAX_STORED_BYTES
     assert all(4 * pack.raw_bytes <= sum(p.raw_bytes for p in chosen) <= MAX_RAW_BYTES for pack in chosen)
+
+
+def small(count):
+    return [PackSize(str(n), n, 1, 1, 1) for n in range(count)]
+
+
+@pytest.mark.parametrize(("count", "merged"), [(7, 0), (8, 8), (33, 32)])
+def test_a_merge_takes_from_8_to_32_packs(count, merged):
+    assert plan_merge(small(count)) == [str(n) for n in range(merged)]
+
+
+@pytest.mark.parametrize(
+    ("measure", "most"),
+    [("rows", MAX_ROWS), ("raw_bytes", MAX_RAW_BYTES), ("stored_bytes", MAX_STORED_BYTES)],
+)
+def test_a_merge_may_just_fill_a_pack(measure, most):
+    packs = [dataclasses.replace(pack, **{measure: most // 8}) for pack in small(8)]
+    assert plan_merge([*packs, small(9)[-1]]) == [pack.name for pack in packs]
+
+
+@pytest.mark.parametrize(("count", "merged"), [(9, 0), (10, 10)])
+def test_fourfold_growth_is_just_enough(count, merged):
+    assert len(plan_merge([PackSize("large", 0, 1, 3, 1), *small(count)[1:]])) == merged
 
 
 def test_a_quiet_system_keeps_few_packs_and_rewrites_a_record_a_few_times():
