@@ -108,12 +108,12 @@ async def test_a_part_that_was_given_up_adds_to_what_the_others_prove(log):
 async def test_what_was_left_to_the_archive_stays_while_that_is_put_back(log, compacted):
     await log.publish(pb.ExecutionArchived(archive_position=9))
     assert await log.trim(log.part(1, 2)) == (2, None)
-    step = TrimStep(log.part(3, 4), log.part(3, 6) if compacted else None)
+    step = TrimStep(log.part(3, 3), log.part(3, 6) if compacted else None)
     with refused("archive_behind"):
         await log.trim(step)
     assert log.left == [3, 4, 5, 6]
     log.archive.answer("get", StoreError("down"))  # An outage must not fill the tail.
-    assert await log.trim(step) == (4, None)
+    assert await log.trim(step) == (3, None)
 
 
 @pytest.mark.parametrize("ahead", ["views", "hot store"])

@@ -149,7 +149,9 @@ def test_a_merge_may_just_fill_a_pack(measure, most):
 
 @pytest.mark.parametrize(("count", "merged"), [(9, 0), (10, 10)])
 def test_fourfold_growth_is_just_enough(count, merged):
-    assert len(plan_merge([PackSize("large", 0, 1, 3, 1), *small(count)[1:]])) == merged
+    packs = small(count)
+    packs[4] = dataclasses.replace(packs[4], raw_bytes=3)
+    assert len(plan_merge(packs)) == merged
 
 
 def test_a_quiet_system_keeps_few_packs_and_rewrites_a_record_a_few_times():

@@ -44,6 +44,15 @@ async def test_nothing_is_destroyed_beside_a_hot_store_without_its_marker(log):
         await log.agreement.before_destroying(NOTHING_SEEN)
 
 
+async def test_an_archive_that_was_put_back_is_refused_each_time_unless_it_does_not_answer(log):
+    await log.agreement.refuse_older_archive()
+    await archived_at(log, 9)
+    with refused("archive_behind"):
+        await log.agreement.refuse_older_archive()
+    log.archive.answer("get", StoreError("down"))
+    await log.agreement.refuse_older_archive()
+
+
 async def test_a_drill_neither_starts_nor_notes_nor_destroys():
     log = Scene(read_only=True)
     agreement = log.agreement
