@@ -13,7 +13,7 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError, NoCredentialsError
 
 from ebbtide.config.urls import StoreUrl
-from ebbtide.domain.times import from_datetime
+from ebbtide.domain.times import from_datetime, to_datetime
 from ebbtide.domain.version import __version__
 from ebbtide.stores.backend import TimedOut, Transient
 from ebbtide.stores.base import Entry, ShortRead, Stored, StoreError
@@ -112,7 +112,11 @@ class S3Backend:
             if prefix_is_passed:
                 return
             entries = (
-                Entry(item["Key"][len(self._root) :], item["Size"], from_datetime(item["LastModified"]))
+                Entry(
+                    item["Key"][len(self._root) :],
+                    item["Size"],
+                    from_datetime(item.get("LastModified", to_datetime(0))),
+                )
                 for item in page.get("Contents", ())
             )
             # A key that ends with a slash is a console's stand-in for a folder.

@@ -27,8 +27,13 @@ async def archive(log):
     return Archive(await (await log.service("api")).context.reader(log.settings.archive_url))
 
 
+async def held_of(archive, ids):
+    answers = await archive.look_up(dict.fromkeys(ids, 0))
+    return {key: answers[key] for key in ids if answers[key]}
+
+
 async def test_it_says_what_it_holds_and_reads_it_only_while_it_is_sound(log, archive):
-    held = await archive.held(["absent", *IDS])
+    held = await held_of(archive, ["absent", *IDS])
     assert list(held) == IDS
 
     first = await archive.list_date("2020-01-01", "", 30)
@@ -43,7 +48,7 @@ async def test_it_says_what_it_holds_and_reads_it_only_while_it_is_sound(log, ar
 
 
 async def test_a_survey_finds_executions_without_a_manifest_and_rebuilds_their_segments(log, archive):
-    before = await archive.held(IDS)
+    before = await held_of(archive, IDS)
     manifest_path(log, "run-39").unlink()
     for path in [*log.files("archive/*~*/manifest.json"), *log.files("archive/date=*/*~*")]:
         path.unlink()

@@ -196,7 +196,9 @@ async def test_a_tombstone_is_dropped_only_where_a_stale_delete_is_refused(
     for key, data in model.data.items():
         await store.create(key, data)
     removals = [removal("expired", 5), removal("run-again", 5)]
-    dropped = await ArchiveRemoval(store, ArchivedHolds(store, [], Scene())).drop_tombstones(removals)
+    dropped = await ArchiveRemoval(
+        store, ArchivedHolds(store, [], Scene()), has_packs=False, has_objects=True
+    ).drop_tombstones(removals)
     assert dropped == (removals[:1] if honoured else [])
     assert {key: (await present(store, key)).data for key in await keys(store)} == {
         key: data for key, data in model.data.items() if not (honoured and key == manifest_key("expired"))

@@ -24,6 +24,7 @@ from prometheus_client import CollectorRegistry
 from ebbtide.telemetry.store_metrics import StoreMetrics
 from ebbtide.stores.factory import open_writer
 from ebbtide.config.urls import parse_store_url
+from ebbtide.stores.destructive import unlock
 
 async def pause_in_a_write(store):
     link = os.link
@@ -40,7 +41,7 @@ async def count_to_fifty(store):
     added = 0
     while added < 50:
         stored = await store.get("counter")
-        added += await store.replace("counter", b"%d" % (int(stored.data) + 1), stored.version)
+        added += await unlock(store).replace("counter", b"%d" % (int(stored.data) + 1), stored.version)
 
 async def main():
     async with open_writer(parse_store_url(sys.argv[1]), StoreMetrics(CollectorRegistry())) as store:

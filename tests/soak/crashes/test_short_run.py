@@ -8,9 +8,8 @@ EVERY_KIND = {*entry_points(group="ebbtide.services").names, "nats", "minio", "p
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "layout", [LAYOUTS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in LAYOUTS[1:])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_kind_of_process_is_killed_under_load_and_nothing_is_lost_doubled_or_brought_back(
     disk_path, layout
 ):

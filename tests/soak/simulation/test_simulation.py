@@ -43,13 +43,20 @@ def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
 
 
 @pytest.mark.parametrize(
+    ("sabotage", "rules"),
+    [("delete-before-the-fact", "deleted before its fact"), ("trust-the-view", "unreadable|lost|floor")],
+)
+def test_the_simulation_can_fail(sabotage, rules):
+    assert_caught(rules, "--sabotage", sabotage, "--layout", "per-execution")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("sabotage", "mistake", "rules"),
     [
         ("skip-the-read-back", "", "unreadable|lost|floor|trimmed early"),
-        ("delete-before-the-fact", "", "deleted before its fact"),
         ("trim-before-replication", "", "trimmed early"),
         ("ignore-a-hold", "", "held"),
-        ("trust-the-view", "", "unreadable|lost|floor"),
         ("skip-the-position-check", "second installation", "powerless"),
         ("skip-the-archived-holds", "second installation", "held"),
         ("skip-the-clock-check", "clock step", "early"),

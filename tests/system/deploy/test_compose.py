@@ -189,6 +189,7 @@ def keys(s3_server):
     return keys
 
 
+@pytest.mark.slow
 async def test_an_executions_life_and_the_runbook_work_with_least_privilege(
     deployment, keys, s3_server, monkeypatch
 ):

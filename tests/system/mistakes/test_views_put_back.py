@@ -16,7 +16,9 @@ async def test_what_was_erased_since_is_not_served_before_the_projector_has_run(
         await log.command("expirer", "erase", execution_id="secret", reason="asked", by="ann")
         await log.close()
         backup.backup(views)
+    log.projecting = False
     await log.reopen()
     assert (await log.get("secret")).status_code == 503
+    log.projecting = True
     await log.project()
     assert (await log.get("secret")).status_code == 410
