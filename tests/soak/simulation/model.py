@@ -230,7 +230,7 @@ class Model:
             self._shards[event["execution_id"]] = shard
         tail = self._world.home.tails[shard]
         if 2 * sum(len(each.data) for each in tail.messages.values()) > tail.max_bytes:
-            self._crowded.update((shard, sequence) for sequence in range(message.sequence + 1))
+            self._crowded.update((shard, sequence) for sequence in tail.messages)
 
     def _trimmed(self, shard, messages):
         world = self._world
