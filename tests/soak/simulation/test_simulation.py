@@ -15,9 +15,14 @@ def simulation(*arguments):
 
 
 def assert_caught(rules, *arguments):
-    ran = simulation(*arguments, "--seeds", 300)
-    assert ran.returncode == 1
-    assert re.search(rf"seed \d+ failed: Broken: ({rules}):", ran.stdout), ran.stdout + ran.stderr
+    """A broken step may upset other seeds in other ways first, so the run goes on until it breaks a rule."""
+    command = [sys.executable, "-u", "-m", "tests.soak.simulation", "--jobs", "1", *arguments]
+    command += ["--seeds", "300", "--most-failures", "300"]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[3], stdout=subprocess.PIPE, text=True) as run:
+        try:
+            assert any(re.match(rf"seed \d+ failed: Broken: ({rules}):", line) for line in run.stdout)
+        finally:
+            run.kill()
 
 
 def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
