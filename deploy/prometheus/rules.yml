@@ -18,7 +18,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pruning is on and archiving succeeds, but no bytes are reclaimed."
-          runbook_url: docs/runbook.md#ebbtidenothingreclaimed
+          runbook_url: docs/monitoring.md#ebbtidenothingreclaimed
 
       # A long workflow is healthy while it sends events or is small, however old it is.
       - alert: EbbtideBytesBlocked
@@ -34,7 +34,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over 1 GiB of the hot volume is blocked by failures or silent executions."
-          runbook_url: docs/runbook.md#ebbtidebytesblocked
+          runbook_url: docs/monitoring.md#ebbtidebytesblocked
 
       # The count rightly grows until the first window has passed, and while pruning is off.
       - alert: EbbtidePartCountGrowing
@@ -46,7 +46,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The part count keeps growing, though pruning is on."
-          runbook_url: docs/runbook.md#ebbtidepartcountgrowing
+          runbook_url: docs/monitoring.md#ebbtidepartcountgrowing
 
       - alert: EbbtideNotSealing
         expr: |
@@ -56,7 +56,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Unsealed events are growing old, and no age seal fires."
-          runbook_url: docs/runbook.md#ebbtidenotsealing
+          runbook_url: docs/monitoring.md#ebbtidenotsealing
 
       - alert: EbbtideOneCopyOnly
         expr: |
@@ -66,7 +66,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Losing this node would lose sealed events."
-          runbook_url: docs/runbook.md#ebbtideonecopyonly
+          runbook_url: docs/monitoring.md#ebbtideonecopyonly
 
       - alert: EbbtideVerificationFails
         expr: |
@@ -76,7 +76,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Stored data does not read back as it was written."
-          runbook_url: docs/runbook.md#ebbtideverificationfails
+          runbook_url: docs/monitoring.md#ebbtideverificationfails
 
       - alert: EbbtideArchivingFails
         expr: max by (namespace) (ebbtide_archive_failing_executions) > 0
@@ -84,7 +84,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Executions keep failing to reach the archive."
-          runbook_url: docs/runbook.md#ebbtidearchivingfails
+          runbook_url: docs/monitoring.md#ebbtidearchivingfails
 
       # At one half the replicator stops waiting for a dead replica, so beyond that something else is wrong.
       - alert: EbbtideTailNearlyFull
@@ -93,7 +93,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The tail nears its limit, at which producers are refused."
-          runbook_url: docs/runbook.md#ebbtidetailnearlyfull
+          runbook_url: docs/monitoring.md#ebbtidetailnearlyfull
 
       - alert: EbbtideProjectorLagging
         expr: max by (namespace) (ebbtide_projector_lag_facts) > 1000
@@ -101,7 +101,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The views are over 1,000 facts behind."
-          runbook_url: docs/runbook.md#ebbtideprojectorlagging
+          runbook_url: docs/monitoring.md#ebbtideprojectorlagging
 
       - alert: EbbtideServiceHalted
         expr: ebbtide_halted{reason!="paused"} == 1
@@ -109,7 +109,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is halted: {{ $labels.reason }}."
-          runbook_url: docs/runbook.md#ebbtideservicehalted
+          runbook_url: docs/monitoring.md#ebbtideservicehalted
 
       - alert: EbbtideServicePaused
         expr: ebbtide_halted{reason="paused"} == 1
@@ -117,7 +117,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.instance }} is still paused."
-          runbook_url: docs/runbook.md#ebbtideservicepaused
+          runbook_url: docs/monitoring.md#ebbtideservicepaused
 
       # The other alerts go quiet when the service that they read is gone.
       - alert: EbbtideServiceDown
@@ -135,7 +135,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ or $labels.app_kubernetes_io_component $labels.instance }} can't be scraped."
-          runbook_url: docs/runbook.md#ebbtideservicedown
+          runbook_url: docs/monitoring.md#ebbtideservicedown
 
       - alert: EbbtideErasureOverdue
         expr: max by (namespace) (ebbtide_erasure_oldest_pending_seconds) > 24 * 3600
@@ -143,7 +143,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "An erasure has been incomplete for over a day."
-          runbook_url: docs/runbook.md#ebbtideerasureoverdue
+          runbook_url: docs/monitoring.md#ebbtideerasureoverdue
 
       - alert: EbbtidePolicyBraked
         expr: max by (namespace) (ebbtide_overdue_executions{reason="unconfirmed"}) > 0
@@ -151,7 +151,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Nothing expires until an operator confirms an unusually large policy pass."
-          runbook_url: docs/runbook.md#ebbtidepolicybraked
+          runbook_url: docs/monitoring.md#ebbtidepolicybraked
 
       - alert: EbbtideHotTargetUnmet
         expr: max by (namespace, reason) (ebbtide_hot_target_unmet) == 1
@@ -159,7 +159,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The hot volume can't be kept to its target: {{ $labels.reason }}."
-          runbook_url: docs/runbook.md#ebbtidehottargetunmet
+          runbook_url: docs/monitoring.md#ebbtidehottargetunmet
 
       - alert: EbbtideSourceNearRetention
         expr: >-
@@ -169,7 +169,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The source {{ $labels.source }} is so far behind that its engine may delete runs first."
-          runbook_url: docs/runbook.md#ebbtidesourcenearretention
+          runbook_url: docs/monitoring.md#ebbtidesourcenearretention
 
       - alert: EbbtideSourceFailing
         expr: >-
@@ -179,11 +179,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The source {{ $labels.source }} can't be collected, or can't be cleaned up."
-          runbook_url: docs/runbook.md#ebbtidesourcefailing
+          runbook_url: docs/monitoring.md#ebbtidesourcefailing
 
       - alert: EbbtideSourceRefusedEvents
         expr: sum by (namespace, source) (increase(ebbtide_source_refused_events_total[1h])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Events of the source {{ $labels.source }} could not be stored."
-          runbook_url: docs/runbook.md#ebbtidesourcerefusedevents
+          runbook_url: docs/monitoring.md#ebbtidesourcerefusedevents

@@ -1,16 +1,20 @@
-"""The examples in the manual's page on querying."""
+"""The parts of the manual that tests run."""
 
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "querying.md"
+DOCS = Path(__file__).parents[2] / "docs"
 _BLOCK_OR_HEADING = re.compile(r"^```(\w*)\n(.*?)^```|^#+ ([^\n]*)", re.M | re.S)
 
 
+def runbook():
+    return (DOCS / "monitoring.md").read_text(encoding="utf-8").partition("\n## Runbook\n")[2]
+
+
 def examples():
-    """The heading, language and text of each, in order."""
-    heading = ""
-    for language, text, title in _BLOCK_OR_HEADING.findall(PAGE.read_text(encoding="utf-8")):
+    """The heading, language and text of each example of a query, in order."""
+    heading, page = "", (DOCS / "querying.md").read_text(encoding="utf-8").partition("\n## Exporting\n")[0]
+    for language, text, title in _BLOCK_OR_HEADING.findall(page):
         heading = title or heading
         if text:
             yield heading, language, text

@@ -32,6 +32,8 @@ def test_the_manuals_commands_do_what_it_says(system):
     said = {}
     for block in re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL):
         for line in block.splitlines():
+            if not line.startswith("ebbtide "):
+                continue  # It starts a system of its own.
             words = shlex.split(line)[1:]
             said[" ".join(words[:2])] = up.cli(*words).stdout
             if words[0] == "pause":

@@ -11,6 +11,7 @@ from ebbtide.runtime.service import find_service
 from tests.services.collector.journal import register
 from tests.support.choice import fail_if_real_servers_are_required, find_program
 from tests.support.collecting import sources_file
+from tests.support.manual import runbook
 from tests.support.rig import execution
 
 ROOT = Path(__file__).parents[3]
@@ -60,9 +61,9 @@ def test_prometheus_accepts_the_configuration_and_the_dashboards_queries(promtoo
 def test_every_alert_has_a_case_that_fires_it_and_a_section_in_the_runbook():
     names = [alert["alert"] for alert in alerts()]
     assert set(re.findall(r'alertname="(\w+)"', (PROMETHEUS / "rules_test.yml").read_text())) == set(names)
-    assert re.findall(r"^## (.*)", (ROOT / "docs/runbook.md").read_text(), re.M) == names
+    assert re.findall(r"^### (.*)", runbook(), re.M) == names
     for alert in alerts():
-        assert alert["annotations"]["runbook_url"] == f"docs/runbook.md#{alert['alert'].lower()}"
+        assert alert["annotations"]["runbook_url"] == f"docs/monitoring.md#{alert['alert'].lower()}"
 
 
 def test_every_service_is_scraped_on_its_default_port():
@@ -92,7 +93,7 @@ async def test_every_metric_and_label_value_in_a_query_is_served_from_the_start(
 
 
 async def test_the_docs_list_exactly_the_metrics_that_each_service_serves(rig):
-    page = (ROOT / "docs/metrics.md").read_text().partition("## Metrics")[2].partition("## Traces")[0]
+    page = (ROOT / "docs/monitoring.md").read_text().partition("## Metrics")[2].partition("## Traces")[0]
     listed, owners = {name: set() for name in SERVICES}, []
     for who, cell in re.findall(r"^\|([^|]*)\| (`[^|]*)\|", page, re.M):
         owners = SERVICES if who.strip() == "all" else re.findall(r"\w+", who) or owners

@@ -18,6 +18,7 @@ from click.testing import CliRunner
 from ebbtide.admin.grants import SERVICES
 from ebbtide.cli import context
 from ebbtide.cli.main import main
+from tests.support.manual import runbook
 from tests.system.deploy.shipped import TOP
 
 
@@ -26,7 +27,7 @@ class OnCall:
         self.deployment, self.s3, self.env, self.given = deployment, s3, deployment.env("init"), set()
 
     def not_run(self):
-        quoted = re.findall(r"`ebbtide\s+([^`]+)`", (TOP / "docs/runbook.md").read_text())
+        quoted = re.findall(r"`ebbtide\s+([^`]+)`", runbook())
         assert quoted
         return {" ".join(each.split()) for each in quoted} - self.given
 

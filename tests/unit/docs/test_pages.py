@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and it names every setting."""
+"""Links into the manual lead somewhere, the README lists its pages, and it names every setting."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 from ebbtide.config.settings import Settings
 
 ROOT = Path(__file__).parents[3]
+WRITTEN = {".py", ".proto", ".js", ".html", ".yml", ".yaml", ".conf", ".sql", ".txt", ".toml", ".md"}
 
 
 def prose(page):
@@ -35,6 +36,24 @@ def test_every_relative_link_and_anchor_resolves():
     ]
     assert any("#" in link for _, link in links)
     assert [f"{page.name}: {link}" for page, link in links if not resolves(page, link)] == []
+
+
+def test_every_page_that_the_code_and_the_deployment_files_name_is_there():
+    files = [ROOT / "docker-compose.yml", ROOT / "Makefile"]
+    for folder in ("libs", "services", "scripts", "deploy", "proto", "tests"):
+        files += [each for each in (ROOT / folder).rglob("*.*") if each.suffix in WRITTEN]
+    links = {
+        link
+        for each in files
+        for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", each.read_text("utf-8"))
+    }
+    assert any("#" in link for link in links)
+    assert [link for link in links if not resolves(ROOT / "README.md", link)] == []
+
+
+def test_the_readme_lists_each_page_once():
+    listed = re.findall(r"^\| \[[^]]+\]\((docs/[\w-]+\.md)\)", prose(ROOT / "README.md"), re.M)
+    assert sorted(listed) == sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_every_setting_has_a_row():
