@@ -13,7 +13,7 @@ from ebbtide.parts.shelf import LoadedPart, read_whole
 
 
 class KeptRecords:
-    """One shard's records that a restore has found. Ask in the order of their sequences."""
+    """One shard's records that a restore has found. It is quickest to ask in their order."""
 
     def __init__(self, salvage: Salvage, archive: Archive | None, shard: int) -> None:
         self._found = [part for part in salvage.parts if part.shard == shard]
@@ -36,15 +36,22 @@ class KeptRecords:
         if self._archive is None:
             return False
         try:
-            if execution_id not in self._manifests:
-                self._manifests[execution_id] = await self._archive.manifest(execution_id, record.sequence)
-            manifest = self._manifests[execution_id]
+            manifest = await self._manifest(self._archive, execution_id, record.sequence)
             return manifest is not None and (
                 was_removed(manifest.tombstone, record.sequence, received_at)
                 or await self._is_in(self._archive.read(manifest), "archive", execution_id, record)
             )
         except ArchiveCorrupt:
             return False  # Then the old node may have the only good copy.
+
+    async def _manifest(self, archive: Archive, execution_id: str, sequence: int) -> Manifest | None:
+        if execution_id not in self._manifests:
+            try:
+                self._manifests[execution_id] = await archive.manifest(execution_id)
+            except ArchiveCorrupt:
+                # The packs that reach this far may be sound. Their answer holds for this record alone.
+                return await archive.manifest(execution_id, sequence)
+        return self._manifests[execution_id]
 
     def _parts_of(self, message: int) -> list[FoundPart]:
         if message != self._message:

@@ -5,7 +5,7 @@ import pytest
 from ebbtide.admin.restore import restore
 from ebbtide.domain.events import shard_of
 from tests.services.pipeline.governed import archive, confirm, ended, expired, young
-from tests.support.rig import event, execution
+from tests.support.rig import LONG_AGO, event, execution
 from tests.system.mistakes.backups import beside, node, work
 
 
@@ -75,3 +75,19 @@ async def test_a_history_that_the_second_archived_short_is_served_whole_and_heal
     await work(log, rounds=4)
     assert not log.files("hot/parts/**/*-seal-*")
     assert await log.history("a") == sent
+
+
+async def test_an_archived_event_that_is_still_in_the_tail_gets_no_second_number(rig, tmp_path, nats_url):
+    """The restore meets the later event first, and no pack reaches as far as that."""
+    at_once = dict.fromkeys(("prune_grace_secs", "prune_interval_secs", "archive_interval_secs"), 0.000001)
+    log = await node(rig, tmp_path, policy_file=None, archive_layout="packed", **at_once)
+    await log.seal([first := event("a", time=LONG_AGO, outcome="completed")])
+    await work(log, "archiver", "pruner")
+    assert (log.parts, (await log.bus.tails[0].state()).messages) == ([], 1)
+    async with beside(log, nats_url, accept_partial=True):
+        await log.seal([later := event("a", "later")])
+    await log.close()
+    await restore(log.settings, accept_partial=True)
+    await log.reopen()
+    await log.project()
+    assert await log.history("a") == [first, later]
