@@ -6,6 +6,7 @@ import pytest
 
 from ebbtide.admin.initialise import initialise
 from ebbtide.admin.restore import Refused
+from ebbtide.archive.packs.builder import put_fence
 from ebbtide.domain.errors import EbbtideError
 from tests.services.packs.packed import (
     EVENTS,
@@ -298,3 +299,19 @@ async def test_a_pack_in_cold_storage_stops_only_what_needs_it(rig, tmp_path, ha
     log.advance(1)
     await rest(log)
     assert (await pending(log), await read(log, "cold")) == ({}, execution("cold") + late("cold"))
+
+
+async def test_a_successor_that_another_expirer_has_fenced_holds_up_no_erasure(rig, tmp_path):
+    log = await packing(rig, tmp_path, prune_grace_secs=600)
+    old = await pack(log, execution("a"), secret("b"), prune=False)
+    await erase(log, "b")
+    await log.run("expirer")
+    await log.run("expirer")
+    (successor,) = packs(log) - {old}
+    file_of(log, INDEX, successor).unlink()
+    await put_fence(await (await log.service("expirer")).context.writer(log.settings.archive_url), successor)
+    for _ in range(5):
+        log.advance(1)
+        await rest(log, rounds=1)
+    assert (await pending(log), await read(log, "a")) == ({}, execution("a"))
+    assert "secret" not in stored_text(log)

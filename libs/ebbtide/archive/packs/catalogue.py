@@ -90,6 +90,8 @@ class Catalogue:
                     if (stored := await self._store.get(names.index_key(name))) is None:
                         raise PackGone(names.index_key(name), "is missing")
                     index = self._indexes[name] = PackIndex(name, stored.data)
+                    if index.header.events is None:
+                        self.notes.pop(name, None)  # A fence may stand where a lost index stood.
             finally:
                 self._loading.pop(name, None)
         if name not in self.notes:
