@@ -7,7 +7,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ebbtide.archive.audit import is_sound
-from ebbtide.archive.codec import ArchiveCorrupt, date_reference, decode_manifest, encode_manifest
+from ebbtide.archive.codec import (
+    ArchiveCorrupt,
+    date_reference,
+    decode_manifest,
+    encode_manifest,
+    segment_records,
+)
 from ebbtide.archive.keys import manifest_key
 from ebbtide.archive.objects import read_manifest, segment_chunks
 from ebbtide.deletion.gate import by_execution
@@ -15,6 +21,7 @@ from ebbtide.domain.destruction import keeps_history
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.leftovers import adds_events, leftovers
 from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.merge import SequenceConflict, merge
 from ebbtide.domain.parts import PartRef
 from ebbtide.parts.format import PartDamaged, check_whole
 from ebbtide.parts.quarantine import entries_in
@@ -67,7 +74,9 @@ async def put_audit_entry(store: Writer, key: str, data: bytes) -> None:
 
 
 async def put_segment(archive: Writer, execution_id: str, key: str, data: bytes) -> None:
-    """If the manifest lists the key, the new bytes must match the digest there."""
+    """If the manifest lists the key, the new bytes must match the digest there. If not, they must hold
+    each event that can be read in the old, since a manifest that is lost may have listed it.
+    """
 
     async def loses_nothing(old: bytes) -> bool:
         manifest = None
@@ -76,7 +85,13 @@ async def put_segment(archive: Writer, execution_id: str, key: str, data: bytes)
         listed = {
             each.data_sha256 for each in (manifest.segments if manifest else []) if each.data_key == key
         }
-        return listed <= {hashlib.sha256(data).hexdigest()}
+        if listed:
+            return listed == {hashlib.sha256(data).hexdigest()}
+        new = segment_records(data, key)
+        try:
+            return len(merge(segment_records(old, key), new)) == len(merge(new))
+        except (ArchiveCorrupt, SequenceConflict):
+            return True  # It has rotted.
 
     await _put(archive, key, data, loses_nothing)
 

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 from msgspec.structs import replace
 
@@ -102,12 +104,31 @@ async def test_a_listed_segment_is_replaced_only_by_the_bytes_of_its_digest(stor
 
 
 @pytest.mark.parametrize("manifest", ["lists others", "missing", "damaged"])
-async def test_a_segment_that_no_manifest_lists_may_be_replaced(store, manifest):
+async def test_a_rotten_segment_that_no_manifest_lists_may_be_replaced(store, manifest):
     if manifest != "missing":
         store.put_history("a", [1])
     store.objects |= {"stray": b"old"} | ({MANIFEST: b"rot"} if manifest == "damaged" else {})
-    await put_segment(store, "a", "stray", b"new")
-    assert store.objects["stray"] == b"new"
+    await put_segment(store, "a", "stray", new := record("a", 1).line)
+    assert store.objects["stray"] == new
+
+
+@pytest.mark.parametrize(
+    ("old", "replaced"),
+    [
+        ([1, 4], True),
+        ([1, 3, 4], False),
+        ([1, record("a", 3, "e2"), 4], True),
+        ([1, record("a", 2, "rot"), 4], True),
+    ],
+    ids=["shorter", "has another event", "has a repeat", "a record has rotted"],
+)
+async def test_a_segment_whose_manifest_is_damaged_keeps_events_that_the_new_one_lacks(store, old, replaced):
+    key, other = store.put_history("a", old).segments[0].data_key, Store("archive")
+    other.put_history("a", [1, 2, 4])
+    before, store.objects[MANIFEST] = store.objects[key], b"rot"
+    with nullcontext() if replaced else refused("overwrite_refused", key):
+        await put_segment(store, "a", key, other.objects[key])
+    assert store.objects[key] == (other.objects[key] if replaced else before)
 
 
 async def test_a_date_reference_is_put_right_and_a_tombstone_has_none(store):
