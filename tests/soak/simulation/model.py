@@ -129,7 +129,16 @@ class Model:
                     events[index], self._arrivals[key, new] = (new, event), arrival
                     world.counts["renumbered"] += 1
             events.sort(key=lambda each: each[0])
+        self._accept_what_rotted()
         self._check_some_copy()
+
+    def _accept_what_rotted(self):
+        """Once neither file of an only pack can be read, nothing tells a restore whose events it held."""
+        lost = self._world.archive.marks_in_unreadable_packs() - self._marks_anywhere()
+        for key in self.rotted:
+            if gone := [each for each in self.stored[key] if mark_of(each[1]) in lost]:
+                self.stored[key] = [each for each in self.stored[key] if each not in gone]
+                self._world.counts["given up by a partial restore"] += 1
 
     def excuse_lost_entries(self):
         """An expiry can't be carried out once an operator has taken the only copy of its audit entry."""

@@ -84,6 +84,12 @@ class Place:
         files = (key for key in self.objects if packs.has_events(key))
         return self.marks().union(*(marks_in(key, self.rotten.get(key, self.objects[key])) for key in files))
 
+    def marks_in_unreadable_packs(self):
+        """What those held of which both files have rotted."""
+        files = (key for key in self.rotten if packs.has_events(key) and packs.is_pack(key))
+        lost = (key for key in files if not any(map(self.is_good, packs.files_of(key))))
+        return frozenset().union(*(marks_in(key, self.rotten[key]) for key in lost))
+
     def sound_packs(self):
         """The rows of each pack that has both its files, by the key of its events."""
         found = {
