@@ -8,8 +8,6 @@ BIN := .venv/bin
 WORKERS ?= 3
 MARKS ?= not slow
 ENGINES ?= dbos airflow prefect dagster
-PROTOS := $(shell find proto -name '*.proto')
-protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
 NATS_SUITES ?= trixie sid
 NATS_TESTS := tests/contract/bus tests/services/monitoring/test_health.py $(wildcard tests/system/deploy/test_nats_*.py)
@@ -102,13 +100,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
-	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,"$$fresh") && \
-	for file in $$(cd "$$fresh" && find . -type f); do \
-		cmp "$$fresh/$$file" "libs/$$file" || { echo 'The generated code is stale: run make proto'; exit 1; }; \
-	done
+	$(BIN)/python scripts/generate_facts.py --check
 
 proto: .venv/.dev
-	$(call protoc,libs)
+	$(BIN)/python scripts/generate_facts.py
 	$(BIN)/python scripts/describe_facts.py
 
 baseline: .venv/.dev

@@ -17,8 +17,8 @@ from google.protobuf.descriptor_pb2 import (
 from grpc_tools import protoc  # type: ignore[import-untyped]
 from ruamel.yaml import YAML
 
-from ebbtide.client.catalogue import fact_names
 from ebbtide.lifecycle.v1.facts_pb2 import DESCRIPTOR
+from ebbtide_client.bus.catalogue import fact_names
 
 ROOT = Path(__file__).resolve().parent.parent
 MARK = "<!-- `make proto` writes the rest of this page from facts.proto. -->\n"

@@ -1,6 +1,7 @@
 """Retention and archival for the event logs of workflow engines."""
 
-from importlib import import_module
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from ebbtide.domain.version import __version__ as __version__
@@ -24,32 +25,29 @@ __all__ = [
     "facts",
 ]
 
+# The wheel carries the client in a folder of its own, so that it shares no file with `ebbtide-client`.
+# ebbtide-bundled.pth does the same as this, but is read only at Python's start, and only in site-packages.
+_BUNDLED = os.path.join(os.path.dirname(__file__), "_bundled")
+if os.path.isdir(_BUNDLED) and _BUNDLED not in sys.path:
+    sys.path.append(_BUNDLED)
+
+import ebbtide_client  # noqa: E402
+
+if ebbtide_client.__version__ != __version__:
+    raise ImportError(
+        f"ebbtide {__version__} can't work with ebbtide-client {ebbtide_client.__version__}: "
+        "uninstall ebbtide-client, since ebbtide brings its own"
+    )
+
 if TYPE_CHECKING:
-    from ebbtide.client.asynchronous import AsyncClient
-    from ebbtide.client.errors import FactsTrimmed, Gone, LogRestored, NotFound, Rejected, Unavailable
-    from ebbtide.client.shapes import Event, Execution, Fact, Record
-    from ebbtide.client.synchronous import Client
-    from ebbtide.domain.errors import EbbtideError, UsageError
-    from ebbtide.domain.events import InvalidEvent
-    from ebbtide.lifecycle.v1 import facts_pb2 as facts
+    from ebbtide_client import *
+    from ebbtide_client import facts
 else:
-    # Every command and service imports this package, and none should pay for the client.
-    _HOMES = {
-        "client.asynchronous": ("AsyncClient",),
-        "client.synchronous": ("Client",),
-        "client.errors": ("FactsTrimmed", "Gone", "LogRestored", "NotFound", "Rejected", "Unavailable"),
-        "client.shapes": ("Event", "Execution", "Fact", "Record"),
-        "domain.errors": ("EbbtideError", "UsageError"),
-        "domain.events": ("InvalidEvent",),
-    }
 
     def __getattr__(name: str) -> object:
-        if name == "facts":
-            return import_module("ebbtide.lifecycle.v1.facts_pb2")
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"ebbtide.{home}"), name)
-        raise AttributeError(f"module 'ebbtide' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'ebbtide' has no attribute {name!r}")
+        return getattr(ebbtide_client, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -28,7 +28,7 @@ _TELLING = (ast.Import, ast.ImportFrom, ast.Attribute, ast.Call, ast.Constant, a
 
 ALLOWED = {
     ("ebbtide/stores/handles.py", "unlocking"): "defines the lock",
-    ("ebbtide/bus/jetstream.py", "unlocking"): "defines the lock",
+    ("ebbtide_client/bus/jetstream.py", "unlocking"): "defines the lock",
     ("ebbtide/stores/handles.py", "back end"): "a handle passes reads and permitted writes to its back end",
     ("ebbtide/stores/factory.py", "back end"): "builds each back end, and gives out only a handle",
     ("ebbtide/stores/directory.py", "back end"): "is a back end",
@@ -92,7 +92,11 @@ def names_in(node, imported):
 
 def test_nothing_outside_deletion_can_destroy():
     found = {}
-    for package in (ROOT / "libs/ebbtide", *ROOT.glob("services/*/ebbtide_*")):
+    for package in (
+        ROOT / "libs/ebbtide",
+        ROOT / "libs/client/ebbtide_client",
+        *ROOT.glob("services/*/ebbtide_*"),
+    ):
         for path in package.rglob("*.py"):
             name = path.relative_to(package.parent).as_posix()
             if not any(fnmatchcase(name, door) for door in THE_DOOR):

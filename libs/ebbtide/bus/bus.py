@@ -12,26 +12,10 @@ from ebbtide.bus.stream import NoStream, Stream
 from ebbtide.config.settings import Settings
 from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import NewerFormat, UsageError
-from ebbtide.domain.events import MAX_EVENT_BYTES
 from ebbtide.domain.identity import FORMAT_VERSION, Identity
+from ebbtide_client.rules.messages import Limits as Limits
 
 WANTED_MAX_PAYLOAD = 8 * 1024 * 1024
-_KIB = 1024
-
-
-@dataclass(frozen=True, slots=True)
-class Limits:
-    """Sizes that follow from the server's, chosen so that the fact about one message always fits."""
-
-    max_payload: int
-
-    @property
-    def message_bytes(self) -> int:
-        return min(MAX_EVENT_BYTES + 16 * _KIB, (self.max_payload - 640 * _KIB) * 2 // 3)
-
-    @property
-    def fact_bytes(self) -> int:
-        return min(2048 * _KIB, self.max_payload // 2)
 
 
 @dataclass(frozen=True, slots=True)

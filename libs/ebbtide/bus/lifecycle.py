@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import dataclass
 
 import msgspec
-from google.protobuf import json_format
 from google.protobuf.message import Message as Fact
 
 from ebbtide.bus.names import Names
@@ -13,10 +12,11 @@ from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
-from ebbtide.lifecycle.codec import from_fields, to_fields
+from ebbtide.lifecycle.codec import to_fields
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide_client.bus.decoding import TYPE_PREFIX as TYPE_PREFIX
+from ebbtide_client.bus.decoding import decode_fact as decode_fact
 
-TYPE_PREFIX = "ebbtide.lifecycle.v1."
 PARTS, GOVERNANCE = "parts", "governance"
 _DECISION_FIELDS = {f.message_type.name: f.name for f in pb.Decision.DESCRIPTOR.fields if f.message_type}
 
@@ -95,19 +95,6 @@ class Lifecycle:
             "ce-time": format_time(self._clock.now()),
         }
         return await self.stream.append(subject, data, headers, follows)
-
-
-def decode_fact(message: Message) -> Fact | None:
-    """Return None for what is no fact of ours, or one that a later release added."""
-    name = message.headers.get("ce-type", "").removeprefix(TYPE_PREFIX)
-    if name not in pb.DESCRIPTOR.message_types_by_name:
-        return None
-    try:
-        return from_fields(msgspec.json.decode(message.data), getattr(pb, name))
-    except (msgspec.DecodeError, json_format.ParseError, TypeError, UnicodeDecodeError) as error:
-        raise Halted(
-            HaltReason.BAD_FACT, f"lifecycle message {message.sequence} is not a {name}: {error}"
-        ) from None
 
 
 def decode(message: Message) -> Recorded:

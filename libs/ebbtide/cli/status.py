@@ -10,7 +10,7 @@ from ebbtide.cli.context import api_get
 from ebbtide.cli.status_text import status_lines
 from ebbtide.cli.terminal import complain, plain, print_json
 from ebbtide.client.connection import Refused
-from ebbtide.client.errors import Unavailable
+from ebbtide_client.errors import Unavailable
 
 _WATCH_SECONDS = 2
 

@@ -10,11 +10,12 @@ import msgspec
 from ebbtide.bus.stream import Message, NoStream
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import complain, plain, print_json
-from ebbtide.client.errors import FactsTrimmed, LogRestored, Unavailable
-from ebbtide.client.link import Link
-from ebbtide.client.session import RETRY_SECONDS
-from ebbtide.client.subscription import Subscription
 from ebbtide.domain.errors import EbbtideError
+from ebbtide_client.bus.link import Link
+from ebbtide_client.bus.settings import nats_settings
+from ebbtide_client.bus.subscription import Subscription
+from ebbtide_client.errors import FactsTrimmed, LogRestored, Unavailable
+from ebbtide_client.session import RETRY_SECONDS
 
 _VALUE_CHARACTERS = 80
 
@@ -37,7 +38,7 @@ def _leave(*_: object) -> None:
 
 
 async def _watch(replay: bool, limit: int | None, as_json: bool) -> None:
-    link, seen = Link(settings()), 0
+    link, seen = Link(nats_settings(dict(settings()))), 0
     try:
         async for message in _facts(link, "oldest" if replay else "new"):
             if as_json:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import msgspec
 
 from ebbtide.client.connection import Connection
-from ebbtide.client.errors import Unavailable
-from ebbtide.client.search import refuse_old_api
+from ebbtide_client.errors import Unavailable
+from ebbtide_client.routes import MAX_PAGE as MAX_PAGE
+from ebbtide_client.routes import execution_path as execution_path
+from ebbtide_client.search import refuse_old_api
 
-MAX_PAGE = 1000
 _NDJSON = "application/x-ndjson"
 
 Answer = TypeVar("Answer")
@@ -33,11 +33,6 @@ class _Page(msgspec.Struct):
     next: str | None = None
     warnings: list[str] | None = None
     notice: str | None = None
-
-
-def execution_path(execution_id: str) -> str:
-    # Dots too: an HTTP client would resolve the ids `.` and `..` as steps in the path.
-    return "/api/executions/" + quote(execution_id, safe="").replace(".", "%2E")
 
 
 class Api(Connection):

@@ -6,8 +6,8 @@ import msgspec
 from tenacity import Retrying
 
 from ebbtide.client.connection import Connection, Refused
-from ebbtide.client.errors import Unavailable
 from ebbtide.client.patience import patiently
+from ebbtide_client.errors import Unavailable
 
 RETRY_SECONDS = 120.0
 

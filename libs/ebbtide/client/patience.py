@@ -1,23 +1,13 @@
 """Trying again until the time is up."""
 
-import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, BaseRetrying, RetryCallState, retry_if_exception
+from tenacity import BaseRetrying, RetryCallState, retry_if_exception
 
-from ebbtide.client.errors import Unavailable
-from ebbtide.domain.backoff import backoff_seconds
+from ebbtide_client.patience import wait_seconds
 
-T = TypeVar("T")
 Loop = TypeVar("Loop", bound=BaseRetrying)
-
-_LONGEST_WAIT_SECONDS = 2.0
-
-
-def wait_seconds(retries: int, error: BaseException) -> float:
-    backoff = backoff_seconds(retries, _LONGEST_WAIT_SECONDS, draw=random.random())
-    return max(backoff, getattr(error, "retry_after_seconds", 0))
 
 
 def patiently(
@@ -43,12 +33,3 @@ def patiently(
         before_sleep=lambda state: on_wait(error_of(state), state.attempt_number),
         reraise=True,
     )
-
-
-async def persist(attempt: Callable[[], Awaitable[T]], retry_seconds: float) -> T:
-    async def call() -> T:
-        # Tenacity awaits only what it can tell is a coroutine function, which a lambda is not.
-        return await attempt()
-
-    loop = patiently(AsyncRetrying, lambda error: isinstance(error, Unavailable), lambda: retry_seconds)
-    return await loop(call)

@@ -5,10 +5,13 @@ import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from pathlib import Path
-from urllib.parse import urlsplit
 
 from ebbtide.config.urls import StoreUrl, parse_store_url
+from ebbtide_client.rules.values import http_url as http_url
+from ebbtide_client.rules.values import log_name as log_name
+from ebbtide_client.rules.values import nats_url as nats_url
+from ebbtide_client.rules.values import path as path
+from ebbtide_client.rules.values import token as token
 
 _FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 _BYTE_UNITS = {"": 1, "b": 1} | {
@@ -95,12 +98,6 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
-def log_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", text):
-        raise ValueError(f"must be 1 to 64 letters, digits, - or _, starting with no - or _, not {text!r}")
-    return text
-
-
 def host(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]+", text):
         try:
@@ -108,13 +105,6 @@ def host(text: str) -> str:
         except ValueError:
             raise ValueError("must be a host name or an IP address, with no scheme or port") from None
     return text
-
-
-def path(text: str) -> Path:
-    try:
-        return Path(text).expanduser()
-    except RuntimeError:
-        raise ValueError(f"names an unknown user's home: {text!r}") from None
 
 
 def cron(text: str) -> str:
@@ -140,35 +130,8 @@ def _is_cron_term(term: str, lowest: int, highest: int, names: str) -> bool:
 # The values below can hold a password, so no message repeats them.
 
 
-def token(text: str) -> str:
-    if not re.fullmatch(r"[!-~]+", text):
-        raise ValueError("must be printable ASCII with no spaces")
-    return text
-
-
-def _is_address(text: str, schemes: tuple[str, ...]) -> bool:
-    try:
-        parts = urlsplit(text)
-        return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-
-
-def http_url(text: str) -> str:
-    if not _is_address(text, ("http", "https")):
-        raise ValueError("must be an http:// or https:// URL")
-    return text.rstrip("/")
-
-
 def http_urls(text: str) -> tuple[str, ...]:
     return tuple(http_url(item.strip()) for item in text.split(",") if item.strip())
-
-
-def nats_url(text: str) -> str:
-    servers = [server.strip() for server in text.split(",")]
-    if not all(_is_address(server, ("nats", "tls", "ws", "wss")) for server in servers):
-        raise ValueError("must be a URL such as nats://127.0.0.1:4222, or several with commas between")
-    return ",".join(servers)
 
 
 def database_url(text: str) -> str:

@@ -2,17 +2,10 @@
 
 from enum import StrEnum
 
-
-class EbbtideError(Exception):
-    """A failure or a refusal. Its text names the cause, and is shown without a traceback."""
-
-    code = "error"
-
-
-class UsageError(EbbtideError):
-    """Bad usage or bad settings: nothing was attempted."""
-
-    code = "usage"
+from ebbtide_client.errors import EbbtideError as EbbtideError
+from ebbtide_client.errors import Halted as Halted
+from ebbtide_client.errors import NewerFormat as NewerFormat
+from ebbtide_client.errors import UsageError as UsageError
 
 
 class HaltReason(StrEnum):
@@ -39,18 +32,3 @@ class HaltReason(StrEnum):
     STORE_FULL = "store_full"
     PAUSED = "paused"
     OTHER = "other"
-
-
-class Halted(EbbtideError):
-    """Going on could lose data, so the service stays up and does nothing until the cause is gone."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        """`reason` is a `HaltReason`, or the code of the error that caused the halt."""
-        super().__init__(detail)
-        self.code = reason
-
-
-class NewerFormat(EbbtideError):
-    """A later release wrote this."""
-
-    code = "newer_format"

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-FORMAT_VERSION = 1
+from ebbtide_client.rules.messages import FORMAT_VERSION as FORMAT_VERSION
+
 PACKED_FORMAT = 2
 """In the marker of an archive that may hold packs, so that a release which knows of none refuses it."""
 

@@ -10,8 +10,8 @@ import msgspec
 
 from ebbtide.domain.events import Event, encode_event
 from ebbtide.domain.times import parse_time
+from ebbtide_client.rules.messages import LINES_PER_MESSAGE as LINES_PER_MESSAGE
 
-LINES_PER_MESSAGE = 1024
 END_OF_LOG = 2**63 - 1
 
 

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -12,9 +11,8 @@ import msgspec
 from ebbtide.domain.events import Event, InvalidEvent, parse_event, parse_events, shard_of
 from ebbtide.domain.records import LINES_PER_MESSAGE, Record, first_sequence, make_record, make_records
 from ebbtide.domain.times import format_time
-
-LINES_HEADER = "Ebbtide-Lines"
-"""Lets a message be counted without being read. Only reports go by it, so it need not be trusted."""
+from ebbtide_client.rules.messages import LINES_HEADER as LINES_HEADER
+from ebbtide_client.rules.messages import cut_messages as cut_messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,20 +72,6 @@ def _homes(events: list[Event], shard_count: int) -> set[int]:
 
 def count_lines(data: bytes) -> int:
     return data.strip().count(b"\n") + 1 if data.strip() else 0
-
-
-def cut_messages(lines: Iterable[bytes], target_bytes: int) -> Iterator[list[bytes]]:
-    """Group lines into messages, in order. A line above the target travels alone."""
-    batch: list[bytes] = []
-    size = 0
-    for line in lines:
-        if batch and (len(batch) == LINES_PER_MESSAGE or size + len(line) > target_bytes):
-            yield batch
-            batch, size = [], 0
-        batch.append(line)
-        size += len(line) + 1
-    if batch:
-        yield batch
 
 
 _ID_FIELD = re.compile(

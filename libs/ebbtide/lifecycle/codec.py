@@ -11,8 +11,3 @@ def to_fields(fact: Message) -> dict[str, Any]:
     return json_format.MessageToDict(
         fact, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
     )
-
-
-def from_fields(fields: Any, shape: type[Message]) -> Message:
-    """Unknown fields are passed over. Raises what `json_format.ParseDict` does."""
-    return json_format.ParseDict(fields, shape(), ignore_unknown_fields=True)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from ebbtide.lifecycle.codec import from_fields, to_fields
+from ebbtide.lifecycle.codec import to_fields
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide_client.bus.decoding import from_fields
 
 
 def test_a_fact_has_snake_case_names_its_defaults_and_large_numbers_as_text():

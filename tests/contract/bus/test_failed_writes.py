@@ -1,6 +1,6 @@
 """When failed appends mean that NATS can't write."""
 
-from ebbtide.bus.failed_writes import FailedWrites
+from ebbtide_client.bus.failed_writes import FailedWrites
 
 
 def test_a_refusal_stands_until_as_large_a_message_is_stored_in_that_stream():

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ebbtide.bus.cluster import is_from_leader
 from ebbtide.bus.stream import BusError
+from ebbtide_client.bus.cluster import is_from_leader
 
 
 @pytest.fixture

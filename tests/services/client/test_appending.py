@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 import ebbtide
-from ebbtide.bus import jetstream
-from ebbtide.client.lines import lines_of
+from ebbtide_client.bus import jetstream
+from ebbtide_client.lines import lines_of
 from tests.support.nats import NatsServer
 from tests.support.rig import Rig, event
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 import ebbtide
-from ebbtide.client import queries
+from ebbtide_client import queries
 from tests.support.rig import as_sent, event, execution
 
 

@@ -74,7 +74,7 @@ async def test_a_service_whose_password_is_rotated_exits_and_its_successor_waits
 
 
 async def test_when_nats_can_write_nothing_health_and_status_say_so(rig, nats_server, monkeypatch):
-    monkeypatch.setattr("ebbtide.bus.jetstream.REQUEST_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("ebbtide_client.bus.jetstream.REQUEST_TIMEOUT_SECONDS", 1)
     monkeypatch.setattr("ebbtide.runtime.process.INTERVAL_SECONDS", 1)
     log = await rig(nats_url=nats_server.url)
     await log.project()

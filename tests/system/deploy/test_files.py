@@ -8,9 +8,9 @@ from ruamel.yaml import YAML
 
 from ebbtide import __version__
 from ebbtide.admin.grants import SERVICES, subjects_of
-from ebbtide.client.catalogue import fact_names
 from ebbtide.config.settings import load_settings
 from ebbtide.runtime.service import find_service
+from ebbtide_client.bus.catalogue import fact_names
 from scripts.write_grants import main as write_grants
 from tests.support import s3
 from tests.support.collecting import sources_file

@@ -2,11 +2,11 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from ebbtide.client.shapes import Listing
 from ebbtide.domain import stats
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.filters import FILTERS, ORDERS, Filters, Order, read_search
 from ebbtide.domain.times import DAY, SECOND, format_time
+from ebbtide_client.shapes import Listing
 
 
 def read(query):

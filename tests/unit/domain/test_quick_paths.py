@@ -6,12 +6,13 @@ from unittest.mock import patch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ebbtide.domain import tail, times
+from ebbtide.domain import tail
 from ebbtide.domain.events import MAX_EVENT_BYTES, OUTCOMES, InvalidEvent, parse_event, parse_events
 from ebbtide.domain.open_part import OpenPart
 from ebbtide.domain.summary import observe
 from ebbtide.domain.tail import decode_message
 from ebbtide.web.app import Refused
+from ebbtide_client.rules import times
 from ebbtide_ingest import body
 from tests.unit.fuzz.inputs import EVENT, damaged, dumps, examples, garbled
 

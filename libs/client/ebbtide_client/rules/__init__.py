@@ -1,0 +1,1 @@
+"""Pure rules on which a client and the services must agree."""
