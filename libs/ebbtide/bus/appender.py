@@ -4,10 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from ebbtide.domain.records import LINES_PER_MESSAGE
 from ebbtide.domain.tail import LINES_HEADER, cut_messages
-from ebbtide.telemetry import tracing
+from ebbtide.telemetry import followers, tracing
 
 _IN_FLIGHT = 2
 
@@ -20,6 +21,18 @@ class _Piece:
     size: int
     done: asyncio.Future[None]
     traceparent: str | None = field(default_factory=tracing.current)
+
+
+def _traces(pieces: list[_Piece]) -> dict[str, str]:
+    """Each caller's trace goes on with its first line."""
+    if not tracing.is_on():
+        return {}
+    starts = accumulate((len(piece.lines) for piece in pieces), initial=0)
+    return followers.as_header(
+        followers.Follower(piece.traceparent, start)
+        for piece, start in zip(pieces, starts, strict=False)
+        if piece.traceparent and followers.is_sampled(piece.traceparent)
+    )
 
 
 class Appender:
@@ -55,7 +68,7 @@ class Appender:
                     others = (piece.traceparent for piece in pieces[1:])
                     with tracing.span("publish", parent=pieces[0].traceparent, links=others):
                         lines = [line for piece in pieces for line in piece.lines]
-                        await self._send(b"\n".join(lines), {LINES_HEADER: str(len(lines))})
+                        await self._send(b"\n".join(lines), {LINES_HEADER: str(len(lines))} | _traces(pieces))
                 except Exception as error:
                     failure = error
                 for piece in pieces:

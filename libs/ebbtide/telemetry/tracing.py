@@ -1,15 +1,16 @@
 """Spans, which cost nothing, not even an import, unless an OTLP endpoint is set.
 
 A span is named to others by its W3C `traceparent`. Hours and restarts lie between a part's seal and its
-pruning, so a part's is derived from its name, and nothing has to be stored.
+pruning, so a part's is derived from its name, and nothing has to be stored for it.
 """
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
+from ebbtide.telemetry.followers import Follower
 from ebbtide.telemetry.span_types import HEADER as HEADER
 from ebbtide.telemetry.span_types import Attribute
 
@@ -38,23 +39,39 @@ def exporting(service: str, log_name: str) -> Iterator[None]:
         spans.close()
 
 
+def is_on() -> bool:
+    return _spans is not None
+
+
 def span(
     name: str,
     *,
     parent: str | None = None,
     links: Iterable[str | None] = (),
     makes_part: str | None = None,
+    followers: Collection[Follower] = (),
     **attributes: Attribute,
 ) -> AbstractContextManager[None]:
-    """Without a valid `parent`, begin a trace. With `makes_part`, be the span that `of_part` names."""
-    return _spans.span(name, parent, links, makes_part, attributes) if _spans else nullcontext()
+    """Without a valid `parent`, begin a trace. With `makes_part`, be the span that `of_part` names.
+
+    The span is repeated in the trace of each of the `followers`, and a part that it makes takes them along.
+    """
+    return _spans.span(name, parent, links, makes_part, followers, attributes) if _spans else nullcontext()
 
 
-def part_span(name: str, part: str, **attributes: Attribute) -> AbstractContextManager[None]:
+def part_span(
+    name: str, part: str, *, followers: Collection[Follower] = (), **attributes: Attribute
+) -> AbstractContextManager[None]:
     """A later step in the life of a part, in that part's trace."""
-    return (
-        _spans.span(name, of_part(part), (), None, {"part": part, **attributes}) if _spans else nullcontext()
-    )
+    if not _spans:
+        return nullcontext()
+    return _spans.span(name, of_part(part), (), None, followers, {"part": part, **attributes})
+
+
+def describe(attributes: Mapping[str, Attribute]) -> None:
+    """Add to the current span what was not known at its start."""
+    if _spans:
+        _spans.describe(attributes)
 
 
 def mark_failed(code: str) -> None:
@@ -72,8 +89,7 @@ def current() -> str | None:
 
 
 def headers() -> dict[str, str]:
-    traceparent = current()
-    return {HEADER: traceparent} if traceparent else {}
+    return _spans.headers() if _spans else {}
 
 
 def _is_wanted() -> bool:

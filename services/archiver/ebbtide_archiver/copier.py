@@ -4,6 +4,7 @@ import logging
 from contextlib import AbstractContextManager
 
 from ebbtide.archive.object_copy import SEGMENT_BYTES, Copied, Copy
+from ebbtide.bus.followers import Followers
 from ebbtide.deletion import overwrites
 from ebbtide.domain.archive_outcomes import ArchiveOutcome
 from ebbtide.domain.errors import EbbtideError
@@ -16,6 +17,7 @@ from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.stores.budget import Budget
 from ebbtide.telemetry import tracing
+from ebbtide.telemetry.followers import of_executions
 from ebbtide.views.database import Views
 from ebbtide.views.log import read_progress
 from ebbtide_archiver.hot_records import HotRecords
@@ -45,6 +47,7 @@ class Copier:
         self._reports = reports
         self._count = reports.count
         self._probed = False
+        self._followers = Followers(context.bus)
         self._memory = Budget(3 * SEGMENT_BYTES)
 
     async def open(self) -> None:
@@ -68,14 +71,14 @@ class Copier:
     async def copy_now(self, info: ExecutionInfo) -> Copied:
         """For an operator, to whom a failure is raised."""
         await self.open()
-        with _span(info):
+        with await self._span(info):
             copied = await self._copy_of(info).run(self._context.clock.now())
             await self._report(info, copied)
         return copied
 
     async def attempt(self, info: ExecutionInfo) -> str:
         """Return the outcome. A failure is announced, to be tried again."""
-        with _span(info):
+        with await self._span(info):
             outcome = await self._attempt(info)
         self._count(outcome)
         return outcome
@@ -117,7 +120,8 @@ class Copier:
         )
         await self._reports.archived(info, fact, copied.records_written)
 
-
-def _span(info: ExecutionInfo) -> AbstractContextManager[None]:
-    parts = (tracing.of_part(extent.part.name) for extent in info.extents)
-    return tracing.span("archive", links=parts, execution_id=info.execution_id)
+    async def _span(self, info: ExecutionInfo) -> AbstractContextManager[None]:
+        parts = [extent.part.name for extent in info.extents]
+        followers = of_executions(await self._followers.of(parts), [info.execution_id])
+        links = map(tracing.of_part, parts)
+        return tracing.span("archive", links=links, followers=followers, execution_id=info.execution_id)

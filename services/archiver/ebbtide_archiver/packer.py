@@ -15,6 +15,7 @@ from ebbtide.archive.pack_rewrite import erased_meanwhile, write_successor
 from ebbtide.archive.pack_rows import NewRows
 from ebbtide.archive.packs.builder import PackBuilder
 from ebbtide.archive.packs.names import name_in
+from ebbtide.bus.followers import Followers
 from ebbtide.domain.archive_outcomes import ArchiveOutcome
 from ebbtide.domain.chunks import Chunk, in_memory
 from ebbtide.domain.errors import EbbtideError
@@ -30,6 +31,7 @@ from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.stores.proven import VerifyFailed
 from ebbtide.telemetry import tracing
+from ebbtide.telemetry.followers import of_executions
 from ebbtide_archiver.hot_records import HotRecords
 from ebbtide_archiver.reports import Reports
 
@@ -72,8 +74,11 @@ class Packer:
         await mark_packed(self._store, self._context.bus.identity)
         batch = sorted(batch, key=lambda info: info.execution_id)
         answers = await self._look_up(batch)
-        parts = map(tracing.of_part, sorted({extent.part.name for info in batch for extent in info.extents}))
-        with tracing.span("archive", links=parts, execution_id=[info.execution_id for info in batch[:1000]]):
+        parts = sorted({extent.part.name for info in batch for extent in info.extents})
+        ids = [info.execution_id for info in batch]
+        followers = of_executions(await Followers(self._context.bus).of(parts), ids)
+        links = map(tracing.of_part, parts)
+        with tracing.span("archive", links=links, followers=followers, execution_id=ids[:1000]):
             for start in range(0, len(batch), _AT_ONCE):
                 if self._context.stopping.is_set():
                     break

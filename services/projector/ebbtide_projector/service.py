@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+from contextlib import AbstractContextManager, nullcontext
 
 from ebbtide.bus.commands import Handler, Json, paged
 from ebbtide.bus.lifecycle import decode
@@ -14,6 +15,8 @@ from ebbtide.markers.marker import refuse_unsafe_store
 from ebbtide.markers.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass, Service, Worker
+from ebbtide.telemetry import tracing
+from ebbtide.telemetry.followers import in_fact
 from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.log import ProgressInfo, stored_progress
 from ebbtide.views.migrate import migrate
@@ -113,7 +116,8 @@ class Projector(Worker):
 
     async def _apply_next(self) -> Pass:
         state = await self._stream.state()
-        position = (await self._progress(state)).position
+        progress = await self._progress(state)
+        position = progress.position
         self._lag.set(max(state.last - position, 0))
         if position >= state.last:
             return Pass()
@@ -122,7 +126,7 @@ class Projector(Worker):
             await self._reload(position + 1, state)
             return Pass(again=True)
         batch = await asyncio.to_thread(lambda: [decode(message) for message in messages])
-        with self._context.stage("apply", len(batch)):
+        with self._context.stage("apply", len(batch)), _span(messages, progress.catch_up_to):
             await self._views.run(fold.apply, batch, self._bus.identity.shard_count)
         self._lag.set(state.last - batch[-1].sequence)
         return Pass(again=batch[-1].sequence < state.last)
@@ -146,8 +150,8 @@ class Projector(Worker):
             raise Halted(HaltReason.WRONG_STORE, f"{self._views.name} holds the views of another log")
         if progress.incarnation != identity.incarnation:
             log.info("building the views from the start")
-            await self._views.run(reset, identity, (await self._stream.state()).last)
-            progress = ProgressInfo()
+            progress = ProgressInfo(catch_up_to=(await self._stream.state()).last)
+            await self._views.run(reset, identity, progress.catch_up_to)
         if progress.unpacked_objects is None:
             await self._views.run(unpacked.count_all)
         if not progress.ends_stated:
@@ -158,6 +162,20 @@ class Projector(Worker):
             await check_message(self._stream, progress.position, progress.position_time)
             self._checked_epoch = epoch
         return progress
+
+
+def _span(messages: list[Message], replayed_through: int) -> AbstractContextManager[None]:
+    """Only for new facts that came from a span: a rebuild would add to traces that ended long ago."""
+    headers = [
+        each.headers
+        for each in messages
+        if each.sequence > replayed_through and tracing.HEADER in each.headers
+    ]
+    if not headers:
+        return nullcontext()
+    first, *others = dict.fromkeys(each[tracing.HEADER] for each in headers)
+    followers = [follower for each in headers for follower in in_fact(each)]
+    return tracing.span("apply", parent=first, links=others, followers=followers, facts=len(messages))
 
 
 def _one_batch(messages: list[Message], first: int) -> list[Message]:

@@ -22,6 +22,7 @@ from ebbtide.parts.writer import BuiltPart, PartWriter, describe_part
 from ebbtide.runtime.context import Context
 from ebbtide.stores.proven import VerifyFailed
 from ebbtide.telemetry import tracing
+from ebbtide.telemetry.followers import of_executions
 from ebbtide.views.database import Views
 from ebbtide.views.parts import settled_in
 from ebbtide_pruner.ledger import Ledger
@@ -106,11 +107,17 @@ class Compactor:
         )
         before = ledger.part_count
         starts = [extent.min_sequence for extent in output.executions]
-        with tracing.span("compact", makes_part=output.name, links=map(tracing.of_part, fact.inputs)):
+        kept = [extent.execution_id for extent in output.executions]
+        carried, links = (
+            of_executions(await ledger.followers.of(fact.inputs), kept),
+            map(tracing.of_part, fact.inputs),
+        )
+        with tracing.span("compact", makes_part=output.name, links=links, followers=carried):
             await ledger.commit([fact], infos, min(starts, default=None))
         await self._verdicts.pass_on_cold(infos, output.name)
         for info in infos:
-            with tracing.part_span("prune", info.name, successor=output.name):
+            ended = set(await ledger.followers.of([info.name])).difference(carried)
+            with tracing.part_span("prune", info.name, followers=ended, successor=output.name):
                 log.debug("part %s: replaced by %s", info.name, output.name)
         self._done.labels("kept").inc()
         self._written.inc(built.ref.size_bytes)

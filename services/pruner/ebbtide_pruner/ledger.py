@@ -3,6 +3,7 @@
 from google.protobuf.message import Message as Fact
 
 from ebbtide.bus.bus import Bus
+from ebbtide.bus.followers import Followers
 from ebbtide.bus.lifecycle import PARTS
 from ebbtide.domain.floor import next_floor
 from ebbtide.domain.parts import PartInfo
@@ -22,6 +23,7 @@ class Ledger:
         self._sealed_through = survey.shards[shard].sealed_through
         self._ceiling = END_OF_LOG
         """The first sequence in the parts that this pass has made, which `live` does not list."""
+        self.followers = Followers(bus)
         self.shard = shard
         self.follows = survey.shards[shard].last_commit
         self.floor = survey.shards[shard].floor

@@ -32,6 +32,6 @@ async def prune_batch(batch: list[PartInfo], verdicts: Verdicts, ledger: Ledger)
             passed,
         )
     for info in passed:
-        with tracing.part_span("prune", info.name):
+        with tracing.part_span("prune", info.name, followers=await ledger.followers.of([info.name])):
             log.info("part %s: pruned", info.name)
     return passed

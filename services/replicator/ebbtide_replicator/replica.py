@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 
+from ebbtide.bus.followers import Followers
 from ebbtide.config.urls import StoreUrl
 from ebbtide.deletion.overwrites import put_part
 from ebbtide.domain.errors import EbbtideError
@@ -98,7 +99,11 @@ class Replica:
 
     async def copy(self, part: PartInfo) -> None:
         await self._note_position()
-        with self._context.stage("copy", 1), tracing.part_span("replicate", part.name, replica=self.name):
+        followers = await Followers(self._context.bus).of([part.name])
+        with (
+            self._context.stage("copy", 1),
+            tracing.part_span("replicate", part.name, followers=followers, replica=self.name),
+        ):
             await self._put(part, await self._shelf.whole(part.ref))
         self.proved.add(part.name)
         self._context.metrics.records_written.inc(part.record_count)

@@ -25,6 +25,7 @@ from ebbtide.parts.writer import BuiltPart, describe_part
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.telemetry import tracing
+from ebbtide_sealer.origins import Origins
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class ShardSealer:
         self._follows = -1
         self._unannounced: _Unannounced | None = None
         self.open = OpenPart(1)
-        self._publishes: list[str] = []
+        self._origins = Origins()
         """The spans that published the open part's messages."""
 
     async def seal_due(self, *, everything: bool = False) -> bool:
@@ -163,9 +164,8 @@ class ShardSealer:
             await self._bus.lifecycle.publish(fact, self._shard)
             self._on_fact(fact)
         if self.open.empty:
-            self._publishes = []
-        if traceparent := message.headers.get(tracing.HEADER):
-            self._publishes.append(traceparent)
+            self._origins = Origins()
+        self._origins.add(message.headers, decoded)
         self.open.add(decoded, len(message.data), growth)
         self._context.metrics.records_read.inc(len(decoded.good))
         crowded = crowds_tail(self.open, tail_max_bytes)
@@ -187,7 +187,14 @@ class ShardSealer:
         ids = list(islice(self.open.summaries, _IDS_IN_A_SPAN))
         with (
             self._context.stage("seal", self.open.record_count),
-            tracing.span("seal", makes_part=name, links=self._publishes, trigger=trigger, execution_id=ids),
+            tracing.span(
+                "seal",
+                makes_part=name,
+                links=self._origins.publishes,
+                followers=self._origins.followers,
+                trigger=trigger,
+                execution_id=ids,
+            ),
         ):
             await self._announce(self._unannounced)
 

@@ -4,16 +4,17 @@ import logging
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from functools import partial
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ebbtide.bus.appender import Appender
 from ebbtide.runtime.logs import JsonLines
 from ebbtide.stores.base import StoreError
 from ebbtide.telemetry import tracing
+from ebbtide.telemetry.followers import FOLLOWERS_HEADER, MOST
+from tests.services.packs.packed import AT_ONCE
+from tests.support.otlp import Receiver
 from tests.support.rig import execution
 
 
@@ -24,24 +25,23 @@ def traceparent(number):
 @pytest.fixture
 def spans(monkeypatch):
     """What a collector on loopback has received. It has everything once `exporting` has ended."""
-    received = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
-            received.extend(s for r in sent.resource_spans for scope in r.scope_spans for s in scope.spans)
-            self.send_response(200)
-            self.send_header("content-length", "0")
-            self.end_headers()
-
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
-    with HTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    with Receiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield received
-        server.shutdown()
+        yield receiver.spans
+
+
+def steps(spans, number):
+    """The names of a trace's spans, by their start."""
+    own = (span for span in spans if int.from_bytes(span.trace_id) == number and span.name != "apply")
+    return [span.name for span in sorted(own, key=lambda span: span.start_time_unix_nano)]
+
+
+async def append(log, number, events, traceparent=traceparent):
+    answer = await log.ingest.post("/api/events", json=events, headers={"traceparent": traceparent(number)})
+    answer.raise_for_status()
 
 
 def named(spans, name, **attributes):
@@ -77,12 +77,14 @@ async def test_an_execution_is_followed_from_append_to_prune_across_restarts(rig
         await log.settle()
     assert log.parts == []
 
-    [archive] = named(spans, "archive", execution_id="a")
+    assert steps(spans, 7) == ["append", "publish", "seal", "replicate", "archive", "prune"]
+    [repeat] = (span for span in named(spans, "archive") if int.from_bytes(span.trace_id) == 7)
+    [archive] = named(linked(spans, repeat), "archive", execution_id="a")
     [seal] = linked(spans, archive)
-    assert [span.name for span in children(spans, seal)] == ["replicate", "prune"]
+    assert {span.name for span in children(spans, seal)} >= {"replicate", "prune"}
     [publish] = linked(spans, seal)
     [append] = named(spans, "append")
-    assert children(spans, append) == [publish]
+    assert publish in children(spans, append)
     assert int.from_bytes(append.trace_id) == int.from_bytes(append.parent_span_id) == 7
     fact = await log.bus.lifecycle.stream.last_on(log.bus.names.fact("ExecutionArchived", 0))
     assert archive.span_id.hex() in fact.headers["traceparent"]
@@ -96,7 +98,7 @@ async def test_a_long_execution_is_followed_through_a_compaction(rig, spans):
         await log.seal(execution("long")[1:])
         await log.settle()
 
-    [archive] = named(spans, "archive", execution_id="long")
+    archive = next(span for span in named(spans, "archive", execution_id="long") if not span.parent_span_id)
     [compact] = named(linked(spans, archive), "compact")
     [first_seal] = linked(spans, compact)
     assert named(linked(spans, first_seal), "publish")
@@ -115,8 +117,64 @@ async def test_a_bad_traceparent_is_ignored_and_a_failed_copy_is_marked(rig, spa
         await log.seal()
         await log.run("archiver")
     assert named(spans, "append")[0].parent_span_id == b""
-    [archive] = named(spans, "archive")
-    assert archive.status.code == archive.status.STATUS_CODE_ERROR
+    own, repeat = named(spans, "archive")
+    assert own.status.code == repeat.status.code == own.status.STATUS_CODE_ERROR
+
+
+@pytest.mark.parametrize("layout", ["per-execution", "packed"])
+async def test_appends_that_share_a_message_and_a_part_each_follow_their_own_event(rig, spans, layout):
+    log = await rig(archive_layout=layout, archive_interval_secs=AT_ONCE)
+    with tracing.exporting("test", "log"):
+        await asyncio.gather(
+            append(log, 1, execution("short", steps=200)),
+            append(log, 2, execution("long", steps=1, outcome=None)),
+            append(log, 3, execution("unsampled"), lambda number: traceparent(number)[:-1] + "0"),
+            append(log, 4, execution("other")),
+        )
+        await log.seal()
+        await log.settle()
+        await log.restart()
+        await log.seal(execution("long")[1:])
+        await log.settle()
+        await log.command("projector", "rebuild-views")
+    assert log.parts == []
+
+    def later(number):
+        return [step for step in steps(spans, number) if step != "publish"]
+
+    assert later(1) == later(4) == ["append", "seal", "archive", "prune"]
+    assert later(2) == ["append", "seal", "compact", "archive", "prune"]
+    assert later(3) == []
+    assert [int.from_bytes(span.trace_id) for span in named(spans, "apply")].count(4) == 1
+
+
+async def test_a_producer_on_nats_is_followed_and_its_mistakes_do_no_harm(rig, spans):
+    log = await rig()
+    tail, subject = log.bus.tails[0], log.bus.names.events(0)
+    with tracing.exporting("test", "log"):
+        for name, headers in {
+            "good": {"traceparent": traceparent(5)},
+            "beyond": {FOLLOWERS_HEADER: f"{traceparent(6)}@ffff"},
+            "noise": {"traceparent": "00-é", FOLLOWERS_HEADER: "@@ nonsense"},
+        }.items():
+            await tail.append(subject, json.dumps(execution(name)[-1]).encode(), headers)
+        await log.seal()
+        await log.settle()
+    assert (steps(spans, 5), steps(spans, 6), log.parts) == (["seal", "archive", "prune"], [], [])
+
+
+async def test_a_part_takes_along_a_bounded_number_of_traces(rig, spans):
+    log = await rig()
+    appender = Appender(partial(log.bus.tails[0].append, log.bus.names.events(0)), 10_000)
+
+    async def send(number):
+        with tracing.span("append", parent=traceparent(number)):
+            await appender.append([json.dumps(execution("a")[0]).encode()])
+
+    with tracing.exporting("test", "log"):
+        await asyncio.gather(*map(send, range(1, MOST + 50)))
+        await log.seal()
+    assert len(named(spans, "seal")) == MOST + 1
 
 
 async def test_no_append_is_lost_from_a_large_batch(spans):
