@@ -13,7 +13,7 @@ from tests.bench.peer.report import as_json, as_table
 
 # Each is a module with `measure(folder, scale)`, which yields rows.
 PARTS = (
-    *("ingesting", "sizes", "archiving", "scaling", "reading", "million"),
+    *("ingesting", "living", "sizes", "archiving", "scaling", "reading", "million"),
     *("footprint", "packing", "restoring", "huge", "searching", "querying"),
 )
 

@@ -1,16 +1,12 @@
 """A running log whose archive is a MinIO that answers 77 ms late, and backlogs for archivers to drain."""
 
-import asyncio
 import signal
 import time
 from contextlib import closing, contextmanager
 from itertools import count
 
-from ebbtide.bus.bus import connected, open_bus
-from ebbtide.bus.pauses import Pause, set_pause
-from ebbtide.config.settings import load_settings
-from ebbtide.runtime.clock import SystemClock
 from tests.bench.peer.events import Events, line_of
+from tests.bench.peer.ours import pause
 from tests.bench.peer.relay import delaying
 from tests.bench.peer.usage import cpu_seconds
 from tests.support.copies import more_copies
@@ -29,14 +25,14 @@ class Backlogs:
     def drain(self, executions, archivers=1, **settings):
         """Return executions a second, from the moment that the paused archivers are let go."""
         up = self.up
-        asyncio.run(self._pause(True))
+        pause(up, "archiver", True)
         copies = [self.start("archiver", archive_enabled=True, **settings) for _ in range(archivers)]
         self._load(executions)
         for copy in copies:
             copy.ready()
         requests = self.relay.for_executions
         before = requests.value
-        asyncio.run(self._pause(False))
+        pause(up, "archiver", False)
         started = time.monotonic()
         while requests.value - before < 4 * executions:
             assert time.monotonic() < started + 600, "the backlog does not drain"
@@ -52,14 +48,14 @@ class Backlogs:
     def clear(self, executions, steps):
         """Let the system's own paused archiver go, and wait until no part's file is left."""
         up, pids = self.up, self.up.endpoints["pids"]
-        asyncio.run(self._pause(True))
+        pause(up, "archiver", True)
         # In a backlog, no pack waits to fill.
         overdue_at = time.monotonic() + up.settings["archive_interval_secs"] + 1
         self._load(executions, steps=steps)
         up.wait_for(lambda: time.monotonic() > overdue_at and not self.status()["tail"]["messages"])
         before, cpu = self.relay.requests, {name: cpu_seconds(pid) for name, pid in pids.items()}
         started = time.monotonic()
-        asyncio.run(self._pause(False))
+        pause(up, "archiver", False)
         up.wait_for(lambda: not any(up.data_dir.glob("hot/parts/*")), 900, "the parts to go")
         spent = {"seconds": time.monotonic() - started, "requests": self.relay.requests - before}
         spent["cpu_seconds"] = {name: cpu_seconds(pid) - cpu[name] for name, pid in pids.items()}
@@ -68,13 +64,6 @@ class Backlogs:
 
     def status(self):
         return self.up.api.get("/api/status").json()
-
-    async def _pause(self, paused):
-        settings = load_settings({"EBBTIDE_NATS_URL": self.up.nats_url})
-        async with connected(settings, "bench") as connection:
-            await set_pause(
-                await open_bus(connection, settings, SystemClock()), "archiver", Pause(paused, "bench")
-            )
 
     def _load(self, executions, **shape):
         round_ = next(self._rounds)

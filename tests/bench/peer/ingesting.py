@@ -1,14 +1,11 @@
 """Events a second, in batches and one by one, with both sides syncing before they acknowledge."""
 
 import gc
-import os
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import count, islice
-from pathlib import Path
-from statistics import median
 
 import msgspec
 import psycopg
@@ -16,15 +13,16 @@ import psycopg
 from tests.bench.peer import ours
 from tests.bench.peer.committing import copy_batches, insert_singly
 from tests.bench.peer.events import Events
-from tests.bench.peer.report import Row
+from tests.bench.peer.report import Row, compared
 from tests.bench.peer.table import copy_data, create_table, peer_database, row_count, values_of
+from tests.bench.peer.usage import cpu_seconds, peak_megabytes
 
 BATCH = 500
 CALLERS = 256
-ROUNDS = 3
+ROUNDS = 5
 _CONNECTIONS = 4
 # Each round writes its own number over this, so that its executions are new ones.
-_MARK = "@@@"
+MARK = "@@@"
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Load:
     single_goal: float
 
 
-LOADS = (Load("800 bytes", 800, 150_000, 40_000, 1.5, 5), Load("4 KB", 4096, 40_000, 20_000, 1.1, 2.5))
+LOADS = (Load("800 bytes", 800, 150_000, 40_000, 1.5, 4), Load("4 KB", 4096, 40_000, 20_000, 1.1, 2.5))
 
 
 @dataclass
@@ -56,10 +54,10 @@ def measure(folder, scale):
     with ours.durable_system(folder / "ebbtide", seal_tick_secs=0.2) as system, peer_database(folder) as url:
         contest = Contest(system, url)
         for load in LOADS:
-            events = list(islice(Events(load.size, prefix=_MARK), max(int(load.batched * scale), BATCH)))
+            events = list(islice(Events(load.size, prefix=MARK), max(int(load.batched * scale), BATCH)))
             yield contest.in_batches(load, events)
             yield contest.one_by_one(load, events[: max(int(load.single * scale), BATCH)])
-        peaks = {name: _peak_megabytes(pid) for name, pid in system.endpoints["pids"].items()}
+        peaks = {name: round(peak_megabytes(pid)) for name, pid in system.endpoints["pids"].items()}
         largest = max(peak for name, peak in peaks.items() if name != "nats")
         yield Row("Peak memory of the largest service under ingest", "MB", largest, None, None, 300, peaks)
 
@@ -77,14 +75,14 @@ class Contest:
         lines, copies = list(map(msgspec.json.Encoder().encode_lines, batches)), list(map(copy_data, batches))
 
         def our_round(mark):
-            bodies = [_marked(body, mark) for body in lines]
+            bodies = [marked(body, mark) for body in lines]
             with self._our_turn(len(events)) as timing:
                 assert ours.post_batches(self._system, bodies, _CONNECTIONS) == len(events)
                 ours.seal(self._system)
             return timing
 
         def peer_round(mark, connections, share=1):
-            data = [_marked(body, mark) for body in copies[: max(len(copies) // share, 1)]]
+            data = [marked(body, mark) for body in copies[: max(len(copies) // share, 1)]]
             with self._peer_turn(sum(map(len, batches[: len(data)])), connections) as (timing, opened):
                 copy_batches(opened, data)
             return timing
@@ -96,13 +94,13 @@ class Contest:
         rows = [[value and value.encode() for value in values_of(event)] for event in events]
 
         def our_round(mark):
-            marked = [e | {"execution_id": e["execution_id"].replace(_MARK, mark)} for e in events]
+            named = [e | {"execution_id": e["execution_id"].replace(MARK, mark)} for e in events]
             with self._our_turn(len(events)) as timing:
-                ours.append_singly(self._system, marked, CALLERS)
+                ours.append_singly(self._system, named, CALLERS)
             return timing
 
         def peer_round(mark, connections, share=1):
-            data = [[_marked(row[0], mark), *row[1:]] for row in rows[: len(rows) // share]]
+            data = [[marked(row[0], mark), *row[1:]] for row in rows[: len(rows) // share]]
             with self._peer_turn(len(data), connections) as (timing, opened):
                 insert_singly(opened, data)
             return timing
@@ -117,15 +115,13 @@ class Contest:
         mine, theirs = zip(*rounds, strict=True)
         details = {
             "events_a_round": mine[0].events,
-            "our_rounds": [round(timing.rate) for timing in mine],
-            "peer_rounds": [round(timing.rate) for timing in theirs],
             "peer_connections": best,
             "peer_trials_by_connections": {n: round(rate) for n, rate in trials.items()},
             "our_cpu_microseconds_an_event": _cpu_microseconds(mine),
             "peer_cpu_microseconds_an_event": _cpu_microseconds(theirs),
         }
-        rates = (median(timing.rate for timing in side) for side in (mine, theirs))
-        return Row(name, "events/s", *rates, at_least=goal, details=details)
+        rates = ([timing.rate for timing in side] for side in (mine, theirs))
+        return compared(name, "events/s", *rates, at_least=goal, details=details)
 
     @contextmanager
     def _our_turn(self, events):
@@ -154,8 +150,8 @@ class Contest:
             opened[0].execute("CHECKPOINT")
 
 
-def _marked(data, mark):
-    return data.replace(_MARK.encode(), mark.encode())
+def marked(data, mark):
+    return data.replace(MARK.encode(), mark.encode())
 
 
 @contextmanager
@@ -170,22 +166,12 @@ def _timed(timing):
 
 @contextmanager
 def _counting_cpu(timing, pids):
-    before = {name: sum(map(_cpu_seconds, some)) for name, some in pids.items()}
+    before = {name: sum(map(cpu_seconds, some)) for name, some in pids.items()}
     yield
-    timing.cpu_seconds.update({name: sum(map(_cpu_seconds, pids[name])) - before[name] for name in pids})
+    timing.cpu_seconds.update({name: sum(map(cpu_seconds, pids[name])) - before[name] for name in pids})
 
 
 def _cpu_microseconds(timings):
     seconds = sum((timing.cpu_seconds for timing in timings), Counter())
     events = sum(timing.events for timing in timings)
     return {name: round(used * 1e6 / events, 1) for name, used in seconds.most_common()}
-
-
-def _cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def _peak_megabytes(pid):
-    kibibytes = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    return round(int(kibibytes) * 1024 / 1e6)

@@ -9,18 +9,21 @@ from urllib.parse import urlsplit
 
 import uvloop
 
+from ebbtide.bus.bus import connected, open_bus
 from ebbtide.bus.commands import send_command
+from ebbtide.bus.pauses import Pause, set_pause
 from ebbtide.client.asynchronous import AsyncClient
 from ebbtide.config.settings import load_settings
+from ebbtide.runtime.clock import SystemClock
 from tests.support.system import System
 
 _PATIENCE_SECONDS = 300
 
 
 @contextmanager
-def durable_system(data_dir, **settings):
+def durable_system(data_dir, flags=(), **settings):
     """An `up`, once NATS itself has said that it syncs before it acknowledges."""
-    with closing(System(data_dir, [], settings)) as system:
+    with closing(System(data_dir, flags, settings)) as system:
         system.start()
         system.wait_for(lambda: status(system)["durability"]["tail_fsync"], what="fsync to be confirmed")
         yield system
@@ -69,6 +72,16 @@ def seal(system):
     """Return once everything that was acknowledged is in an announced part."""
     settings = load_settings({"EBBTIDE_NATS_URL": system.nats_url})
     asyncio.run(send_command(settings, "seal", {}, timeout_seconds=_PATIENCE_SECONDS))
+
+
+def pause(system, service, paused):
+    async def send():
+        settings = load_settings({"EBBTIDE_NATS_URL": system.nats_url})
+        async with connected(settings, "bench") as connection:
+            bus = await open_bus(connection, settings, SystemClock())
+            await set_pause(bus, service, Pause(paused, "bench"))
+
+    asyncio.run(send())
 
 
 def settle(system, events):

@@ -4,6 +4,7 @@ import os
 import platform
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import median
 
 
 @dataclass
@@ -17,9 +18,17 @@ class Row:
     at_least: float | None = None
     at_most: float | None = None
     details: dict = field(default_factory=dict)
+    runs: list[tuple[float, float]] = field(default_factory=list)
+    """Ours and the peer's, for each run. The ratio is then the median of their ratios."""
+
+    @property
+    def ratios(self):
+        return [ours / peer for ours, peer in self.runs]
 
     @property
     def ratio(self):
+        if self.runs:
+            return median(self.ratios)
         return None if self.peer is None else self.ours / self.peer
 
     @property
@@ -28,6 +37,11 @@ class Row:
         if self.at_least is None and self.at_most is None:
             return None
         return value >= self.at_least if self.at_most is None else value <= self.at_most
+
+
+def compared(measure, unit, ours, peer, **rest):
+    """A row from runs in which the sides took turns."""
+    return Row(measure, unit, median(ours), median(peer), runs=list(zip(ours, peer, strict=True)), **rest)
 
 
 def machine():
@@ -52,6 +66,8 @@ def as_table(rows):
         )
         met = {None: "", True: "yes", False: "**no**"}[row.met]
         figures = " | ".join(map(_figure, (row.ours, row.peer, row.ratio)))
+        if row.runs:
+            figures += f" ({_figure(min(row.ratios))} to {_figure(max(row.ratios))})"
         lines.append(f"| {row.measure}, {row.unit} | {figures} | {goal} | {met} |")
     return "\n".join(lines)
 
