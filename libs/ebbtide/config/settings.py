@@ -40,6 +40,12 @@ Store = Annotated[StoreUrl, _parsed(values.store_url)]
 Word = Annotated[str, _parsed(values.token)]
 
 
+def _part_bytes(given: dict[str, Any]) -> int:
+    """Large parts cost less for each event, but a sealer holds one open for each shard."""
+    shards: int = given.get("shard_count", 1)
+    return max(32 * MIB // shards, 8 * MIB)
+
+
 class Settings(BaseSettings):
     """All that an operator can set. A field that may hold a secret is left out of the repr."""
 
@@ -81,7 +87,7 @@ class Settings(BaseSettings):
 
     seal_max_age_secs: Annotated[float | None, _parsed(values.seconds_or_off)] = 60.0
     seal_tick_secs: Seconds = 1.0
-    seal_max_bytes: Bytes = 8 * MIB
+    seal_max_bytes: Bytes = Field(default_factory=_part_bytes)
     seal_max_records: Count = 65_536
     tail_max_bytes: Bytes = 1024 * MIB
 
@@ -120,7 +126,8 @@ class Settings(BaseSettings):
         return (sources["init_settings"],)
 
     def with_changes(self, **changes: Any) -> Self:
-        return type(self)(**dict(self) | changes)
+        derived = {"seal_max_bytes"} - self.model_fields_set
+        return type(self)(**{name: value for name, value in self if name not in derived} | changes)
 
 
 # NoETL's way to spell a gs:// URL: each bucket setting, with the settings that qualify it.

@@ -8,10 +8,11 @@ from ebbtide.domain.tail import decode_message
 from ebbtide.parts.writer import BuiltPart, PartWriter
 
 
-def build_part(part: OpenPart, name: str, shard: int) -> BuiltPart:
+def build_part(part: OpenPart, name: str, shard: int, *, by_id: bool = False) -> BuiltPart:
+    """The archiver and the gate read executions `by_id`. In that order, they decompress each frame once."""
     writer = PartWriter()
-    for execution_id, records in part.records.items():
-        writer.add(records)
+    for execution_id in sorted(part.records) if by_id else part.records:
+        writer.add(part.records[execution_id])
         writer.close_execution(execution_id, part.summaries[execution_id])
     return writer.finish(
         name=name,
@@ -35,5 +36,6 @@ async def rebuild_from_tail(bus: Bus, part: PartInfo) -> bytes | None:
             )
     except Gap:
         return None
-    built = build_part(again, part.name, part.shard)
-    return built.data if built.ref.sha256 == part.sha256 else None
+    # Release 0.1.0 sealed executions in the order of their arrival.
+    both = (build_part(again, part.name, part.shard, by_id=by_id) for by_id in (True, False))
+    return next((built.data for built in both if built.ref.sha256 == part.sha256), None)

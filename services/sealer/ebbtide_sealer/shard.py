@@ -175,7 +175,7 @@ class ShardSealer:
     async def _seal(self, trigger: str) -> None:
         token = self._context.random.getrandbits(48)
         name = part_name(self._shard, "seal", self._bus.identity.incarnation, self._follows, token)
-        built = await asyncio.to_thread(build_part, self.open, name, self._shard)
+        built = await asyncio.to_thread(build_part, self.open, name, self._shard, by_id=True)
         fact = pb.PartSealed(
             part=describe_part(built.ref, built.index, summaries=True),
             trigger=trigger,

@@ -5,7 +5,10 @@ import pytest
 
 from ebbtide.admin.initialise import initialise
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.parts.format import decode_index
+from ebbtide.parts.from_tail import build_part
 from ebbtide.stores.base import StoreError
+from ebbtide_sealer import shard
 from tests.services.pipeline.bucket import (
     archived_events,
     contents,
@@ -119,6 +122,17 @@ async def test_a_part_is_made_again_from_the_tail(rig):
     assert await found(log, repair=True) == [("part", True)]
     assert part.read_bytes() == sound
     assert await log.history("open") == OPEN
+
+
+@pytest.mark.parametrize("as_release_1", [False, True])
+async def test_a_part_is_made_again_in_whichever_order_it_was_sealed(rig, monkeypatch, as_release_1):
+    if as_release_1:
+        monkeypatch.setattr(shard, "build_part", lambda *given, by_id: build_part(*given))
+    part = await seal(log := await rig(), [OPEN[0] | {"execution_id": key} for key in "ba"])
+    assert list(decode_index(part.read_bytes(), part.name).executions) == list("ba" if as_release_1 else "ab")
+    sound = flip(part, 20)
+    assert await found(log, repair=True) == [("part", True)]
+    assert part.read_bytes() == sound
 
 
 async def test_a_part_is_repaired_from_a_copy_that_was_never_announced(rig, tmp_path):

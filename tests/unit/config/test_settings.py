@@ -24,6 +24,15 @@ def test_nothing_is_archived_or_deleted_by_default():
     assert settings.retention_hours == 48
 
 
+def test_shards_share_the_default_size_of_a_part_but_not_a_given_one():
+    sizes = [load(SHARD_COUNT=str(n)).seal_max_bytes / 2**20 for n in (1, 2, 4, 16)]
+    assert sizes == [32, 16, 8, 8]
+    assert load(SEAL_MAX_BYTES="32 MiB").with_changes(shard_count=16).seal_max_bytes == 32 * 2**20
+    with pytest.raises(UsageError, match="SHARD_COUNT") as refusal:
+        load(SHARD_COUNT="0")
+    assert "SEAL" not in str(refusal.value)
+
+
 def test_blank_means_unset():
     assert load(**{name.upper(): " " for name in Settings.model_fields}) == Settings()
 
