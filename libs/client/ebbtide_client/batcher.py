@@ -5,7 +5,8 @@ import copy
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from ebbtide_client.errors import Unavailable
 from ebbtide_client.lines import Line
@@ -19,8 +20,7 @@ _IN_FLIGHT = 2
 _REQUEST_BYTES = 1000 * 1000
 
 
-@dataclass(slots=True)
-class _Piece:
+class _Piece(msgspec.Struct):
     """One caller's lines, waiting to be sent."""
 
     lines: list[Line]
@@ -49,7 +49,7 @@ class Batcher:
         loop, trace = asyncio.get_running_loop(), trace_headers()
         self._callers += 1
         try:
-            for some, size in _cut(lines):
+            for some, size in [(lines, len(lines[0].text) + 1)] if len(lines) == 1 else _cut(lines):
                 piece = _Piece(
                     some, size, time.monotonic() + self._retry_seconds, loop.create_future(), trace
                 )

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -77,6 +78,7 @@ _decode = msgspec.json.Decoder(_Sent).decode
 # As numbers: asked for bytes, `in` first fails to read them as a number, which takes longer than the search.
 _LF, _CR = b"\n\r"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_names_recur = lru_cache(2048)
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -95,9 +97,9 @@ def parse_event(text: bytes) -> Event:
         None if sent.event_id is None else str(sent.event_id),
         time,
         sent.outcome,
-        None if sent.workflow is None else _check_workflow(sent.workflow),
-        None if sent.kind is None else _check_kind(sent.kind),
-        None if sent.parent_id is None else _check_parent(sent.parent_id),
+        _check_workflow(sent.workflow),
+        _check_kind(sent.kind),
+        _check_parent(sent.parent_id),
         None if sent.refs is None else _check_refs(sent.refs),
         None if sent.labels is None else _check_labels(sent.labels),
         body,
@@ -107,7 +109,7 @@ def parse_event(text: bytes) -> Event:
 def parse_events(lines: list[bytes]) -> list[Event] | None:
     """Return what `parse_event` would for each line, or None, and then only it can say what is wrong.
 
-    The rules are the same, but go down each field in turn, and see a name that recurs only once.
+    The rules are the same, but go down each field in turn.
     """
     if not lines:
         return []
@@ -120,14 +122,14 @@ def parse_events(lines: list[bytes]) -> list[Event] | None:
         return list(
             map(
                 Event,
-                _each_distinct(_check_execution, ids),
-                _each_distinct(_check_type, types),
+                map(_check_execution, ids),
+                types if all(types) else map(_check_type, types),
                 _each(str, event_ids),
                 times if are_normal([t for t in times if t is not None]) else _each(_check_time, times),
                 outcomes,
-                _each_distinct(_check_workflow, workflows),
-                _each_distinct(_check_kind, kinds),
-                _each_distinct(_check_parent, parents),
+                map(_check_workflow, workflows),
+                map(_check_kind, kinds),
+                map(_check_parent, parents),
                 _each(_check_refs, refs),
                 _each(_check_labels, labels),
                 bodies,
@@ -137,12 +139,10 @@ def parse_events(lines: list[bytes]) -> list[Event] | None:
         return None
 
 
-def _each(rule: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+def _each(rule: Callable[[Any], Any], values: tuple[Any, ...]) -> Iterable[Any]:
+    if values.count(None) == len(values):
+        return values
     return [None if value is None else rule(value) for value in values]
-
-
-def _each_distinct(rule: Callable[[Any], Any], values: tuple[Any, ...]) -> Iterable[Any]:
-    return map({value: rule(value) for value in set(values) if value is not None}.get, values)
 
 
 def encode_event(event: Event) -> bytes:
@@ -176,20 +176,24 @@ def _check_text(field: str, text: str, max_bytes: int) -> str:
     return text
 
 
+@_names_recur
 def _check_execution(value: str | int) -> str:
     return check_id("execution_id", value)
 
 
-def _check_parent(value: str | int) -> str:
-    return check_id("parent_id", value)
+@_names_recur
+def _check_parent(value: str | int | None) -> str | None:
+    return None if value is None else check_id("parent_id", value)
 
 
-def _check_workflow(text: str) -> str:
-    return _check_text("workflow", text, MAX_NAME_BYTES)
+@_names_recur
+def _check_workflow(text: str | None) -> str | None:
+    return None if text is None else _check_text("workflow", text, MAX_NAME_BYTES)
 
 
-def _check_kind(text: str) -> str:
-    return _check_text("kind", text, MAX_NAME_BYTES)
+@_names_recur
+def _check_kind(text: str | None) -> str | None:
+    return None if text is None else _check_text("kind", text, MAX_NAME_BYTES)
 
 
 def _check_type(text: str) -> str:
