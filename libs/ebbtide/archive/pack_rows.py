@@ -17,7 +17,7 @@ from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import Received, Record, unpack
-from ebbtide.domain.summary import Summary, combine, observe
+from ebbtide.domain.summary import Summary, combine, observe_all
 from ebbtide.domain.times import parse_time
 
 Piece = tuple[PackRow, list[tuple[Record, Received]]]
@@ -109,9 +109,9 @@ class NewRows:
         waiting: list[tuple[Record, Received]] = []
         size = 0
         async for records in merged(chunks, Merge(self._removed, Repeats())):
-            for record in records:
-                received = unpack(record)
-                summary = observe(summary, *received)
+            unpacked = list(map(unpack, records))
+            summary = observe_all(summary, unpacked)
+            for record, received in zip(records, unpacked, strict=True):
                 if record.sequence <= covered and not record.archived:
                     raise missing_history(info, f"covers sequence {record.sequence}, but no segment holds it")
                 if record.sequence > covered:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ebbtide.domain.events import Event
 from ebbtide.domain.records import Record
-from ebbtide.domain.summary import START_TYPE, Summary, observe
+from ebbtide.domain.summary import START_TYPE, Summary, is_news, observe
 from ebbtide.domain.tail import Decoded
 
 # More than the JSON of an extent's, and of an ending's, fixed fields can take.
@@ -55,6 +55,8 @@ class OpenPart:
         new: set[str] = set()
         for event, record in decoded.good:
             known = self.summaries.get(event.execution_id)
+            if not is_news(event, known):
+                continue
             if known is None and event.execution_id not in new:
                 new.add(event.execution_id)
                 growth += EXTENT_FACT_BYTES + 2 * len(event.execution_id.encode())
@@ -82,8 +84,7 @@ class OpenPart:
                 self.records[name], self._earliest[name] = [record], time or _NO_TIME
                 continue
             self.records[name].append(record)
-            decides_status = event.outcome or event.event_type == START_TYPE
-            if time < self._earliest[name] or decides_status or _may_describe(event, known):
+            if time < self._earliest[name] or is_news(event, known):
                 observe(known, event, record.sequence, received_at)
                 self._earliest[name] = min(time or _NO_TIME, self._earliest[name])
             elif received_at > known.last_received_at:

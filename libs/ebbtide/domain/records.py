@@ -2,13 +2,15 @@
 
 import hashlib
 import io
+from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from ebbtide.domain.events import Event, encode_event
+from ebbtide.domain.events import NO_BODY, Event, Outcome, encode_event
 from ebbtide.domain.times import parse_time
 from ebbtide_client.rules.messages import LINES_PER_MESSAGE as LINES_PER_MESSAGE
 
@@ -39,16 +41,31 @@ class _Head(msgspec.Struct, gc=False):
     event_id: str | int | None = None
 
 
-class _Stamp(msgspec.Struct, gc=False):
-    """The time at which a record arrived."""
+class _Fields(msgspec.Struct, omit_defaults=True, gc=False):
+    """A record's fields, in the order of its line: its place in the log, and then those of its event."""
 
+    global_sequence: int
     received_at: str
+    execution_id: str
+    event_type: str
+    event_id: str | None = None
+    time: str | None = None
+    outcome: Outcome | None = None
+    workflow: str | None = None
+    kind: str | None = None
+    parent_id: str | None = None
+    refs: list[str] | None = None
+    labels: dict[str, str] | None = None
+    body: msgspec.Raw = NO_BODY
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
-_decode_stamp = msgspec.json.Decoder(_Stamp).decode
+_decode_fields = msgspec.json.Decoder(_Fields).decode
 _decode_event = msgspec.json.Decoder(Event).decode
+# The records of one message share their time of receipt.
+_parse_receipt = lru_cache(1024)(parse_time)
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder().encode
 _encode_lines = msgspec.json.Encoder().encode_lines
 _encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
@@ -75,19 +92,22 @@ def make_records(events: list[Event], first: int, received_at: bytes) -> list[Re
     ]
 
 
+def lines_from(*columns: Iterable[Any]) -> list[bytes]:
+    """Return what `line_of` would, from columns of sequences, times of receipt and an event's fields."""
+    return list(map(_encode, map(_Fields, *columns)))
+
+
 def read_records(data: bytes, *, archived: bool = False) -> list[Record]:
     """Split stored JSON lines, whose checksum the caller has verified."""
-    records = []
-    for line in data.split(b"\n"):
-        if line:
-            head = _decode_head(line)
-            event_id = None if head.event_id is None else str(head.event_id)
-            records.append(Record(head.global_sequence, event_id, line, archived))
-    return records
+    lines = [line.removesuffix(b"\n") for line in io.BytesIO(data) if line != b"\n"]  # Quicker than `split`.
+    return [
+        Record(head.global_sequence, None if head.event_id is None else str(head.event_id), line, archived)
+        for head, line in zip(map(_decode_head, lines), lines, strict=True)
+    ]
 
 
 def join_records(records: list[Record]) -> bytes:
-    return b"".join([record.line + b"\n" for record in records])
+    return b"\n".join([*[record.line for record in records], b""])
 
 
 def event_of(record: Record) -> Event:
@@ -95,7 +115,8 @@ def event_of(record: Record) -> Event:
 
 
 def unpack(record: Record) -> Received:
-    return Received(event_of(record), record.sequence, parse_time(_decode_stamp(record.line).received_at))
+    fields = msgspec.structs.astuple(_decode_fields(record.line))
+    return Received(Event(*fields[2:]), record.sequence, _parse_receipt(fields[1]))
 
 
 def fingerprint(event: Event) -> bytes:

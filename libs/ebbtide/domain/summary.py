@@ -1,11 +1,13 @@
 """What is known of an execution without reading its events."""
 
+from collections.abc import Sequence
 from operator import attrgetter
 
 import msgspec
 
 from ebbtide.domain.events import DEFAULT_KIND, Event
-from ebbtide.domain.records import fingerprint
+from ebbtide.domain.records import Received, fingerprint
+from ebbtide.domain.time_columns import earliest
 from ebbtide.domain.times import DAY, is_unset, parse_time
 
 RUNNING = "running"
@@ -90,6 +92,34 @@ def observe(summary: Summary | None, event: Event, sequence: int, received_at: i
         # Without a time, a repeat would pass for a later start. And no end could follow one in 2099.
         _start(summary, time)
     return summary
+
+
+def observe_all(summary: Summary | None, records: Sequence[Received]) -> Summary | None:
+    """Return what `observe` would for each in turn. Most events add only their times, which go together."""
+    for event, sequence, received_at in records:
+        if is_news(event, summary):
+            summary = observe(summary, event, sequence, received_at)
+    if summary and records:
+        starts = [at for event, _, at in records if event.time is None]
+        if times := [event.time for event, _, _ in records if event.time is not None]:
+            starts.append(earliest(times))
+        summary.started_at = min(summary.started_at, *starts)
+        summary.last_received_at = max(summary.last_received_at, *[at for _, _, at in records])
+    return summary
+
+
+def is_news(event: Event, known: Summary | None) -> bool:
+    """Whether the event could change more of its summary than the first and the last time."""
+    return bool(
+        known is None
+        or event.outcome
+        or event.event_type == START_TYPE
+        or event.refs
+        or (event.labels and not event.labels.keys() <= known.labels.keys())
+        or (known.workflow is None and event.workflow is not None)
+        or (known.kind is None and event.kind is not None)
+        or (known.parent_id is None and event.parent_id is not None)
+    )
 
 
 def combine(earlier: Summary | None, later: Summary) -> Summary:

@@ -3,14 +3,17 @@
 import json
 from unittest.mock import patch
 
+import msgspec
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ebbtide.domain import tail
 from ebbtide.domain.events import MAX_EVENT_BYTES, OUTCOMES, InvalidEvent, parse_event, parse_events
 from ebbtide.domain.open_part import OpenPart
-from ebbtide.domain.summary import observe
+from ebbtide.domain.records import Received, line_of, lines_from, make_record, unpack
+from ebbtide.domain.summary import observe, observe_all
 from ebbtide.domain.tail import decode_message
+from ebbtide.domain.time_columns import earliest, format_times, parse_times
 from ebbtide.web.app import Refused
 from ebbtide_client.rules import times
 from ebbtide_ingest import body
@@ -135,13 +138,41 @@ def _timed(time):
         max_size=3,
     )
 )
-def test_an_open_part_summarises_as_if_it_looked_at_every_event(arrivals):
+def test_an_open_part_and_a_pack_summarise_as_if_they_looked_at_every_event(arrivals):
     part, expected = OpenPart(1), {}
+    together = {}
     for number, (lines, received_at) in enumerate(arrivals, 1):
         decoded = decode_message(b"\n".join(lines), number, received_at, 0, 1)
         part.add(decoded, 0, 0)
         for event, record in decoded.good:
             known = expected.get(event.execution_id)
             expected[event.execution_id] = observe(known, event, record.sequence, received_at)
-    assert part.summaries == expected
+        for key in expected:
+            own = [unpack(record) for event, record in decoded.good if event.execution_id == key]
+            together[key] = observe_all(together.get(key), own)
+    assert part.summaries == together == expected
     assert sum(map(len, part.records.values())) == sum(len(lines) for lines, _ in arrivals)
+
+
+@examples(60)
+@given(st.lists(st.integers(-62_135_596_800 * 10**6, 253_402_300_800 * 10**6 - 1) | st.none(), max_size=3))
+@example([0, -1, 10**6, 10**6 + 1000, -62_135_596_800 * 10**6])
+def test_times_formatted_together_are_spelt_as_each_is_alone(instants):
+    assert format_times(instants) == [None if at is None else times.format_time(at) for at in instants]
+
+
+@examples(40)
+@given(st.lists(st.sampled_from(TIMES).map(times.normalise_time), min_size=1, max_size=3))
+def test_times_parsed_together_are_the_instants_that_each_is_alone(texts):
+    alone = list(map(times.parse_time, texts))
+    assert parse_times([*texts, None]) == [*alone, None]
+    assert earliest(texts) == min(alone)
+
+
+@examples(40)
+@given(valid)
+def test_a_record_has_the_same_bytes_and_fields_by_columns_as_alone(line):
+    event, stamp = parse_event(line), "1970-01-01T00:00:01Z"
+    columns = ([value] for value in (7, stamp, *msgspec.structs.astuple(event)))
+    assert lines_from(*columns) == [line_of(event, 7, stamp.encode())]
+    assert unpack(make_record(event, 7, stamp.encode())) == Received(event, 7, 10**6)

@@ -15,7 +15,7 @@ from ebbtide.archive.packs.names import events_key, index_key, pack_name
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.packs import MAX_RAW_BYTES, MAX_ROWS, MAX_STORED_BYTES, PackRow
 from ebbtide.domain.records import Received, Record, join_records, unpack
-from ebbtide.domain.summary import Summary, combine, observe
+from ebbtide.domain.summary import combine, observe_all
 from ebbtide.stores.base import Writer
 from ebbtide.stores.proven import put_proven
 
@@ -37,9 +37,7 @@ class PackBuilder:
         """Return the row, with all that follows from its records. Its own summary is added to theirs."""
         if self.rows and row.execution_id < self.rows[-1].execution_id:
             raise ValueError(f"{row.execution_id!r} is out of order")
-        summary: Summary | None = None
-        for _, received in records:
-            summary = observe(summary, *received)
+        summary = observe_all(None, [received for _, received in records])
         lines = join_records([record for record, _ in records])
         row = replace(
             row,

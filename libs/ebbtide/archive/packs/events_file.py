@@ -23,9 +23,9 @@ from ebbtide.archive.packs.parquet import (
     open_writer,
     table_of,
 )
-from ebbtide.domain.events import NO_BODY, Event
-from ebbtide.domain.records import Received, Record, line_of
-from ebbtide.domain.times import format_time, parse_time
+from ebbtide.domain.events import NO_BODY
+from ebbtide.domain.records import Received, Record, lines_from
+from ebbtide.domain.time_columns import format_times, parse_times
 
 GROUP_RAW_BYTES = 256 * 1024
 _FIELDS = {
@@ -127,7 +127,7 @@ def read_alone(data: bytes) -> Iterator[list[tuple[str, Record]]]:
 def _columns_of(records: list[tuple[Record, Received]]) -> list[Sequence[Any]]:
     events = [received.event for _, received in records]
     ids, types, event_ids, texts, *described, labels, bodies = zip(*map(astuple, events), strict=True)
-    times = [None if text is None else parse_time(text) for text in texts]
+    times = parse_times(list(texts))
     columns = [
         ids,
         [record.sequence for record, _ in records],
@@ -135,33 +135,37 @@ def _columns_of(records: list[tuple[Record, Received]]) -> list[Sequence[Any]]:
         types,
         event_ids,
         times,
-        [
-            None if at is None or text == format_time(at) else text
-            for text, at in zip(texts, times, strict=True)
-        ],
+        [None if text == usual else text for text, usual in zip(texts, format_times(times), strict=True)],
         *described,
         [None if each is None else list(each.items()) for each in labels],
         [str(body, "utf-8", "replace") or None for body in bodies],
     ]
     # No record that Ebbtide writes today needs `line`. It keeps any other whole.
-    read_back = zip(records, _records_of([*columns, [None] * len(records)]), strict=True)
-    return [*columns, [None if back.line == record.line else record.line for (record, _), back in read_back]]
+    read_back = zip(records, _lines_of(columns), strict=True)
+    return [*columns, [None if back == record.line else record.line for (record, _), back in read_back]]
 
 
 def _records_of(columns: Sequence[Sequence[Any]]) -> list[Record]:
-    ids, sequences, received, types, event_ids, times, texts, *described, labels, bodies, lines = columns
-    events = map(
-        Event,
+    _, sequences, _, _, event_ids, *_, whole = columns
+    return [
+        Record(sequence, event_id, line if kept is None else kept, True)
+        for sequence, event_id, line, kept in zip(
+            sequences, event_ids, _lines_of(columns[:-1]), whole, strict=True
+        )
+    ]
+
+
+def _lines_of(columns: Sequence[Sequence[Any]]) -> list[bytes]:
+    ids, sequences, received, types, event_ids, times, texts, *described, labels, bodies = columns
+    receipts = list(set(received))
+    return lines_from(
+        sequences,
+        map(dict(zip(receipts, format_times(receipts), strict=True)).get, received),
         ids,
         types,
         event_ids,
-        [text or (None if at is None else format_time(at)) for text, at in zip(texts, times, strict=True)],
+        [text or usual for text, usual in zip(texts, format_times(times), strict=True)],
         *described,
         [None if each is None else dict(each) for each in labels],
         [NO_BODY if body is None else msgspec.Raw(body) for body in bodies],
     )
-    stamps = {instant: format_time(instant).encode() for instant in set(received)}
-    return [
-        Record(sequence, event.event_id, line_of(event, sequence, stamps[at]) if line is None else line, True)
-        for event, sequence, at, line in zip(events, sequences, received, lines, strict=True)
-    ]
