@@ -1,10 +1,14 @@
 """Services run by hand, one after another, with no supervisor."""
 
 import asyncio
+import signal
+import socket
 import subprocess
 
 import nats
+import pytest
 
+from tests.support.collecting import sources_file
 from tests.support.system import EBBTIDE, environment
 
 
@@ -46,3 +50,21 @@ def test_once_does_the_work_that_is_due_and_says_if_any_failed(nats_url, tmp_pat
     assert done.returncode == 1
     assert "'3' failed" in done.stderr
     assert len(list(tmp_path.glob("archive/*/manifest.json"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGTERM, 1), pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow)]
+)
+async def test_once_does_not_report_success_when_it_is_stopped(rig, tmp_path, number, status):
+    log = await rig()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}/db?connect_timeout=100"
+        file = sources_file(tmp_path, {"name": "etl", "kind": "dbos", "url": url})
+        env = environment({"nats_url": log.given["nats_url"], "log": log.given["log"], "sources_file": file})
+        command = [*EBBTIDE, "run", "collector", "--once"]
+        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as collector:
+            silent.settimeout(60)
+            with silent.accept()[0]:
+                collector.send_signal(number)
+                assert "stopped before its work was done" in collector.communicate(timeout=60)[1]
+    assert collector.returncode == status

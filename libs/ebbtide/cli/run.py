@@ -21,7 +21,7 @@ from ebbtide.telemetry import tracing
 
 @click.command()
 @click.argument("name", metavar="SERVICE")
-@click.option("--once", is_flag=True, help="Do the work now due, and exit 1 if any of it failed.")
+@click.option("--once", is_flag=True, help="Do the work now due, and exit 1 if any of it failed or is left.")
 def run(name: str, once: bool) -> None:
     """Run one service."""
     # Not from the settings, since a mistake in those is among the things to report.
@@ -46,10 +46,17 @@ def _run(name: str, once: bool) -> None:
     start_logging(given, name)
     keep_heap_compact(reuses_buffers=service.carries_events)
 
+    received: list[int] = []
+
     async def until_signalled() -> None:
         stopping = asyncio.Event()
+
+        def stop(number: int) -> None:
+            received.append(number)
+            stopping.set()
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
         if not once:
             await Process(service, given, stopping).run()
         elif failed := await run_once(service, given, stopping):
@@ -57,3 +64,6 @@ def _run(name: str, once: bool) -> None:
 
     with tracing.exporting(name, given.log):
         uvloop.run(until_signalled())
+    if once and received:
+        unfinished = f"the {name} was stopped before its work was done; run it again to go on"
+        raise KeyboardInterrupt(unfinished) if signal.SIGINT in received else EbbtideError(unfinished)
