@@ -16,6 +16,7 @@ from tests.support.choice import fail_if_real_servers_are_required
 from tests.support.collecting import collect_once, sources_file
 
 ROOT = Path(__file__).parents[2]
+_TABLE = {"table": "events", "cursor_column": "id", "completed_on": "done"}
 
 
 class Engine:
@@ -109,7 +110,8 @@ class Collected:
 
     def __init__(self, log, kind, url):
         self.log, self.url = log, url
-        self._source = {"name": "etl", "kind": kind, "url": url, "settle_seconds": 0}
+        own = _TABLE if kind == "table" else {"settle_seconds": 0}
+        self._source = {"name": "etl", "kind": kind, "url": url} | own
 
     @classmethod
     async def open(cls, rig, kind, url, **settings):

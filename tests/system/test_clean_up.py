@@ -1,4 +1,4 @@
-"""A real `ebbtide up` beside DBOS's database, from the command line and under SIGKILL."""
+"""A real `ebbtide up` beside DBOS's database and beside a table, from the command line and under SIGKILL."""
 
 import asyncio
 import json
@@ -32,6 +32,31 @@ def source(url, **more):
 def is_doing(url, condition):
     query = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
     return run_sql(url, f"{query} AND application_name = 'ebbtide collector' AND {condition}")
+
+
+def kill_at_each(running, url, steps, table):
+    """Kill the collector twice in each kind of statement, while the table still has rows."""
+    hit = set()
+    with psycopg.connect(url, autocommit=True) as watcher:
+        query = f"""SELECT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'ebbtide collector'
+            AND datname = current_database() AND query LIKE %s), EXISTS (TABLE {table})"""
+        for step in steps * 2:
+            pid = running.pid("collector")
+            while (seen := watcher.execute(query, [step]).fetchone()) == (False, True):
+                pass
+            if seen[0]:
+                os.kill(pid, signal.SIGKILL)
+                running.wait_for(lambda pid=pid: running.pid("collector") != pid, timeout=120)
+                hit.add(step)
+    assert hit == set(steps)
+
+
+async def put_back(running, names):
+    async with commanding(load_settings({"EBBTIDE_NATS_URL": running.nats_url})) as commander:
+        for name in names:
+            await commander.call(
+                "collector", "sources-put-back", {"name": "etl", "execution_id": name, "by": "me"}
+            )
 
 
 def test_plan_then_clean_up_with_a_kill_inside_the_transaction_then_put_back(system, dbos_url, tmp_path):
@@ -83,19 +108,7 @@ def test_kills_at_every_step_lose_no_row(system, dbos_url, tmp_path):
         assert running.wait_for(lambda: running.metric("collector", "source_runs_total")) < len(names)
         running.kill("collector")
     steps = ["WITH found%", "%SKIP LOCKED", "WITH gone_%", "COMMIT"]
-    hit = set()
-    with psycopg.connect(dbos_url, autocommit=True) as watcher:
-        query = """SELECT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'ebbtide collector'
-            AND datname = current_database() AND query LIKE %s), EXISTS (TABLE dbos.workflow_status)"""
-        for step in steps * 2:
-            pid = running.pid("collector")
-            while (seen := watcher.execute(query, [step]).fetchone()) == (False, True):
-                pass
-            if seen[0]:
-                os.kill(pid, signal.SIGKILL)
-                running.wait_for(lambda pid=pid: running.pid("collector") != pid, timeout=120)
-                hit.add(step)
-    assert hit == set(steps)
+    kill_at_each(running, dbos_url, steps, "dbos.workflow_status")
     running.wait_for(lambda: not workflow_ids(dbos_url), timeout=200)
     audited = {
         json.loads(line)["execution_id"] for line in running.cli("audit", "--json").stdout.splitlines()
@@ -112,13 +125,26 @@ def test_kills_at_every_step_lose_no_row(system, dbos_url, tmp_path):
         engine.rollback()
         assert asked.exception() or asked.result().returncode
     assert all_rows(dbos_url) == empty
-
-    async def put_back():
-        async with commanding(load_settings({"EBBTIDE_NATS_URL": running.nats_url})) as commander:
-            for name in names:
-                await commander.call(
-                    "collector", "sources-put-back", {"name": "etl", "execution_id": name, "by": "me"}
-                )
-
-    asyncio.run(put_back())
+    asyncio.run(put_back(running, names))
     assert all_rows(dbos_url) == before
+
+
+@pytest.mark.timeout(900)
+def test_kills_at_every_step_lose_no_row_of_a_table(system, postgres_url, tmp_path):
+    run_sql(
+        postgres_url,
+        """CREATE TABLE events (id int PRIMARY KEY, execution_id int, event_type text, payload jsonb);
+        INSERT INTO events SELECT n, n % 50, CASE WHEN n > 100 THEN 'done' ELSE 'step' END,
+            CASE WHEN n % 7 = 0 THEN 'null' ELSE to_jsonb(n) END FROM generate_series(1, 150) n""",
+    )
+    before, names = all_rows(postgres_url), set(map(str, range(50)))
+    source = {"name": "etl", "kind": "table", "url": postgres_url, "table": "events", "cursor_column": "id"}
+    terms = {"after_days": 0, "batch_runs": 1, "interval_seconds": 0.1}
+    path = sources_file(tmp_path, source | {"completed_on": "done", "clean_up": terms})
+    running = system("--archive", sources_file=path, archive_layout="packed", **QUICK)
+    kill_at_each(running, postgres_url, ["WITH found%", "%family%", "WITH gone%", "COMMIT"], "events")
+    running.wait_for(lambda: not all_rows(postgres_url), timeout=600)
+    audit = running.cli("audit", "--json").stdout.splitlines()
+    assert {json.loads(line)["execution_id"] for line in audit} == names
+    asyncio.run(put_back(running, names))
+    assert all_rows(postgres_url) == before

@@ -26,6 +26,10 @@ class Stay(StrEnum):
     REFERRED_TO = "referred_to"
     TOO_LARGE = "too_large"
     BUSY = "busy"
+    UNFINISHED = "unfinished"
+    RECENT_ROW = "recent_row"
+    BAD_ROW = "bad_row"
+    INEXACT = "inexact"
 
 
 EXPLANATIONS = {
@@ -47,6 +51,10 @@ EXPLANATIONS = {
     Stay.REFERRED_TO: "a row of another run refers to it; it can go once that run has gone",
     Stay.TOO_LARGE: "it is larger than `max_run_mb`",
     Stay.BUSY: "the engine holds a lock on it",
+    Stay.UNFINISHED: "none of its rows ends it",
+    Stay.RECENT_ROW: "one of its rows is not old enough",
+    Stay.BAD_ROW: "one of its rows can't be an event, or has the id of another",
+    Stay.INEXACT: "a value's JSON is ambiguous; a clean-up archives its exact text first",
 }
 
 

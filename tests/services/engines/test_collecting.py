@@ -7,6 +7,7 @@ import pytest
 
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.engines import runs
+from ebbtide.sources.cleaning import source as cleaned
 from ebbtide.sources.engines import follower, kinds, sweep
 from tests.support.engines import Collected, all_rows, run_sql, workflow_ids
 from tests.support.postgres import pgbouncer
@@ -76,7 +77,7 @@ async def test_a_clean_up_collects_a_run_that_both_looks_missed(dbos):
 async def test_pages_lose_no_run_among_those_that_ended_together(dbos, monkeypatch):
     for module in (runs, follower, sweep):
         monkeypatch.setattr(module, "KEYS_AT_ONCE", 4)
-    monkeypatch.setattr(kinds, "_PLAN_PAGE_SECONDS", 0)
+    monkeypatch.setattr(cleaned, "_PLAN_PAGE_SECONDS", 0)
     for name in ("a", "B", "é", "", "x" * 600, "new\nline", "'); --%s"):
         finish(dbos.url, name, "1600000000000")
     before = all_rows(dbos.url)

@@ -12,9 +12,10 @@ from tests.soak.mutation.survivors import Mutation
 
 ROOT = Path(__file__).parents[3]
 _MUTATED = {
-    "domain": "merge gate floor compaction expiry policy destruction leftovers positions ages packs clean_up",
+    "domain": "merge gate floor compaction expiry policy destruction leftovers positions ages packs clean_up "
+    "table_rows",
     "deletion": "executions facts gate holds labels nominees overwrites packs part_files quarantine "
-    "renumbered source_rows streams tables tail tail_gate tombstones trials versions",
+    "renumbered source_rows streams table_rows tables tail tail_gate tombstones trials versions",
     "history": "agreement",
     "markers": "position",
     "archive": "trail tombstones",

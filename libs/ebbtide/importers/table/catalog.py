@@ -172,6 +172,11 @@ def describe_table(connection: Connection, name: str, cursor_name: str, id_name:
     return table
 
 
+def leading_columns(connection: Connection, oid: int) -> set[str]:
+    """Return the columns by which an index can find rows."""
+    return {keys[0] for _, _, keys in connection.execute(_INDEXES, [oid])}
+
+
 def estimate_rows(connection: Connection, table: Table) -> int:
     rows, size_bytes = connection.execute(_ESTIMATE, {"oid": table.oid}).fetchone() or (0, 0)
     if (rows or 0) >= _COUNT_EXACTLY_BELOW:

@@ -2,18 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from ebbtide.archive.clean_ups import write_entry
 from ebbtide.archive.collected import read_collected
-from ebbtide.archive.interface import Archive
 from ebbtide.domain.removals import Gone
 from ebbtide.domain.runs import Collected
 from ebbtide.engines.engine import Engine
 from ebbtide.engines.insertion import Insertion
 from ebbtide.history.reader import Incomplete, NotFound
-from ebbtide.markers.put_back import note_put_back
-from ebbtide.stores.base import Writer
-
-_LOCK_TIMEOUT_SECONDS = 5
+from ebbtide.sources.cleaning.put_back import LOCK_TIMEOUT_SECONDS, Request
 
 
 @dataclass
@@ -21,11 +16,7 @@ class PutBack:
     """One operator's request."""
 
     engine: Engine
-    store: Writer
-    by: str
-    now: int
-    stays_until: int
-    notes: list[str] = field(default_factory=list)
+    request: Request
     _begun: set[str] = field(default_factory=set)
 
     async def run(self, execution_id: str) -> int:
@@ -40,36 +31,27 @@ class PutBack:
             links = await trial.empty_dead_links(connection)
         if collected.parent_id and any(link.inward for link in links):
             await self._parent_first(collected.parent_id)
-        async with self.engine.changing(_LOCK_TIMEOUT_SECONDS) as (connection, schema):
+        async with self.engine.changing(LOCK_TIMEOUT_SECONDS) as (connection, schema):
             insertion = Insertion.of(schema, rows)
             for link in await insertion.empty_dead_links(connection):
-                self.notes.append(
+                self.request.notes.append(
                     f"{link.table}.{link.columns[0]} is empty: its row in {link.target} has gone"
                 )
             count = await insertion.insert(connection)
-            # Before the commit, or a clean-up could take the run again at once.
-            await note_put_back(self.store, self.engine.source, execution_id, self.now, self.stays_until)
-            line = {"action": "put_back", "execution_id": execution_id, "source": self.engine.source}
-            reason = f"written to {self.engine.database.name}"
-            await write_entry(self.store, self.now, [line | {"by": self.by, "reason": reason}])
+            await self.request.record(execution_id, self.engine.database.name)
         return count
 
     async def _parent_first(self, parent_id: str) -> None:
         try:
             if parent_id not in self._begun and await self.run(parent_id):
-                self.notes.append(f"its parent {parent_id} was put back too, since the run refers to it")
+                self.request.notes.append(
+                    f"its parent {parent_id} was put back too, since the run refers to it"
+                )
         except (NotFound, Gone) as error:
-            self.notes.append(f"its parent can't be put back: {error}")
+            self.request.notes.append(f"its parent can't be put back: {error}")
 
     async def _read(self, execution_id: str) -> Collected:
-        archive = Archive(self.store).afresh()
-        manifest = await archive.manifest_alone(execution_id, without_views=True)
-        if manifest is None:
-            raise NotFound(
-                f"the archive has no execution {execution_id!r}; give the id that `ebbtide ls` shows"
-            )
-        if manifest.tombstone and not manifest.segments:
-            raise Gone(execution_id, manifest.tombstone)
+        archive, manifest = await self.request.find(execution_id)
         collected = await read_collected(archive, manifest, self.engine.source)
         if not collected.sequence:
             other = f", but by {collected.other_source}" if collected.other_source else ""

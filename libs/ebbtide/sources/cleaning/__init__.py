@@ -1,0 +1,1 @@
+"""What the kinds of source that have a clean-up share."""
