@@ -18,6 +18,7 @@ STATUSES = (RUNNING, *OUTCOMES)
 SOURCES = ("hot", "archive")
 SORTS = ("started", "ended", "duration")
 GROUPINGS = ("workflow", "day")
+PERIODS = ("hour", "day", "week", "month")
 _MAX_REPEATS = 16
 _MAX_NAMES = 100
 _MAX_SECONDS = 10**12
@@ -50,6 +51,11 @@ class Filters:
     ended_to: int | None = None
     shortest: int | None = None
     longest: int | None = None
+    versions: bool = True
+    """Whether the versions of jobs and datasets, which are not runs, may match."""
+    id_words: tuple[str, ...] = ()
+    workflow_words: tuple[str, ...] = ()
+    """The id, or the workflow's name, holds these in this order, in any letter case."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +75,8 @@ class Search:
     groupings: tuple[str, ...]
     warnings: list[str]
     """What was passed over. Whatever destroys should take any of these as a refusal."""
+    text: str | None = None
+    period: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +217,13 @@ GROUPING = Parameter(
     "Group only so; by default both ways.",
     repeats=True,
 )
+PERIOD = Parameter("period", "period", _one_of(*PERIODS), "|".join(PERIODS), "Also group by these periods.")
+VERSIONS = Parameter(
+    "versions", "versions", _flag, "[true|false]", "If false, no version of a job or dataset."
+)
+FREE_TEXT = Parameter(
+    "q", "text", _pattern, "TEXT", "Part of an id or of a workflow's name, or key:value.", lenient=True
+)
 _RANGES = (("from", "to"), ("ended_from", "ended_to"), ("min_seconds", "max_seconds"))
 _ALSO_CALLED = {
     "id_prefix": ("id", "execution_id"),
@@ -261,9 +276,11 @@ def read_search(
         if low in values and high in values and values[low] > values[high]:
             doubt(low, f"is beyond {spell(high)}", "nothing can match")
     filters, order = (
-        {each.field: values[each.name] for each in some if each.name in values} for some in (FILTERS, ORDERS)
+        {each.field: values[each.name] for each in some if each.name in values}
+        for some in ((*FILTERS, VERSIONS), ORDERS)
     )
-    return Search(Filters(**filters), Order(**order), values.get(GROUPING.name, GROUPINGS), warnings)
+    groupings, free_text, period = (values.get(each.name) for each in (GROUPING, FREE_TEXT, PERIOD))
+    return Search(Filters(**filters), Order(**order), groupings or GROUPINGS, warnings, free_text, period)
 
 
 def as_pairs(values: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -3,12 +3,13 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cache, partial
 from typing import Any
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.filters import STATUSES
 from ebbtide.domain.summary import RUNNING
-from ebbtide.domain.times import DAY, SECOND, format_date
+from ebbtide.domain.times import DAY, HOUR, SECOND, format_date, format_time, from_datetime, to_datetime
 
 MAX_GROUPS = 50_000
 PERCENTILES = {"p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
@@ -43,11 +44,15 @@ class _Tally:
         }
 
 
-def summarise(samples: Iterable[Sample], groupings: Collection[str]) -> dict[str, Any]:
-    """Return the total, and a list for each grouping: `workflow`, and `day`, that of the start in UTC."""
+def summarise(
+    samples: Iterable[Sample], groupings: Collection[str], period: str | None = None
+) -> dict[str, Any]:
+    """Return the total, and a list for each grouping and for the period. Those go by the start, in UTC."""
     total = _Tally()
     workflows: dict[str, _Tally] = defaultdict(_Tally)
     days: dict[int, _Tally] = defaultdict(_Tally)
+    periods: dict[int, _Tally] = defaultdict(_Tally)
+    start_of = cache(partial(_start_of, period))
     by_workflow, by_day = "workflow" in groupings, "day" in groupings
     for workflow, started_at, status, duration in samples:
         total.add(status, duration)
@@ -55,6 +60,10 @@ def summarise(samples: Iterable[Sample], groupings: Collection[str]) -> dict[str
             workflows[workflow].add(status, duration)
         if by_day:
             days[started_at // DAY].add(status, duration)
+        if period:
+            periods[start_of(started_at // HOUR)].add(status, duration)
+            if len(periods) > MAX_GROUPS:
+                raise UsageError(f"over {MAX_GROUPS:,} {period}s match; add a filter, or a longer `period`")
         if len(workflows) > MAX_GROUPS or len(days) > MAX_GROUPS:
             many, other = ("days", "workflow") if len(days) > MAX_GROUPS else ("workflows", "day")
             raise UsageError(f"over {MAX_GROUPS:,} {many} match; add a filter, or group by {other} alone")
@@ -63,4 +72,17 @@ def summarise(samples: Iterable[Sample], groupings: Collection[str]) -> dict[str
         answer["by_workflow"] = [{"workflow": w or None} | workflows[w].describe() for w in sorted(workflows)]
     if by_day:
         answer["by_day"] = [{"day": format_date(day * DAY)} | days[day].describe() for day in sorted(days)]
+    if period:
+        answer["by_period"] = [{"start": format_time(at)} | periods[at].describe() for at in sorted(periods)]
     return answer
+
+
+def _start_of(period: str | None, hour: int) -> int:
+    """Return the first instant of the period that an hour lies in. A week begins on Monday."""
+    if period == "hour":
+        return hour * HOUR
+    midnight = hour // 24 * DAY
+    date = to_datetime(midnight)
+    if period == "week":
+        return midnight - date.weekday() * DAY
+    return from_datetime(date.replace(day=1)) if period == "month" else midnight

@@ -1,5 +1,6 @@
 """Pages of executions, at a cost that does not follow the archive's size."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import isqrt
 from typing import Any
@@ -61,6 +62,19 @@ def list_places(
         running, by_start = replace(filters, statuses=(RUNNING,)), replace(order, by="started")
         found += _page(connection, running, by_start, after if after and len(after) == 2 else None, limit)
     return found[:limit]
+
+
+def list_places_of_any(
+    connection: Connection, choices: Iterable[Filters], order: Order, after: Place | None, limit: int
+) -> list[Place]:
+    """Return the next that match any of the choices, each once."""
+    found = {place for filters in choices for place in list_places(connection, filters, order, after, limit)}
+    # The second sort is stable, and puts those last that have no end to sort by.
+    return sorted(sorted(found, key=_comparable, reverse=not order.ascending), key=len, reverse=True)[:limit]
+
+
+def _comparable(place: Place) -> tuple[int, Place]:
+    return len(place), place
 
 
 def _page(

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, CursorResult, text
@@ -155,6 +156,10 @@ def _narrow(matching: Matching, filters: Filters) -> None:
         # With BETWEEN, a walk reads each id once, and not for each bound.
         walked = "execution_id BETWEEN :prefix AND :beyond AND execution_id != :beyond"
         matching.narrow(None, walked if beyond else bounds[0], prefix=filters.id_prefix, beyond=beyond)
+    if not filters.versions:
+        matching.narrow(None, "kind NOT IN ('job_version', 'dataset_version')")
+    if filters.id_words:
+        matching.narrow(None, _has_words(matching, "execution_id", filters.id_words))
     if filters.kind not in (None, DEFAULT_KIND):
         matching.narrow(OF_KIND, OTHER_KIND, "kind = :kind", kind=filters.kind)
     # Nothing ends before it starts. Saying so spares a walk through what lies wholly on the wrong side.
@@ -175,6 +180,8 @@ def _narrow_workflows(matching: Matching, filters: Filters, condition: str) -> b
         like, pattern = _like(matching, filters.workflow_like)
         conditions.append(like)
         matching.values["pattern"] = pattern
+    if filters.workflow_words:
+        conditions.append(_has_words(matching, "workflow", filters.workflow_words))
     if filters.workflow is not None:
         matching.narrow(OF_WORKFLOW, f"{WORKFLOW} = :workflow", workflow=filters.workflow)
         one = " AND ".join(["workflow = :workflow", *conditions])
@@ -200,6 +207,24 @@ def _like(matching: Matching, pattern: str) -> tuple[str, str]:
     if matching.on_sqlite:
         return "workflow GLOB :pattern", re.sub(r"[\[?]", r"[\g<0>]", pattern)
     return "workflow LIKE :pattern ESCAPE '!'", re.sub(r"[!%_]", r"!\g<0>", pattern).replace("*", "%")
+
+
+def _has_words(matching: Matching, column: str, words: Sequence[str]) -> str:
+    """Each database ignores the case of ASCII letters alone, so any other letter is spelt both ways."""
+    name = f"{column}_words"
+    if all(word.isascii() for word in words):
+        escaped = (re.sub(r"[!%_]", r"!\g<0>", word) for word in words)
+        matching.values[name] = f"%{'%'.join(escaped)}%"
+        return f"{column} {'LIKE' if matching.on_sqlite else 'ILIKE'} :{name} ESCAPE '!'"
+    literal = partial(re.sub, r"[\[?*]", r"[\g<0>]") if matching.on_sqlite else re.escape
+
+    def either_case(letter: str) -> str:
+        cases = sorted({each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1})
+        return f"[{''.join(cases)}]" if len(cases) > 1 else literal(letter)
+
+    spelt = ("".join(map(either_case, word)) for word in words)
+    matching.values[name] = f"*{'*'.join(spelt)}*" if matching.on_sqlite else ".*".join(spelt)
+    return f"{column} {'GLOB' if matching.on_sqlite else '~'} :{name}"
 
 
 def _beyond(prefix: str) -> str:

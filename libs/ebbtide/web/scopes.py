@@ -5,7 +5,7 @@ from ebbtide.config.tokens import GOVERN, INGEST, LIST, READ
 SCOPES_BY_ROUTE: dict[str, tuple[str, ...]] = {
     "GET /openapi.json": (),
     "GET /": (),
-    "GET /console/{name}": (),
+    "GET /console/{name:path}": (),
     "POST /api/events": (INGEST,),
     "POST /api/v1/lineage": (INGEST,),
     "POST /api/v1/lineage/batch": (INGEST,),
@@ -16,6 +16,8 @@ SCOPES_BY_ROUTE: dict[str, tuple[str, ...]] = {
     # It takes an id, and answers with others.
     "GET /api/why/{target:path}": (READ, LIST),
     "GET /api/executions": (LIST,),
+    "GET /api/count": (LIST,),
+    "GET /api/download": (LIST,),
     "GET /api/stats": (LIST,),
     "GET /api/archive/executions": (LIST,),
     "GET /api/status": (LIST,),

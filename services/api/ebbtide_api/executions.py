@@ -23,7 +23,7 @@ from ebbtide.views.governance import read_holds
 from ebbtide.views.holds import holds_on
 from ebbtide.web.app import json_response
 from ebbtide_api import models
-from ebbtide_api.params import execution_id_of
+from ebbtide_api.params import IdInQuery, addressed
 from ebbtide_api.room import PAGE_BYTES, Room, room_of
 from ebbtide_api.summaries import describe_execution
 
@@ -53,9 +53,10 @@ class ExecutionRoutes:
         after: Annotated[int, Query(ge=0, le=END_OF_LOG)] = 0,
         limit: Annotated[int, Query(ge=1)] = 1000,
         accept_incomplete: bool = False,
+        instead: IdInQuery = None,
     ) -> Response:
         """A page of at most 10,000 records; with `Accept: application/x-ndjson`, the whole history."""
-        reading = Reading(execution_id_of(execution_id), after, accept_incomplete)
+        reading = Reading(addressed(execution_id, instead), after, accept_incomplete)
         room = room_of(request)
         await room.fit(*await self._views.look_up(_size, reading.execution_id) if room.crowded else ())
         batches = self._reader.read(reading)
@@ -79,8 +80,8 @@ class ExecutionRoutes:
         }
         return json_response(answer | ({"incomplete": True} if reading.incomplete else {}))
 
-    async def summary(self, execution_id: str) -> Response:
-        execution_id = execution_id_of(execution_id)
+    async def summary(self, execution_id: str, instead: IdInQuery = None) -> Response:
+        execution_id = addressed(execution_id, instead)
         known = await self._reader.describe(execution_id)
         holds, children = await self._views.look_up(
             _holds_and_children, execution_id, Traits.of(known.summary)

@@ -16,7 +16,7 @@ from ebbtide.views.executions import find_executions
 from ebbtide.views.parts import holders_of
 from ebbtide.views.survey import take_survey
 from ebbtide.web.app import json_response
-from ebbtide_api.params import execution_id_of
+from ebbtide_api.params import IdInQuery, addressed
 from ebbtide_api.retention import explain_retention
 from ebbtide_api.workers import Workers
 
@@ -54,9 +54,9 @@ class ExplanationRoutes:
         ]
         return json_response({"parts": listed, "next": page[-1].name if len(page) < len(found) else None})
 
-    async def why(self, target: str) -> Response:
+    async def why(self, target: str, instead: IdInQuery = None) -> Response:
         """What keeps an execution or a part hot and what would release it; and when an execution expires."""
-        target = execution_id_of(target)
+        target = addressed(target, instead)
         workers, parts = await Workers.ask(self._context), {part.name: part for part in await self._parts()}
         name = target.rpartition("/")[2]
         if parse_part_name(name) is None:

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from ebbtide.bus.redactions import Facts
 from ebbtide.bus.stream import BusError, Message, StreamState
+from ebbtide.domain.times import format_time
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.passes import wait_for
 from ebbtide.web.app import EVENT_STREAM, Refused
@@ -44,6 +45,9 @@ class LifecycleRoutes:
         request: Request,
         after: Annotated[int | None, Query(ge=0)] = None,
         last_event_id: Annotated[int | None, Header(ge=0)] = None,
+        times: Annotated[
+            bool, Query(description="Give each fact a field `time`, and tell of a gap even after 0.")
+        ] = False,
     ) -> Response:
         """Facts from now on, or after a sequence. An event's id is its sequence, and its type the fact's."""
         state = await self._stream.state()
@@ -55,9 +59,11 @@ class LifecycleRoutes:
         if self._clients >= MAX_CLIENTS:
             raise Refused(503, "too_many_clients", f"this api already streams to {MAX_CLIENTS} clients")
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(self._events(request, position, state), 200, headers, EVENT_STREAM)
+        return StreamingResponse(self._events(request, position, state, times), 200, headers, EVENT_STREAM)
 
-    async def _events(self, request: Request, position: int, state: StreamState) -> AsyncIterator[bytes]:
+    async def _events(
+        self, request: Request, position: int, state: StreamState, times: bool
+    ) -> AsyncIterator[bytes]:
         if self._clients >= MAX_CLIENTS:
             return
         self._clients += 1
@@ -67,13 +73,17 @@ class LifecycleRoutes:
             yield b"id: %d\n\n" % position
             sent_at = now()
             while state.created == created and not await request.is_disconnected():
-                if 0 < position < state.first - 1 and not await self._facts.copy_of(position + 1):
+                if (
+                    (position or times)
+                    and position < state.first - 1
+                    and not await self._facts.copy_of(position + 1)
+                ):
                     yield b'event: gap\ndata: {"after":%d,"first":%d}\n\n' % (position, state.first)
                 async for message in self._facts.read(position + 1, state.last):
                     if self._stopping.is_set():
                         return
                     if message.subject.startswith(self._prefix):
-                        yield self._event(message)
+                        yield self._event(message, times)
                         sent_at = now()
                 position = max(position, state.last)
                 if now() - sent_at >= KEEP_ALIVE_SECONDS:
@@ -88,7 +98,8 @@ class LifecycleRoutes:
         finally:
             self._clients -= 1
 
-    def _event(self, message: Message) -> bytes:
+    def _event(self, message: Message, timed: bool) -> bytes:
         name = message.subject.removeprefix(self._prefix).partition(".")[0]
         data = b"".join(b"data: %s\n" % line for line in message.data.splitlines())
-        return b"id: %d\nevent: %s\n%s\n" % (message.sequence, name.encode(), data)
+        time = f"time: {format_time(message.time)}\n".encode() if timed else b""
+        return b"id: %d\nevent: %s\n%s%s\n" % (message.sequence, name.encode(), time, data)

@@ -89,12 +89,26 @@ class DayFigures(Figures):
     day: str
 
 
+class PeriodFigures(Figures):
+    """The statistics of the executions that started in one hour, day, week or month, in UTC."""
+
+    start: str
+
+
+class Count(BaseModel):
+    """How many executions match. With `more`, the counting stopped there."""
+
+    count: int
+    more: bool
+
+
 class Stats(Remarks):
     """The statistics of the executions that match."""
 
     total: Figures
     by_workflow: list[WorkflowFigures] = []
     by_day: list[DayFigures] = []
+    by_period: list[PeriodFigures] = []
 
 
 class ArchiveSource(BaseModel):

@@ -3,10 +3,11 @@
 import base64
 import re
 from datetime import date
-from typing import TypeVar
-from urllib.parse import unquote_to_bytes
+from typing import Annotated, TypeVar
+from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
+from fastapi import Query
 
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import InvalidEvent, check_id
@@ -14,6 +15,7 @@ from ebbtide.domain.filters import InvalidDate
 from ebbtide.history.reader import NotFound
 
 T = TypeVar("T")
+IdInQuery = Annotated[str | None, Query(alias="id", description="The id, where the path has `-` for it.")]
 
 
 def execution_id_of(segment: str) -> str:
@@ -22,6 +24,11 @@ def execution_id_of(segment: str) -> str:
         return check_id("execution_id", unquote_to_bytes(segment.encode("latin-1")).decode())
     except (InvalidEvent, UnicodeDecodeError) as error:
         raise NotFound(f"no execution can have this id: {error}") from None
+
+
+def addressed(segment: str, instead: str | None) -> str:
+    """A browser resolves `.` and `..` in a path, however they are encoded. It asks for `-?id=..` instead."""
+    return execution_id_of(quote(instead) if segment == "-" and instead else segment)
 
 
 def check_date(name: str, text: str) -> str:

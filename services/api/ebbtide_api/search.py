@@ -1,17 +1,29 @@
-"""The routes that choose executions by filters: the listing, and statistics."""
+"""The routes that choose executions by filters: the listing, its count and download, and statistics."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection
 
 from ebbtide.bus.stream import BusError
 from ebbtide.bus.unsealed import UnsealedCounter
-from ebbtide.domain.filters import FILTERS, GROUPING, ORDERS, Parameter, Search, read_search
+from ebbtide.domain.filters import (
+    FILTERS,
+    FREE_TEXT,
+    GROUPING,
+    ORDERS,
+    PERIOD,
+    VERSIONS,
+    Parameter,
+    Search,
+    read_search,
+)
+from ebbtide.domain.free_text import meanings
 from ebbtide.domain.stats import summarise
 from ebbtide.domain.traits import Traits
 from ebbtide.history.reader import HistoryReader
@@ -20,19 +32,22 @@ from ebbtide.views.database import Views
 from ebbtide.views.executions import count_children, find_executions
 from ebbtide.views.governance import read_holds
 from ebbtide.views.holds import holds_on
-from ebbtide.views.listing import Place, list_places
+from ebbtide.views.listing import Place, list_places_of_any
 from ebbtide.views.log import read_progress, read_shard
 from ebbtide.views.samples import samples
 from ebbtide.web.app import json_response
 from ebbtide_api import models
 from ebbtide_api.cursors import cursor_after, place_of
+from ebbtide_api.downloads import FORMATS
 from ebbtide_api.room import PAGE_BYTES, SMALL_BYTES, room_of
 from ebbtide_api.summaries import describe_execution
 
 MAX_SUMMARIES = 1000
+MAX_COUNTED = 10_000
 _SUMMARIES_AT_ONCE = 50
 _PATIENCE_WITH_NATS_SECONDS = 1.0
-_OF_LISTING, _OF_STATS = (*FILTERS, *ORDERS), (*FILTERS, GROUPING)
+_OF_LISTING = (*FILTERS, VERSIONS, FREE_TEXT, *ORDERS)
+_OF_STATS = (*FILTERS, VERSIONS, GROUPING, PERIOD)
 
 
 @dataclass(slots=True)
@@ -59,6 +74,10 @@ class SearchRoutes:
         get("/api/executions", response_model=models.ExecutionPage, openapi_extra=listing)(
             self.list_executions
         )
+        get("/api/count", response_model=models.Count, openapi_extra=listing)(self.count)
+        types: dict[str, Any] = {each.media_type: {} for each in FORMATS.values()}
+        files: dict[int | str, Any] = {200: {"content": types}}
+        get("/api/download", response_class=Response, responses=files, openapi_extra=listing)(self.download)
         get("/api/stats", response_model=models.Stats, openapi_extra=stats)(self.stats)
 
     async def list_executions(
@@ -78,6 +97,36 @@ class SearchRoutes:
         following = page.goes_on_after and cursor_after(page.goes_on_after, search.order)
         return json_response({"executions": page.summaries, "next": following} | remarks)
 
+    async def count(self, request: Request) -> Response:
+        """How many executions the listing has, counted up to 10,000."""
+        search = read_search(request.query_params.multi_items(), _OF_LISTING)
+        await self._reader.refuse_known_rewind()
+        await room_of(request).fit()
+        found = len(await self._views.run(self._places, search, None, MAX_COUNTED + 1))
+        return json_response({"count": min(found, MAX_COUNTED), "more": found > MAX_COUNTED})
+
+    async def download(
+        self, request: Request, form: Annotated[Literal["csv", "jsonl"], Query(alias="format")] = "csv"
+    ) -> Response:
+        """The whole listing as one file. A failure midway aborts the connection."""
+        search = read_search(request.query_params.multi_items(), _OF_LISTING, others=("format",))
+        await self._reader.refuse_known_rewind()
+        await room_of(request).fit(PAGE_BYTES)
+        read, file = (
+            partial(self._page, search=search, limit=MAX_SUMMARIES, most_bytes=PAGE_BYTES),
+            FORMATS[form],
+        )
+
+        async def pages(page: _Page) -> AsyncIterator[bytes]:
+            yield file.heading + await asyncio.to_thread(file.encode, page.summaries)
+            while page.goes_on_after:
+                page = await self._views.run(read, after=page.goes_on_after)
+                yield await asyncio.to_thread(file.encode, page.summaries)
+
+        headers = {"Content-Disposition": f'attachment; filename="executions.{form}"'}
+        first = await self._views.run(read, after=None)
+        return StreamingResponse(pages(first), headers=headers, media_type=file.media_type)
+
     async def stats(self, request: Request) -> Response:
         """Counts, failure rates and durations of sealed executions, by workflow and by day of the start."""
         search = read_search(request.query_params.multi_items(), _OF_STATS)
@@ -85,12 +134,16 @@ class SearchRoutes:
         remarks = await self._remarks(search)
         return json_response(await self._views.run(self._stats, search) | remarks)
 
+    def _places(self, connection: Connection, search: Search, after: Place | None, limit: int) -> list[Place]:
+        read_progress(connection, self._identity)
+        choices = meanings(search.filters, search.text)
+        return list_places_of_any(connection, choices, search.order, after, limit)
+
     def _page(
         self, connection: Connection, search: Search, after: Place | None, limit: int, most_bytes: int
     ) -> _Page:
         """A few at a time, since with its refs one summary can take 2 MiB."""
-        read_progress(connection, self._identity)
-        places = list_places(connection, search.filters, search.order, after, limit + 1)
+        places = self._places(connection, search, after, limit + 1)
         page, holds = _Page(), read_holds(connection)
         for number, place in enumerate(places):
             if number == limit or page.size > most_bytes:
@@ -111,7 +164,7 @@ class SearchRoutes:
 
     def _stats(self, connection: Connection, search: Search) -> dict[str, Any]:
         read_progress(connection, self._identity)
-        return summarise(samples(connection, search.filters), search.groupings)
+        return summarise(samples(connection, search.filters), search.groupings, search.period)
 
     async def _remarks(self, search: Search) -> dict[str, Any]:
         """Before the views are searched: what is sealed meanwhile is then counted, found, or both."""

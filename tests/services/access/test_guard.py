@@ -24,6 +24,8 @@ OPENED_BY = {
     "/api/archive/objects/a%2Fb": {"r"},
     "/api/why/a%2Fb": set(),
     "/api/executions": {"l"},
+    "/api/count": {"l"},
+    "/api/download": {"l"},
     "/api/stats": {"l"},
     "/api/archive/executions?date=2020-01-01": {"l"},
     "/api/status": {"l"},
