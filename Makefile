@@ -16,7 +16,7 @@ SEED ?= 0
 MINUTES ?= 10
 KILLS ?= 200
 
-.PHONY: help soak bench demo test test-all test-lowest test-nats test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan mutants lint proto lock baseline
+.PHONY: help soak bench demo test test-all test-lowest test-nats test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -34,6 +34,10 @@ help:
 	@echo 'make bench-table  import five million rows from PostgreSQL, and check the memory and the rate'
 	@echo 'make bench-backfill  collect 100,000 Temporal runs, and check the memory and the rate'
 	@echo 'make bench-engine  collect and clean up 100,000 DBOS runs, and check the memory'
+	@echo 'make bench-console  time the console in Chromium, over a million executions'
+	@echo 'make axe-core  install what checks the console'\''s accessibility in the tests; needs npm'
+	@echo 'make vendor  copy the console'\''s libraries from npm again'
+	@echo 'make picture  take the README'\''s picture of the console again'
 	@echo 'make mutants  mutate the code that deletes, its judges and the planners; ARGS=deletion.tail for one'
 	@echo 'make lint    check style, types, imports and the .proto files'
 	@echo 'make proto   generate the Python code and the docs for the .proto files'
@@ -90,6 +94,18 @@ bench-backfill: .venv/.dev
 
 bench-engine: .venv/.dev .tools/engines/dbos/.installed
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.engine_backfill $(ARGS)
+
+bench-console: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.console $(ARGS)
+
+axe-core:
+	npm install --silent --prefix .tools/axe-core --no-audit --no-fund --ignore-scripts axe-core@4.14.1
+
+vendor:
+	scripts/vendor.sh
+
+picture: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.services.console.picture
 
 mutants: .venv/.dev
 	$(BIN)/python -m tests.soak.mutation.run $(ARGS)

@@ -1,77 +1,110 @@
-// Asks for a token when one is needed, and keeps the page up to date.
+// The frame around every view: navigation, whether the page is live, the time zone and the token.
 
-import { get, pause, token } from "./api.js";
-import { showHotBytes } from "./chart.js";
-import { byId } from "./dom.js";
-import { followFacts } from "./facts.js";
-import { showParts } from "./parts.js";
-import { search } from "./search.js";
-import { showProblems, showTiers } from "./tiers.js";
+import { Empty } from "./components/states.js";
+import { session, setToken } from "./lib/api.js";
+import { grouped, setZone, zone } from "./lib/format.js";
+import { freshness, useGet } from "./lib/live.js";
+import { href, route } from "./lib/router.js";
+import { html, render, useErrorBoundary, useTitle } from "./lib/ui.js";
+import { Audit } from "./views/audit.js";
+import { Erasure, Erasures } from "./views/erasures.js";
+import { Execution } from "./views/execution.js";
+import { Facts } from "./views/facts.js";
+import { Health } from "./views/health.js";
+import { Holds } from "./views/holds.js";
+import { Part } from "./views/parts.js";
+import { Search } from "./views/search.js";
+import { SignIn } from "./views/sign-in.js";
+import { Workflows } from "./views/workflows.js";
 
-const REFRESH_MS = 2000;
-let started = false;
+// For each address: its section, its view, and its view where it has an id.
+const VIEWS = new Map([
+  ["executions", ["executions", Search, Execution]],
+  ["workflows", ["workflows", Workflows, Workflows]],
+  ["health", ["health", Health]],
+  ["parts", ["health", Health, Part]],
+  ["holds", ["holds", Holds]],
+  ["governance", ["holds", Holds]],
+  ["erasures", ["holds", Erasures, Erasure]],
+  ["audit", ["holds", Audit]],
+  ["facts", ["facts", Facts]],
+]);
+const SECTIONS = {
+  executions: "Executions",
+  workflows: "Workflows",
+  health: "Health",
+  holds: "Governance",
+  facts: "Facts",
+};
+const MARKS = { live: "Live", loading: "Loading", late: "Not live: waiting", failing: "Not live", offline: "Offline" };
 
-function onSubmit(id, act) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    act();
-  });
+function Console() {
+  const { asking, token } = session.use();
+  const { view, id, params } = route.use();
+  const [section, ...views] = VIEWS.get(view) ?? [];
+  const View = views[id ? 1 : 0] ?? Nowhere;
+  const status = useGet(!asking && "status", {}, View === Health ? { every: 2000 } : { every: 10_000, aside: true });
+  const link = ([name, text]) => html`
+    <a href=${href(name)} aria-current=${name === section ? "page" : undefined}>
+      ${text}${name === "health" && html`<${ProblemCount} ...${status} />`}
+    </a>
+  `;
+  return html`
+    <header>
+      <button class="skip" onClick=${() => document.querySelector("main").focus()}>Skip to the content</button>
+      <a class="brand" href="#/"><img src="console/icon.svg" alt="" width="26" height="26" />Ebbtide</a>
+      ${status.data && html`<span id="log" class="note" title=${`Version ${status.data.version}`}>log ${status.data.log}</span>`}
+      ${!asking && html`<nav aria-label="Sections">${Object.entries(SECTIONS).map(link)}</nav>`}
+      ${!asking && html`<div class="tools"><${Freshness} /><${Zone} /></div>`}
+      ${token && html`<button id="forget" class="small" onClick=${() => setToken(null, "missing")}>Forget token</button>`}
+    </header>
+    <main tabindex="-1">
+      ${
+        asking
+          ? html`<${SignIn} why=${asking} />`
+          : html`<${Guarded} key=${`${view}/${id}`}><${View} id=${id} params=${params} status=${status} /><//>`
+      }
+    </main>
+  `;
 }
 
-function showConnection(text, failing) {
-  byId("connection").textContent = text;
-  byId("connection").className = failing ? "error" : "good";
-  byId("overview").classList.toggle("stale", failing);
-  byId("overview").hidden = false;
+function ProblemCount({ data, error }) {
+  if (error) return error.status !== 403 && html`<span class="count">?<span class="unread"> unknown</span></span>`;
+  const count = data?.problems.length;
+  return count > 0 && html`<span class="count">${grouped(count)}<span class="unread"> to look at</span></span>`;
 }
 
-function askForToken() {
-  byId("token-error").textContent = token.get() ? "That token is not known." : "";
-  token.forget();
-  byId("overview").hidden = byId("forget").hidden = true;
-  byId("sign-in").hidden = false;
-  byId("token").focus();
+function Freshness() {
+  const state = freshness.use();
+  return html`<span id="freshness" role="status" data-state=${state}>${MARKS[state]}</span>`;
 }
 
-async function refresh() {
-  const [status, parts] = await Promise.all([get("status"), get("parts")]);
-  showConnection("● live", false);
-  byId("identity").textContent = `log ${status.log} · version ${status.version}`;
-  showTiers(status);
-  showProblems(status);
-  showParts(parts, status);
-  showHotBytes(status.hot.bytes);
-  if (!started) {
-    started = true;
-    search();
-    followFacts(status.views);
-  }
+const Zone = () => html`
+  <select id="zone" class="small" aria-label="Time zone" value=${zone.use()} onChange=${(event) => setZone(event.target.value)}>
+    <option value="utc">UTC</option>
+    <option value="local">Local time</option>
+  </select>
+`;
+
+/** A view that breaks must not freeze, showing old data under a live mark. */
+function Guarded({ children }) {
+  const [error] = useErrorBoundary((thrown) => reportError(thrown));
+  return error
+    ? html`<h1>This page broke</h1><${Empty} title=${String(error)}>Reload it, and report this if it recurs.<//>`
+    : children;
 }
 
-async function keepRefreshing() {
-  for (;;) {
-    const began = performance.now();
-    try {
-      if (!document.hidden || !started) await refresh();
-    } catch (error) {
-      if (error.status === 401) return askForToken();
-      showConnection(`Not live: ${error.message}`, true);
-      // No wait will give the token a scope. With `read` alone, it still opens an execution by its id.
-      if (error.status === 403) return;
-    }
-    // A busy api is asked less often.
-    await pause(Math.max(REFRESH_MS, 2 * (performance.now() - began)));
-  }
+function Nowhere() {
+  useTitle("No such page");
+  return html`<h1>No such page</h1><${Empty} title="The console has nothing at this address."><a href="#/">Search the executions</a><//>`;
 }
 
-onSubmit("search", search);
-onSubmit("sign-in", () => {
-  token.set(byId("token").value.trim());
-  location.reload();
+addEventListener("keydown", (event) => {
+  const box = document.querySelector("main input[type=search]");
+  if (event.key !== "/" || !box || event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  box.focus();
+  box.select();
 });
-byId("forget").hidden = !token.get();
-byId("forget").addEventListener("click", () => {
-  token.forget();
-  location.reload();
-});
-keepRefreshing();
+
+render(html`<${Console} />`, document.getElementById("console"));
