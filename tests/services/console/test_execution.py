@@ -1,6 +1,8 @@
 """An execution's page."""
 
+import base64
 import json
+import pickle
 from datetime import UTC, datetime
 
 import pytest
@@ -84,6 +86,7 @@ async def test_steps_and_failures_are_found_in_what_each_engine_writes(rig, visi
         "end_date": "2020-01-01T00:01:30+00:00",
     }
     dagster = json.dumps({"dagster_event": {"event_specific_data": {"error": {"message": "no table"}}}})
+    pickled = base64.b64encode(pickle.dumps(ValueError("refusé"))).decode()
     cases = {
         "airflow": (
             [("xcom", {}), ("task_instance", task | {"state": "failed"}), ended()],
@@ -100,9 +103,9 @@ async def test_steps_and_failures_are_found_in_what_each_engine_writes(rig, visi
             "no disk",
         ),
         "dbos": (
-            [("operation_outputs", {"function_name": "pay", "error": "refused"}), ended()],
+            [("operation_outputs", {"function_name": "pay", "error": pickled}), ended()],
             "pay failed",
-            "refused",
+            "ValueError: refusé",
         ),
         "dagster": (
             [

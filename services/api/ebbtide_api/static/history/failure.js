@@ -1,5 +1,7 @@
 // Why an execution failed. Events have no field for that, so it is looked for where engines put it.
 
+import { readable } from "./pickle.js";
+
 const FAILING = /(fail(ed|ure)?|error(ed)?|exception|timed?[._ ]?out|crash(ed)?)$/i;
 const ERROR_FIELD = /^(failure|error|err|exception|error_?message|error_?details?|last_?error|failure_?reason)$/i;
 const TEXT_FIELD = /^(message|msg|reason|cause|detail|details|description)$/i;
@@ -40,7 +42,7 @@ function explain(body) {
   if (isText(body)) return { messages: [cut(body)] };
   const fields = fieldsOf(body);
   for (const [, value] of fields.filter(([name]) => ERROR_FIELD.test(name))) {
-    const found = isText(value) ? { messages: [cut(value)], trace: traceIn(fields) } : withCauses(value);
+    const found = isText(value) ? { messages: [readable(cut(value))], trace: traceIn(fields) } : withCauses(value);
     if (found.messages.length) return found;
   }
   const text = fields.find(([name, value]) => TEXT_FIELD.test(name) && isText(value));

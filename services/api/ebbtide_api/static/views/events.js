@@ -51,8 +51,9 @@ export function Events({ history, summary, params }) {
     amend({ event: at(Math.max(0, Math.min(to, count - 1))).sequence });
     ask({});
   };
-  // A link to one event opens on it.
-  useEffect(() => void (sequence && document.getElementById("events").scrollIntoView()), []);
+  // A link to one event opens on it, once all above it has its height.
+  const [linked] = useState(Boolean(sequence));
+  useEffect(() => void (linked && loaded && document.getElementById("events").scrollIntoView()), [loaded]);
 
   const press = (event) => {
     const to = {

@@ -117,7 +117,11 @@ function Failure({ history, status }) {
     [history, history.loaded, history.ending, status],
   );
   if (!found && (status !== "failed" || history.error)) return null;
-  const nothing = history.full ? "The events that are loaded do not say." : "None of its events has a message.";
+  const step = !found && history.steps.all.findLast((each) => each.state === "failed" && !each.bound);
+  const nothing = [
+    step && html`The step <strong><${Name} name=${step.name} /></strong> failed. `,
+    history.full ? "The events that are loaded give no message." : "None of its events has a message.",
+  ];
   const event = found ? found.event : history.loaded && history.ending;
   return html`
     <div id="failure" data-tone=${status}>

@@ -65,7 +65,7 @@ function Problem({ kind, cause, remedy, command, execution_id: execution, part, 
   ];
   return html`
     <li class="problem" data-kind=${kind}>
-      <h3><${Prose} text=${sentence(cause)} /></h3>
+      <h3>${sentence(cause)}</h3>
       <p><${Prose} text=${sentence(remedy)} />.</p>
       ${links.some(Boolean) && html`<${Fields} of=${links} />`} ${command && html`<${Command} command=${command} />`}
     </li>
