@@ -26,6 +26,8 @@ BY_ID, OF_LABEL = "id", "label"
 _HELD_IDS = "SELECT execution_id FROM covered"
 _MOST_WORKFLOWS = 1000
 """Beyond this, looking into each costs more than passing over the executions of the others."""
+_MOST_IDS = 1000
+"""Where more ids hold some words, a walk in order soon meets enough of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +139,7 @@ def matchings(connection: Connection, filters: Filters) -> list[Matching]:
             matching.tables.append(covered(connection, f"NOT {PLAIN_WORKFLOW}"))
             matching.narrow(BY_ID if among_held == "IN" else None, f"execution_id {among_held} ({_HELD_IDS})")
         _narrow(matching, filters)
-        if _narrow_workflows(matching, filters, of_workflow):
+        if _narrow_workflows(matching, filters, of_workflow) and _narrow_ids(matching, filters.id_words):
             found.append(matching)
     return found
 
@@ -158,8 +160,6 @@ def _narrow(matching: Matching, filters: Filters) -> None:
         matching.narrow(None, walked if beyond else bounds[0], prefix=filters.id_prefix, beyond=beyond)
     if not filters.versions:
         matching.narrow(None, "kind NOT IN ('job_version', 'dataset_version')")
-    if filters.id_words:
-        matching.narrow(None, _has_words(matching, "execution_id", filters.id_words))
     if filters.kind not in (None, DEFAULT_KIND):
         matching.narrow(OF_KIND, OTHER_KIND, "kind = :kind", kind=filters.kind)
     # Nothing ends before it starts. Saying so spares a walk through what lies wholly on the wrong side.
@@ -195,6 +195,20 @@ def _narrow_workflows(matching: Matching, filters: Filters, condition: str) -> b
         # SQLite seeks in an index on an expression only for what is an expression too.
         matching.narrow(index, f"{WORKFLOW} IN (SELECT workflow || '' FROM named)")
     return bool(count)
+
+
+def _narrow_ids(matching: Matching, words: Sequence[str]) -> bool:
+    """Return whether any id is left. One pass over the ids alone spares a walk that reads every row."""
+    if not words:
+        return True
+    condition = _has_words(matching, "execution_id", words)
+    some = f"SELECT execution_id FROM executions WHERE {condition} LIMIT {_MOST_IDS + 1}"
+    ids = {f"id_{number}": key for number, key in enumerate(matching.run(some).scalars())}
+    if len(ids) > _MOST_IDS:
+        matching.narrow(None, condition)
+    elif ids:
+        matching.narrow(BY_ID, f"execution_id IN ({', '.join(f':{name}' for name in ids)})", **ids)
+    return bool(ids)
 
 
 def _has_label(wanted: str) -> str:

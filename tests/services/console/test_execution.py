@@ -91,7 +91,7 @@ async def test_steps_and_failures_are_found_in_what_each_engine_writes(rig, visi
         "airflow": (
             [("xcom", {}), ("task_instance", task | {"state": "failed"}), ended()],
             "load [2] failed 1 min 30 s",
-            "None of",
+            "The step load [2] failed",
         ),
         "prefect": (
             [

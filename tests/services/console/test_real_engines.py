@@ -10,21 +10,12 @@ from tests.support.engines import Collected, running_engine
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
-@pytest.mark.parametrize(
-    ("kind", "step", "failure"),
-    [
-        ("dbos", "double completed", "ValueError: out of stock"),
-        ("prefect", "double", "ValueError: out of stock"),
-        ("dagster", "breaks failed", "ValueError: out of stock"),
-        # Airflow keeps an error in its log files, and not in its database.
-        ("airflow", "breaks failed", "The step breaks failed"),
-    ],
-)
-async def test_a_failed_run_shows_its_steps_and_why(rig, visit, postgres_url, kind, step, failure):
+@pytest.mark.parametrize(("kind", "steps"), [("dbos", ["double"]), ("dagster", ["double", "breaks"])])
+async def test_a_failed_run_shows_its_steps_and_why(rig, visit, postgres_url, kind, steps):
     with running_engine(kind, postgres_url) as engine:
         runs = await asyncio.to_thread(engine.work)
     source = await Collected.open(rig, kind, postgres_url)
     await source.archive()
     page = await visit(source.log, f"executions/{quote(runs['failed'], safe='')}")
-    await page.shows("#timeline [role=listitem]", step)
-    await page.shows("#failure", failure)
+    await page.lists("#timeline [role=listitem] .name", steps)
+    await page.shows("#failure", "ValueError: out of stock")

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
+from ebbtide.views import matching
 from ebbtide_api import search
 from tests.services.search.test_searching import filled, found, get, run
 from tests.support.rig import execution
@@ -20,7 +21,10 @@ ODD = [
 
 
 @pytest.mark.parametrize("where", ["sqlite", "postgresql"])
-async def test_free_text_finds_parts_of_ids_and_names_and_labels_whatever_the_spaces(rig, request, where):
+async def test_free_text_finds_parts_of_ids_and_names_and_labels_whatever_the_spaces(
+    rig, request, where, monkeypatch
+):
+    monkeypatch.setattr(matching, "_MOST_IDS", 2)
     elsewhere = {"database_url": request.getfixturevalue("postgres_url")} if where == "postgresql" else {}
     log = await filled(rig, **elsewhere)
     await log.seal(ODD)

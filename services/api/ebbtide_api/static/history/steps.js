@@ -62,14 +62,17 @@ const timeOf = (value) => (typeof value === "string" && !/^\d+$/.test(value) ? i
 export class Steps {
   #steps = new Map();
   #rows = new Map();
+  #ofTables = false;
 
-  /** Once some rows are whole steps, the other tables' rows would only be noise. */
+  /** Where events are the rows of an engine's tables, those that name no step would only be noise. */
   get all() {
-    return [...(this.#rows.size ? this.#rows : this.#steps).values()];
+    const all = [...(this.#rows.size ? this.#rows : this.#steps).values()];
+    return this.#ofTables ? all.filter((step) => !step.byType) : all;
   }
 
-  /** Returns the name of the step that the event belongs to, unless its type says that already. */
+  /** Returns what the event is about, such as its step's name, unless its type says that already. */
   add({ event_type: type, body }, event) {
+    this.#ofTables ||= type === "ebbtide.finished";
     if (type.startsWith("ebbtide.")) return undefined;
     const attributes = attributesOf(body);
     if (attributes) return this.#ofTemporal(type, String(body.eventId), attributes, event);
@@ -78,12 +81,12 @@ export class Steps {
     if (/^(playbook|workflow)[._]/.test(type) && body?.node_name) return undefined;
     const named = STEP_FIELDS.map((field) => body?.[field]).find(isName);
     const name = named ?? (type.replace(PHASE, "") || type);
-    const step = this.#touch(`named ${name}`, { name }, event);
+    const step = this.#touch(`named ${name}`, { name, byType: !named }, event);
     const state = event.failing ? "failed" : name === type ? undefined : stateOf(body?.dagster_event_type ?? type);
     // Some engines close a step that failed with the same events as any other.
     if (state && !(step.state === "failed" && state === "completed" && /exit|done/.test(type))) step.state = state;
     if (event.failing) step.sequence = event.sequence;
-    return named;
+    return [body?.dagster_event_type, named].filter(isName).join(" ") || undefined;
   }
 
   #ofTemporal(type, id, attributes, event) {
