@@ -38,6 +38,9 @@ _FLAGS = (
     "--disable-sync",
     "--disable-extensions",
     "--disable-dev-shm-usage",
+    "--force-prefers-reduced-motion",
+    # The address bar is a web page too, and takes seconds to start.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-pipe",
@@ -89,22 +92,18 @@ class Browser:
 
     @asynccontextmanager
     async def page(self, url, downloads):
-        """A tab with storage and a cache of its own. Any complaint fails the test."""
-        context = await self.call("Target.createBrowserContext")
+        """A tab with empty storage and an empty cache. Any complaint fails the test."""
+        clipboard = ["clipboardReadWrite", "clipboardSanitizedWrite"]
+        await self.call("Browser.grantPermissions", permissions=clipboard, origin=url)
+        await self.call("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(downloads))
+        target = await self.call("Target.createTarget", url="about:blank")
         try:
-            await self.call(
-                "Browser.grantPermissions",
-                permissions=["clipboardReadWrite", "clipboardSanitizedWrite"],
-                **context,
-            )
-            await self.call(
-                "Browser.setDownloadBehavior", behavior="allow", downloadPath=str(downloads), **context
-            )
-            target = await self.call("Target.createTarget", url="about:blank", **context)
             page = Page(
                 self, await self.call("Target.attachToTarget", **target, flatten=True), url, downloads
             )
             self.complaints.clear()
+            await page.call("Storage.clearDataForOrigin", origin=url, storageTypes="local_storage")
+            await page.call("Network.clearBrowserCache")
             await page.call("Runtime.enable")
             await page.call("Log.enable")
             await page.call("Emulation.setFocusEmulationEnabled", enabled=True)
@@ -113,7 +112,7 @@ class Browser:
             await page.evaluate("0")
             assert self.complaints == []
         finally:
-            await self.call("Target.disposeBrowserContext", **context)
+            await self.call("Target.closeTarget", **target)
 
 
 class Page:
@@ -261,7 +260,16 @@ def chromium(profile):
         fail_if_real_servers_are_required("chromium is not on PATH")
         pytest.skip("chromium is not on PATH")
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = ("sh", "-c", _WITH_PIPES, program, *_FLAGS, *as_root, f"--user-data-dir={profile}")
+    command = (
+        "sh",
+        "-c",
+        _WITH_PIPES,
+        program,
+        *_FLAGS,
+        *as_root,
+        f"--user-data-dir={profile}",
+        "about:blank",
+    )
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
     ) as process:

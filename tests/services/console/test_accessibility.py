@@ -26,7 +26,7 @@ SLOW = pytest.mark.slow
     ("size", "scheme"),
     [
         (DESKTOP, "light"),
-        (PHONE, "dark"),
+        pytest.param(PHONE, "dark", marks=SLOW),
         pytest.param(DESKTOP, "dark", marks=SLOW),
         pytest.param((320, 568), "light", marks=SLOW),
         pytest.param((920, 1200), "light", marks=SLOW),
@@ -66,6 +66,7 @@ async def test_every_view_passes_axe_and_fits_the_screen(rig, visit, size, schem
         assert await page.evaluate("document.documentElement.scrollWidth") <= size[0], address
 
 
+@pytest.mark.slow
 async def test_a_run_is_found_and_read_with_the_keyboard_alone(rig, visit):
     log = await rig()
     await log.seal(checkout("order", START, "failed"))

@@ -75,6 +75,7 @@ async def test_a_failed_run_tells_why_and_leads_to_its_steps_relatives_and_reten
     await page.shows("h1", "order")
 
 
+@pytest.mark.slow
 async def test_steps_and_failures_are_found_in_what_each_engine_writes(rig, visit):
     def ended(body=None, event_type="ebbtide.finished"):
         return (event_type, body, {"outcome": "failed"})
@@ -167,9 +168,9 @@ async def test_a_body_is_shown_and_copied_exactly_as_stored_however_large(rig, v
     assert await page.evaluate(laid_out) < 10
 
 
-@pytest.mark.parametrize("count", [3000, pytest.param(100_000, marks=pytest.mark.slow)])
-async def test_a_long_history_is_counted_scrolled_and_searched_with_few_rows_drawn(rig, visit, count):
-    log = await rig()
+@pytest.mark.slow
+async def test_a_long_history_is_counted_scrolled_and_searched_with_few_rows_drawn(rig, visit):
+    log, count = await rig(), 100_000
     await log.seal([event("long", f"type-{n % 3}", body={"n": f"<{n}>"}) for n in range(1, count + 1)])
     page = await visit(log, "executions/long")
     await page.lists("#event-count", [f"{count:,} events"])

@@ -18,9 +18,10 @@ from tests.unit.importers.test_real_files import DATA, NEEDED, published, source
 IDS, STEPS = "#results td.lead .id", "#timeline [role=listitem] .name"
 FAILED, RETRY = "7e00b341-c579-4bb5-9e28-810d34ef4329", "15e13ed4-880a-4557-96c6-0116e3d07b8d"
 
-pytestmark = pytest.mark.skipif(
-    not DATA.exists(), reason="the public event logs are not beside this checkout"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not DATA.exists(), reason="the public event logs are not beside this checkout"),
+]
 
 
 async def imported(rig, names):
@@ -76,7 +77,6 @@ async def test_runs_of_temporal_airflow_and_noetl_are_found_explained_and_follow
     await page.shows("#gone", "erased")
 
 
-@pytest.mark.slow
 async def test_every_real_execution_opens_with_all_its_events_and_fits_a_phone(rig, visit):
     log = await imported(rig, published())
     page = await visit(log)
@@ -90,7 +90,6 @@ async def test_every_real_execution_opens_with_all_its_events_and_fits_a_phone(r
         assert await page.evaluate("document.documentElement.scrollWidth") == PHONE[0], key
 
 
-@pytest.mark.slow
 async def test_the_helpdesk_log_is_charted_searched_and_downloaded_from_a_real_system(
     system, browser, tmp_path
 ):

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+import pytest
+
 from ebbtide.domain.filters import FILTERS
 from tests.services.search.test_searching import filled
 from tests.support.rig import event, execution
@@ -13,18 +15,20 @@ MARKUP = "<img src=x onerror=alert(1)>/é?#%"
 ODD_IDS = ("..", MARKUP, " two  spaces ", "a/events", "%2F", "__proto__", "\u202eabc", "9007199254740993")
 
 
-async def test_any_id_has_an_address_that_survives_reload_and_back(rig, visit):
+@pytest.mark.parametrize(
+    "visited", [ODD_IDS[:2], pytest.param(ODD_IDS[2:], marks=pytest.mark.slow)], ids=["two", "more"]
+)
+async def test_any_id_has_an_address_that_survives_reload_and_back(rig, visit, visited):
     log = await rig()
     await log.seal([event(key, MARKUP, workflow=key, labels={MARKUP: key}, body=MARKUP) for key in ODD_IDS])
     page = await visit(log)
-    for key in ODD_IDS:
+    for key in visited:
         await page.click(IDS, key)
         await page.shows("#body pre", json.dumps(MARKUP))
         assert await page.texts("h1") == [key]
-        if key in ODD_IDS[:3]:
-            await page.reload()
-            await page.shows("#storage", "1 event in 1 part")
-            assert await page.copied(".title button") == key
+        await page.reload()
+        await page.shows("#storage", "1 event in 1 part")
+        assert await page.copied(".title button") == key
         assert await page.evaluate("document.querySelectorAll('main img').length") == 0
         await page.back()
     await page.lists(f"{IDS} .space", [" "] * 6)
@@ -85,6 +89,7 @@ async def test_one_box_and_every_filter_narrow_the_search(rig, visit):
     await page.lacks(IDS)
 
 
+@pytest.mark.slow
 async def test_a_long_result_is_paged_and_counted_and_downloads_whole(rig, visit):
     log = await rig()
     ids = [f"={n:03}" for n in range(110, 0, -1)]

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from ebbtide.bus.stream import BusError
 from tests.support.rig import execution
 
@@ -38,6 +40,7 @@ async def test_a_missing_wrong_or_weak_token_is_named(rig, visit):
     assert await page.evaluate("sessionStorage.length + document.querySelectorAll('pre').length") == 0
 
 
+@pytest.mark.slow
 async def test_loading_empty_offline_and_failing_are_told_apart(rig, visit):
     log, answer = await rig(), asyncio.Event()
     await log.seal()
