@@ -15,6 +15,8 @@ from ebbtide.markers.rewind import check_message
 from ebbtide.views.log import ShardInfo
 
 _CACHED_BYTES = 32 * 1024 * 1024
+# The cache must hold a whole open part, or each read of a long execution would fetch all of it again.
+_CACHED_BYTES_OF_AN_ONLY_SHARD = 2 * _CACHED_BYTES
 _RECORD_OVERHEAD_BYTES = 200
 
 ByExecution = dict[str, list[Record]]
@@ -38,7 +40,8 @@ class TailIndex:
         self._shard_count = shard_count
         self._lock = asyncio.Lock()
         self._epoch: int | None = None
-        self._decoded: LRUCache[int, ByExecution] = LRUCache(_CACHED_BYTES, _size)
+        room = _CACHED_BYTES if shard_count > 1 else _CACHED_BYTES_OF_AN_ONLY_SHARD
+        self._decoded: LRUCache[int, ByExecution] = LRUCache(room, _size)
         self._messages: dict[str, deque[int]] = {}
         self._indexed: deque[tuple[int, list[str]]] = deque()
         self._above = self._through = 0
