@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, repeat, takewhile
 
 import msgspec
 import psycopg
@@ -57,13 +57,15 @@ def measure(folder, scale):
 def our_life(up, bodies, events, executions):
     """Every service and NATS. The archiver waits until all is sealed, as it would for `RETENTION_HOURS`."""
     ours.pause(up, "archiver", True)
+    health = up.endpoints["metrics"]["archiver"].replace("/metrics", "/healthz")
+    up.wait_for(lambda: "paused" in up.api.get(health).json()["halted"], what="the archiver's pass to end")
     pids = up.endpoints["pids"]
     before = {name: cpu_seconds(pid) for name, pid in pids.items()}
     assert ours.post_batches(up, bodies, 4) == events
     ours.seal(up)
     ours.settle(up, events)
     ours.pause(up, "archiver", False)
-    up.wait_for(lambda: not any(up.data_dir.glob("hot/parts/*")), 900, "the parts to go")
+    up.wait_for(lambda: not any(up.data_dir.glob("hot/parts/*")), 300, "the parts to go")
     wait_until_pruned(up, executions)
     return Counter({name: cpu_seconds(pid) - before[name] for name, pid in pids.items()})
 
@@ -112,13 +114,13 @@ def _peer_life(url, copies, events, folder):
 
 def _export(connection, path):
     """Write compressed JSON lines, grouped by execution, and return their count. Nothing is read back."""
-    link, packer, count = connection.pgconn, zstandard.ZstdCompressor(level=3).compressobj(), 0
+    link, compress, count = connection.pgconn, zstandard.ZstdCompressor(level=3).compress, 0
     link.exec_(_EXPORT.encode())
+    rows = (data for _, data in takewhile(lambda row: row[0] > 0, map(link.get_copy_data, repeat(0))))
     with path.open("wb") as file:
-        while (row := link.get_copy_data(0))[0] > 0:
-            file.write(packer.compress(row[1]))
-            count += 1
-        file.write(packer.flush())
+        while some := list(islice(rows, BATCH)):
+            file.write(compress(b"".join(some)))
+            count += len(some)
         file.flush()
         os.fsync(file.fileno())
     while link.get_result() is not None:

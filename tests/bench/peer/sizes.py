@@ -13,7 +13,8 @@ from ebbtide.importers.files.options import ImportOptions
 from ebbtide.importers.files.staged_file import stage
 from tests.bench.peer import ours
 from tests.bench.peer.events import Events
-from tests.bench.peer.report import Row
+from tests.bench.peer.ingesting import ROUNDS
+from tests.bench.peer.report import Row, compared
 from tests.bench.peer.table import (
     copy_data,
     copy_in,
@@ -40,8 +41,12 @@ def measure(folder, scale, data=DATA):
     ):
         scales = Scales(system, connection)
         for name, size, count, goal in _GENERATED:
-            events = islice(Events(size, prefix=f"s{size}"), max(int(count * scale), _BATCH))
-            yield scales.weigh(name, list(map(msgspec.json.encode, events)), goal)
+            count, runs = max(int(count * scale), _BATCH), []
+            for seed in range(ROUNDS):
+                events = islice(Events(size, seed, prefix=f"s{size}"), count)
+                runs.append(scales.weigh(name, list(map(msgspec.json.encode, events)), goal))
+            sides = [run.ours for run in runs], [run.peer for run in runs]
+            yield compared(runs[0].measure, "bytes", *sides, at_most=goal, details=runs[0].details)
         if not data.is_dir():
             print(f"skipped: the size of real event logs, since {data} is absent", file=sys.stderr)
             return
