@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 import msgspec
 import pyarrow as pa
@@ -56,9 +56,12 @@ def _pages(result: DuckDBPyRelation, spell: Callable[[str, str], str]) -> Iterat
 
 
 def _streamed(result: DuckDBPyRelation) -> Iterator[Rows]:
+    """Every page but the last is full, though DuckDB's threads may each hand over only a few rows."""
     try:
-        for batch in result.to_arrow_reader(_ROWS_AT_ONCE):
-            yield list(zip(*batch.to_pydict().values(), strict=True))
+        batches = result.to_arrow_reader(_ROWS_AT_ONCE)
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        while page := list(islice(rows, _ROWS_AT_ONCE)):
+            yield page
     except (OSError, pa.ArrowException) as error:
         raise EbbtideError(str(error)) from None
 

@@ -36,6 +36,11 @@ def test_a_table_is_aligned_and_cannot_act_on_the_terminal(sql):
     assert plan.count("\n") > 2 and "\\n" not in plan
 
 
+def test_a_short_table_is_aligned_though_its_rows_come_in_several_batches(sql):
+    printed = sql("SELECT 'a' AS a, 1 AS n UNION ALL SELECT 'longer', 2").stdout
+    assert printed == "a       n\na       1\nlonger  2\n"
+
+
 def test_json_keeps_every_digit_and_every_column(sql):
     query = """SELECT 9007199254740993 AS a, 12.50 AS a, '{"x":\n0.1000000000000000000001}'::JSON AS body,
         ['nan'::DOUBLE, '-inf'] AS odd, 'NaN' AS text, TIMESTAMP '2020-01-02 03:04:05' AS time,
