@@ -13,10 +13,10 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from ebbtide.config import values
 from ebbtide.config.tokens import Token, parse_tokens
 from ebbtide.config.urls import StoreUrl, overlap
-from ebbtide.config.variables import DEFAULT_API_URL, DEFAULT_INGEST_URL
-from ebbtide.config.variables import PREFIX as PREFIX
-from ebbtide.config.variables import variable as variable
 from ebbtide.domain.errors import UsageError
+from ebbtide_client.rules.variables import DEFAULT_API_URL, DEFAULT_INGEST_URL, DEFAULT_LOG, DEFAULT_NATS_URL
+from ebbtide_client.rules.variables import PREFIX as PREFIX
+from ebbtide_client.rules.variables import variable as variable
 
 NOETL_PREFIX = "NOETL_EHDB_"
 MIB = 1024 * 1024
@@ -51,8 +51,8 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(frozen=True, enable_decoding=False, hide_input_in_errors=True)
 
-    log: Annotated[str, _parsed(values.log_name)] = "ebbtide"
-    nats_url: Annotated[str, _parsed(values.nats_url)] = Field("nats://127.0.0.1:8422", repr=False)
+    log: Annotated[str, _parsed(values.log_name)] = DEFAULT_LOG
+    nats_url: Annotated[str, _parsed(values.nats_url)] = Field(DEFAULT_NATS_URL, repr=False)
     nats_user: Word | None = None
     nats_password: Word | None = Field(None, repr=False)
     nats_password_file: File | None = None
