@@ -15,7 +15,9 @@ from tests.support.system import environment
 from tests.system.deploy.shipped import TOP, compose_services, output
 
 README = (TOP / "README.md").read_text(encoding="utf-8")
-ENGINE, MAKE, TRY, ASK, COMPOSE = re.findall(r"^```sh\n(.*?)^```", README, re.M | re.S)
+SHELL = re.compile(r"^```sh\n(.*?)^```", re.M | re.S)
+ENGINE, MAKE, TRY, ASK = SHELL.findall(README)
+COMPOSE = SHELL.findall((TOP / "docs/deploying.md").read_text(encoding="utf-8"))[0]
 INSTALL, WRITE, START, LOOK = ENGINE.split("\n\n")
 (SUBSCRIBER,) = re.findall(r"^```python\n(.*?)^```", README, re.M | re.S)
 CASES = "case,activity,at\n7,opened,2024-03-04T12:00:00Z\n7,closed,2024-03-05T12:00:00Z\n"
@@ -110,7 +112,7 @@ def test_the_make_targets_run_the_demo_and_the_tests():
 
 def test_the_compose_commands_name_what_the_file_has():
     """No engine is needed: Compose reads the file, and tests/system/deploy runs its services."""
-    up, run = commands(COMPOSE)
+    up, run, _ = commands(COMPOSE)
     services = compose_services()
     assert up[:3] == ["docker", "compose", "up"]
     assert any("build" in service for service in services.values())

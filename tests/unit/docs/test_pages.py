@@ -51,6 +51,13 @@ def test_every_page_that_the_code_and_the_deployment_files_name_is_there():
     assert [link for link in links if not resolves(ROOT / "README.md", link)] == []
 
 
+def test_every_page_that_a_page_names_outside_a_link_is_there():
+    text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    assert [
+        name for name in re.findall(r" ([a-z-]+\.md)\b", text) if not (ROOT / "docs" / name).exists()
+    ] == []
+
+
 def test_the_readme_lists_each_page_once():
     listed = re.findall(r"^\| \[[^]]+\]\((docs/[\w-]+\.md)\)", prose(ROOT / "README.md"), re.M)
     assert sorted(listed) == sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))
