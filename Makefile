@@ -16,7 +16,7 @@ SEED ?= 0
 MINUTES ?= 10
 KILLS ?= 200
 
-.PHONY: help soak bench demo test test-all test-lowest test-nats test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture mutants lint proto lock baseline
+.PHONY: help soak bench demo test test-all test-lowest test-nats test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture bench-erasure mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -30,6 +30,7 @@ help:
 	@echo 'make fuzz    fuzz every decoder and both HTTP APIs, at length and from a fresh seed'
 	@echo 'make steady  check and plot the hot volume under a steady load'
 	@echo 'make bench-plan  time an expiry plan over a million executions'
+	@echo 'make bench-erasure  erase 10,000 executions on each layout, and count the rewrites'
 	@echo 'make bench-import  import a 1 GB file and check the peak memory'
 	@echo 'make bench-table  import five million rows from PostgreSQL, and check the memory and the rate'
 	@echo 'make bench-backfill  collect 100,000 Temporal runs, and check the memory and the rate'
@@ -82,6 +83,9 @@ bench: .venv/.dev
 
 bench-plan: .venv/.dev
 	$(BIN)/python -m tests.bench.plan $(ARGS)
+
+bench-erasure: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.erasure $(ARGS)
 
 bench-import: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.large_import $(ARGS)

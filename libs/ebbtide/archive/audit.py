@@ -5,7 +5,7 @@ The replicas hold the same objects, and a restore replays them.
 
 import hashlib
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from google.protobuf import json_format
@@ -14,6 +14,8 @@ from google.protobuf.message import Message as Fact
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.domain.erasures import request_id_of
 from ebbtide.domain.errors import NewerFormat
+from ebbtide.domain.manifest import RemovalCause
+from ebbtide.domain.records import END_OF_LOG
 from ebbtide.domain.times import format_time, parse_time
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.stores.base import Reader
@@ -31,6 +33,22 @@ _ACTIONS = {
     "ErasureConfirmed": "erasure_completed",
 }
 _FACTS = {action: name for name, action in _ACTIONS.items()}
+_CAUSES = {
+    "ExecutionErased": RemovalCause.ERASED,
+    "ExecutionExpired": RemovalCause.EXPIRED,
+    "TombstoneDropped": None,
+}
+
+
+class RemovalLine(NamedTuple):
+    """An erasure or an expiry; or, with no cause, the dropping of an expiry's tombstone."""
+
+    execution_id: str
+    cause: RemovalCause | None
+    through: int
+    decided_at: str
+    reason: str
+    workflow: str | None
 
 
 def encode_entry(facts: list[Fact]) -> bytes:
@@ -84,12 +102,29 @@ def request_of(line: dict[str, Any]) -> str:
     return str(line.get("request_id", ""))
 
 
-def facts_of(data: bytes) -> list[Fact]:
+def facts_of(data: bytes, *only: type[Fact]) -> list[Fact]:
     facts = []
     for line in lines_of(data):
-        fact = getattr(pb, fact_name(line["action"]))()
-        facts.append(json_format.ParseDict(line, fact, ignore_unknown_fields=True))
+        kind = getattr(pb, fact_name(line["action"]))
+        if not only or kind in only:
+            facts.append(json_format.ParseDict(line, kind(), ignore_unknown_fields=True))
     return facts
+
+
+def removal_lines(data: bytes) -> list[RemovalLine]:
+    """Entries are read for these again and again, and making facts of their lines is slow."""
+    return [
+        RemovalLine(
+            line.get("execution_id", ""),
+            _CAUSES[name],
+            END_OF_LOG if name == "ExecutionErased" else int(line.get("through", 0)),
+            line.get("decided_at", format_time(0)),
+            line.get("reason", ""),
+            line.get("workflow") or None,
+        )
+        for line in lines_of(data)
+        if (name := fact_name(line["action"])) in _CAUSES
+    ]
 
 
 def fact_name(action: str) -> str:

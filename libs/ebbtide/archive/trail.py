@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from ebbtide.archive.audit import entry_keys, facts_of, read_entry
+from ebbtide.archive.audit import entry_keys, facts_of, read_entry, removal_lines
 from ebbtide.domain.clock import Clock
 from ebbtide.domain.policy import Hold, Holds
-from ebbtide.domain.records import END_OF_LOG
 from ebbtide.domain.times import SECOND
 from ebbtide.lifecycle.convert import hold_key, unpack_hold
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
@@ -20,11 +19,8 @@ HoldFact = pb.HoldPlaced | pb.HoldReleased
 
 async def removals_in(store: Reader, key: str) -> dict[str, int]:
     """Return, for each execution that an entry removes, the sequence through which it does."""
-    return {
-        fact.execution_id: END_OF_LOG if isinstance(fact, pb.ExecutionErased) else fact.through
-        for fact in facts_of(await read_entry([store], key))
-        if isinstance(fact, pb.ExecutionErased | pb.ExecutionExpired)
-    }
+    lines = removal_lines(await read_entry([store], key))
+    return {line.execution_id: line.through for line in lines if line.cause}
 
 
 class ArchivedHolds:
@@ -66,7 +62,7 @@ class ArchivedHolds:
         return Holds(hold for hold in self.standing(before=key).all if hold.key in now)
 
     async def _read(self, key: str) -> None:
-        facts = facts_of(await read_entry(self._stores, key))
+        facts = facts_of(await read_entry(self._stores, key), pb.HoldPlaced, pb.HoldReleased)
         if about_holds := [fact for fact in facts if isinstance(fact, HoldFact)]:
             self._facts[key] = about_holds
         self._seen.add(key)

@@ -8,6 +8,7 @@ from google.protobuf.message import Message as Fact
 
 from ebbtide.bus.names import Names
 from ebbtide.bus.stream import Message, Stream
+from ebbtide.domain.at_once import each_at_once
 from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.events import shard_of
@@ -18,6 +19,7 @@ from ebbtide_client.bus.decoding import TYPE_PREFIX as TYPE_PREFIX
 from ebbtide_client.bus.decoding import decode_fact as decode_fact
 
 PARTS, GOVERNANCE = "parts", "governance"
+_PUBLISHED_AT_ONCE = 16
 _DECISION_FIELDS = {f.message_type.name: f.name for f in pb.Decision.DESCRIPTOR.fields if f.message_type}
 
 
@@ -59,8 +61,7 @@ class Lifecycle:
         self._announced.pop(subject, None)
         commit = pb.Commit(follows=follows, decisions=wrapped, topic=topic, audit_key=audit_key)
         sequence = await self._append(subject, commit, follows)
-        for fact in decisions:
-            await self.publish(fact, self._home(fact, shard))
+        await self._publish_all(decisions, shard)
         self._announced[subject] = sequence
         return sequence
 
@@ -75,9 +76,18 @@ class Lifecycle:
                 self._names.fact(facts[-1].DESCRIPTOR.name, self._home(facts[-1], shard))
             )
             if newest is None or newest.sequence < message.sequence or decode_fact(newest) != facts[-1]:
-                for fact in facts:
-                    await self.publish(fact, self._home(fact, shard))
+                await self._publish_all(facts, shard)
         self._announced[subject] = message.sequence
+
+    async def _publish_all(self, facts: list[Fact], shard: int) -> None:
+        """Those about different executions need no order. The last waits, since it vouches for the others."""
+
+        async def publish(fact: Fact) -> None:
+            await self.publish(fact, self._home(fact, shard))
+
+        ids = {getattr(fact, "execution_id", "") for fact in facts} - {""}
+        await each_at_once(publish, facts[:-1], _PUBLISHED_AT_ONCE if len(ids) == len(facts) else 1)
+        await each_at_once(publish, facts[-1:], 1)
 
     def _home(self, fact: Fact, shard: int) -> int:
         execution_id = getattr(fact, "execution_id", "")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from ebbtide.archive.codec import ArchiveCorrupt, decode_manifest, encode_manifest
 from ebbtide.archive.interface import Archive
@@ -17,6 +18,7 @@ from ebbtide.domain.destruction import is_only_a_tombstone
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.manifest import Manifest
+from ebbtide.domain.policy import Hold
 from ebbtide.domain.removals import Removal
 from ebbtide.history.agreement import Agreement
 from ebbtide.stores.base import StoreError, Writer
@@ -31,6 +33,16 @@ class Undecided(EbbtideError):
     """No decision in the log allows this removal."""
 
     code = "undecided"
+
+
+@dataclass(slots=True)
+class _Verdicts:
+    """What the holds say of the removals that are expected."""
+
+    expected: dict[str, Decided] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+    holds: tuple[Hold, ...] | None = None
+    """Those that stood when they were judged."""
 
 
 class ArchiveRemoval:
@@ -48,11 +60,10 @@ class ArchiveRemoval:
         self._has_packs = has_packs
         self._has_objects = has_objects
         self._holds = holds
-        self._holds_read = False
+        self._standing: tuple[Hold, ...] | None = None
         self._histories = (agreement.histories if agreement else None) or Archive(archive)
         self._hot = agreement.hot_traits if agreement else None
-        self._expected: dict[str, Decided] = {}
-        self._refusals: dict[str, str] | None = None
+        self._verdicts = _Verdicts()
         self._judging = asyncio.Lock()
         self._entries: dict[str, dict[str, int]] = {}
 
@@ -67,8 +78,11 @@ class ArchiveRemoval:
 
     def expect(self, removals: Sequence[Removal]) -> None:
         """Name the batch beforehand, and the stores are asked about its holds once, not once for each."""
-        self._expected = {each.execution_id: Decided(each.audit_key, each.through) for each in removals}
-        self._refusals = None
+        self._verdicts = _Verdicts({r.execution_id: Decided(r.audit_key, r.through) for r in removals})
+
+    def follow(self, earlier: "ArchiveRemoval") -> None:
+        """Go on with a long batch. Whom the holds cover is judged again only if they have changed."""
+        self._verdicts = earlier._verdicts
 
     async def put_tombstone(self, removal: Removal, info: ExecutionInfo | None) -> Manifest | None:
         """Return the manifest as the archive holds it, with the tombstone in it.
@@ -127,19 +141,20 @@ class ArchiveRemoval:
         A manifest that was lost, and that the views remember, can only add to what the holds cover.
         """
         key, execution_id = removal.audit_key, removal.execution_id
-        if key and key not in self._entries:
-            self._entries[key] = await removals_in(self._archive, key)
-        if self._entries.get(key, {}).get(execution_id) != removal.through:
-            raise Undecided(f"the audit trail holds no such removal of {execution_id!r}")
-        decided = Decided(key, removal.through)
+        decided, verdicts = Decided(key, removal.through), self._verdicts
         async with self._judging:
-            if not self._holds_read:
+            if key and key not in self._entries:
+                self._entries[key] = await removals_in(self._archive, key)
+            if self._entries.get(key, {}).get(execution_id) != removal.through:
+                raise Undecided(f"the audit trail holds no such removal of {execution_id!r}")
+            if self._standing is None:
                 await self._holds.refresh()
-                self._holds_read = True
-            if self._expected.get(execution_id) == decided and not remembered:
-                if self._refusals is None:
-                    self._refusals = await self._judge(self._expected, None)
-                refusals = self._refusals
+                self._standing = tuple(self._holds.standing().all)
+            if verdicts.expected.get(execution_id) == decided and not remembered:
+                if verdicts.holds != self._standing:
+                    verdicts.refusals = await self._judge(verdicts.expected, None)
+                    verdicts.holds = self._standing
+                refusals = verdicts.refusals
             else:
                 refusals = await self._judge({execution_id: decided}, remembered)
         if execution_id in refusals:

@@ -25,6 +25,11 @@ class Redaction:
         await agreement.before_destroying(progress)
         return cls(agreement, await erased_among(agreement, nominated))
 
+    async def check_again(self, progress: ProgressInfo) -> None:
+        """Between the stretches of a long batch. An erasure's tombstone is for ever, if its archive is."""
+        await self.agreement.before_destroying(progress)
+        await self.agreement.check_archive()
+
     async def redact(self, message: Message) -> bool:
         """Return False if it has no such labels, or must stay for now."""
         bus, fact = self.agreement.bus, as_published(message)

@@ -204,7 +204,8 @@ class PackKeeper:
             else:
                 waits += [0] if await self._tried([name], self._delete_unindexed(name)) else []
         stale = await self._with_removed(archive, live)
-        for name in stale[:_REWRITES_PER_PASS]:
+        # Each pass looks at every pack that is left, so their number must fall by a share, not by a few.
+        for name in stale[: max(_REWRITES_PER_PASS, len(stale) // 4)]:
             waits += [0] if await self._tried([name], self._rewrite([name], "removal")) else []
         barred = self._unmergeable | self._problems.keys()
         if not stale and (

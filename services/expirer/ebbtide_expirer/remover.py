@@ -2,11 +2,13 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 
 from google.protobuf.message import Message as Fact
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from ebbtide.domain.at_once import each_at_once
 from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.removals import Removal, outlived
 from ebbtide.history.agreement import Agreement
@@ -22,7 +24,7 @@ from ebbtide.views.executions import find_executions
 from ebbtide_expirer.decisions import Decisions, Stakes
 from ebbtide_expirer.pack_keeper import PackKeeper
 from ebbtide_expirer.places.archive import ArchivePlace
-from ebbtide_expirer.places.base import Place, Remaining
+from ebbtide_expirer.places.base import Place, Remaining, in_stretches
 from ebbtide_expirer.places.facts import FactsPlace
 from ebbtide_expirer.places.packs import Packs
 from ebbtide_expirer.places.parts import Parts
@@ -34,7 +36,9 @@ from ebbtide_expirer.places.views import ViewsPlace
 
 log = logging.getLogger(__name__)
 
-_BATCH = 200
+_BATCH = 10_000
+"""A look lists every store and reads its indexes, for one removal as for many."""
+_CONCURRENCY = 16
 _LONGEST_WAIT_SECONDS = 15.0
 
 
@@ -93,7 +97,11 @@ class Remover:
                 batch := await self._views.run(query, after=after, limit=_BATCH)
             ):
                 remaining, looked_at = await self._look(batch)
-                changed += await self._report(batch, remaining, looked_at)
+                looked = await self._now()
+                for stretch in in_stretches(batch):
+                    current = await self._unchanged(stretch)
+                    changed += await self._report(current, remaining, looked_at, looked)
+                    pending += len(stretch) - len(current)
                 pending += len(remaining)
                 failed += sum("archive" in places for places in remaining.values())
                 after = batch[-1].execution_id
@@ -117,11 +125,16 @@ class Remover:
             looked_at |= dict.fromkeys(place.names, stamp(await self._now()))
         return found, looked_at
 
+    async def _unchanged(self, removals: Sequence[Removal]) -> list[Removal]:
+        """One that a late event or an archiver has opened again since the look needs another."""
+        rows = await self._views.run(queries.find_removals, [each.execution_id for each in removals])
+        return [each for each in removals if rows.get(each.execution_id) == each]
+
     async def _report(
-        self, batch: list[Removal], remaining: Remaining, looked_at: dict[str, Timestamp]
+        self, batch: list[Removal], remaining: Remaining, looked_at: dict[str, Timestamp], now: int
     ) -> int:
         """Publish what has changed, and return for how many removals something has."""
-        now, publish = await self._now(), self._bus.lifecycle.publish
+        publish = self._bus.lifecycle.publish
         groups: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
         done = [removal for removal in batch if removal.execution_id not in remaining]
         for removal in batch:
@@ -132,7 +145,8 @@ class Remover:
             await publish(
                 pb.RemovalsChecked(execution_ids=ids, remaining=dict(listed), checked_at=stamp(now)), 0
             )
-        for removal in (removal for removal in done if not removal.completed_at):
+
+        async def complete(removal: Removal) -> None:
             fact = pb.ErasureCompleted(
                 execution_id=removal.execution_id,
                 cause=removal.cause,
@@ -148,6 +162,8 @@ class Remover:
                 "every store is free of %r",
                 removal.execution_id,
             )
+
+        await each_at_once(complete, [removal for removal in done if not removal.completed_at], _CONCURRENCY)
         await self._drop_tombstones([removal for removal in done if outlived(removal, now)])
         return len(done) + sum(map(len, groups.values()))
 

@@ -1,13 +1,18 @@
 """Erasing many executions as one request."""
 
+import hashlib
 import hmac
 from collections import Counter
+from itertools import chain
 
 import pytest
 
 from ebbtide.admin import erasing
+from ebbtide.bus.cleansing import REQUESTS
 from ebbtide.domain.errors import EbbtideError, UsageError
 from ebbtide_expirer import eraser, erasure_plans, remover
+from ebbtide_expirer.places import base as places
+from ebbtide_expirer.places import facts as facts_place
 from tests.services.packs.packed import AT_ONCE, stored_text
 from tests.services.pipeline.governed import audit, ended, governed
 from tests.services.pipeline.traces import (
@@ -96,6 +101,42 @@ async def test_each_pack_part_and_copy_is_rewritten_once_whatever_runs_between(
         assert holders(marker, log.folder) == []
         assert layout != "packed" or marker not in stored_text(log)
     assert {name: await log.history(name) for name in await listed(log)} == stay
+
+
+async def work_to_erase(rig, count, layout):
+    """Count the calls to the stores and streams, by kind, and the cleansings of the views."""
+    log = await rig(expire_enabled=True, archive_layout=layout, archive_interval_secs=AT_ONCE)
+    names = [hashlib.sha256(b"%d" % number).hexdigest()[:8] for number in range(count)]
+    for outcome, some in ("completed", names[::2]), (None, names[1::2]):
+        for start in range(0, len(some), 8):
+            sent = (execution(name, 1, outcome, labels=GOES) for name in some[start : start + 8])
+            await log.seal([*chain(*sent), *execution(f"kept-{outcome}-{start}", 1, outcome, labels=STAYS)])
+            await log.run("archiver")
+    await log.restart("pruner", compact_enabled=False)
+    await log.settle()
+    await hold(log, "customer:acme", on="label")
+    log.calls.clear()
+    await erase_all(log, label=LABEL)
+    await finish(log)
+    calls = [call for call in log.calls if call.service == "expirer"]
+    return Counter(
+        entries=sum(call.method == "get" and call.key.startswith("audit/") for call in calls),
+        indexes=sum(call.key.startswith(("parts/", "packs/")) for call in calls),
+        redactions=sum(call.method == "erase" for call in calls),
+        everything=len(calls),
+        cleansings=sum(f".commits.{REQUESTS}." in call.key and call.method == "append" for call in calls),
+    )
+
+
+@pytest.mark.parametrize("layout", ["packed", pytest.param("per-execution", marks=pytest.mark.slow)])
+async def test_four_times_the_executions_take_no_more_than_four_times_the_work(rig, monkeypatch, layout):
+    monkeypatch.setattr(places, "_STRETCH", 4)
+    monkeypatch.setattr(facts_place, "_REDACTED_AT_ONCE", 4)
+    small, large = [await work_to_erase(rig, count, layout) for count in (16, 64)]
+    assert {kind: (small[kind], count) for kind, count in large.items() if count > 4 * small[kind]} == {}
+    assert large["cleansings"] == small["cleansings"] <= 2
+    # One for each archived execution, and one for each seal.
+    assert large["redactions"] == 64 // 2 + 64 // 8
 
 
 async def test_it_takes_the_unsealed_and_descendants_and_skips_the_held(rig, small_steps):

@@ -1,10 +1,12 @@
 """The archive, the one place from which the expirer deletes."""
 
-import asyncio
+from collections.abc import Sequence
+from itertools import chain
 
 from sqlalchemy import Connection
 
 from ebbtide.deletion.executions import ArchiveRemoval
+from ebbtide.domain.at_once import each_at_once
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.removals import Removal
 from ebbtide.history.agreement import Agreement
@@ -15,7 +17,7 @@ from ebbtide.views.executions import find_executions
 from ebbtide.views.log import read_progress
 from ebbtide.views.parts import all_parts
 from ebbtide_expirer.decisions import Decisions
-from ebbtide_expirer.places.base import Place, Remaining
+from ebbtide_expirer.places.base import Place, Remaining, in_stretches
 
 _CONCURRENCY = 16
 
@@ -52,27 +54,34 @@ class ArchivePlace(Place):
         )
 
     async def _clear(self, removals: list[Removal], found: Remaining) -> None:
-        if not removals:
-            return
-        infos = await self._views.run(find_executions, [removal.execution_id for removal in removals])
-        waiting = iter(removals)
-
-        async def work() -> None:
-            for removal in waiting:
-                try:
-                    await archive.remove(removal, infos.get(removal.execution_id))
-                except EbbtideError as error:
+        # In the order of the decisions, so that a stretch reads few of the audit trail's entries.
+        removals, earlier = sorted(removals, key=lambda removal: removal.audit_key), None
+        waiting = in_stretches(removals)
+        for stretch in waiting:
+            try:
+                archive = await self.begin()
+            except EbbtideError as error:
+                for removal in chain(stretch, *waiting):
                     found[removal.execution_id]["archive"] = str(error)
+                return
+            if earlier:
+                archive.follow(earlier)
+            else:
+                archive.expect(removals)
+            await self._clear_stretch(earlier := archive, stretch, found)
 
-        try:
-            archive = await self.begin()
-            archive.expect(removals)
-        except EbbtideError as error:
-            for removal in waiting:
+    async def _clear_stretch(
+        self, archive: ArchiveRemoval, removals: Sequence[Removal], found: Remaining
+    ) -> None:
+        infos = await self._views.run(find_executions, [removal.execution_id for removal in removals])
+
+        async def clear(removal: Removal) -> None:
+            try:
+                await archive.remove(removal, infos.get(removal.execution_id))
+            except EbbtideError as error:
                 found[removal.execution_id]["archive"] = str(error)
-        for failure in await asyncio.gather(*(work() for _ in range(_CONCURRENCY)), return_exceptions=True):
-            if failure is not None:
-                raise failure
+
+        await each_at_once(clear, removals, _CONCURRENCY)
 
 
 def _in_refused_parts(connection: Connection, ids: list[str]) -> set[str]:

@@ -1,11 +1,11 @@
 """The lifecycle stream, whose facts have an execution's labels."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from itertools import islice
 
-from ebbtide.bus.redactions import as_published
+from ebbtide.bus.redactions import as_published, is_copy
 from ebbtide.deletion.labels import Redaction
+from ebbtide.domain.at_once import each_at_once
 from ebbtide.domain.errors import EbbtideError, Halted
 from ebbtide.domain.fact_labels import labelled_in
 from ebbtide.domain.manifest import RemovalCause
@@ -13,12 +13,14 @@ from ebbtide.domain.removals import Removal
 from ebbtide.history.agreement import Agreement
 from ebbtide.views.database import Views
 from ebbtide.views.erased import watched_erasures
+from ebbtide.views.erasures import is_gathering
 from ebbtide.views.log import read_progress
-from ebbtide_expirer.places.base import Place, Remaining
+from ebbtide_expirer.places.base import Place, Remaining, in_stretches
 from ebbtide_expirer.places.tail import Tail
 
 _READ_AT_ONCE = 50_000
 _REDACTED_AT_ONCE = 200
+_CONCURRENCY = 8
 _AWAITS_SEAL = "its labels are in the shard's last PartSealed, which can go only after another seal"
 
 
@@ -48,6 +50,8 @@ class FactsPlace(Place):
         self._staying: dict[int, str] = {}
         self.redacted_at: dict[str, int] = {}
         """For each execution, the first sequence after the last redaction for it."""
+        self.is_redacting = False
+        """The last turn went well, and did not reach all that were found."""
         self.has_more = False
 
     async def remove(self, batch: list[Removal], found: Remaining) -> None:
@@ -62,7 +66,7 @@ class FactsPlace(Place):
         await self._read_on()
         why = "some facts with its labels are yet to be redacted"
         try:
-            await self._redact()
+            await self._redact(_REDACTED_AT_ONCE + len(erased))
         except Halted:
             raise
         except EbbtideError as error:
@@ -119,23 +123,44 @@ class FactsPlace(Place):
             search.through = messages[-1].sequence if messages else last
             count += len(messages)
 
-    async def _redact(self) -> None:
+    async def _redact(self, most: int) -> None:
+        """Each turn is followed by a look at the whole batch, so a larger batch gets a longer turn."""
+        self.is_redacting = False
+        # A seal has the labels of thousands, and is copied once if it waits for all their tombstones.
+        if not self._labelled or await self._views.run(is_gathering, (await self._stream.state()).now):
+            return
         # Those that had to stay come last, or enough of them would hold up all the rest.
         in_turn = sorted(self._labelled, key=lambda sequence: (sequence in self._staying, sequence))
-        if not (sequences := list(islice(in_turn, _REDACTED_AT_ONCE))):
-            return
+        sequences = in_turn[:most]
         progress = await self._views.run(read_progress, self._agreement.bus.identity)
         nominated = set[str]().union(*(self._labelled[sequence] for sequence in sequences))
         redaction = await Redaction.begin(self._agreement, nominated, progress)
-        for sequence in sequences:
+        for number, stretch in enumerate(in_stretches(sequences)):
+            if number:
+                await redaction.check_again(progress)
+            await self._redact_stretch(redaction, stretch)
+        self.is_redacting = len(self._labelled) > len(self._staying)
+        self.has_more |= self.is_redacting
+
+    async def _redact_stretch(self, redaction: Redaction, sequences: Sequence[int]) -> None:
+        """After a failure, those that went are found to be gone in the next turn."""
+        copies: set[int] = set()
+
+        async def redact(sequence: int) -> None:
             self._staying.pop(sequence, None)
-            ids, message = self._labelled[sequence], await self._stream.get(sequence)
-            if message and not await redaction.redact(message):
-                self._staying[sequence] = _why_it_stays(ids, redaction.erased)
-                continue
-            self.redacted_at |= dict.fromkeys(ids, (await self._stream.state()).last + 1)
-            del self._labelled[sequence]
-        self.has_more |= len(self._labelled) > len(self._staying)
+            message = await self._stream.get(sequence)
+            if message and is_copy(message) and sequence not in copies:
+                copies.add(sequence)
+            elif message and not await redaction.redact(message):
+                self._staying[sequence] = _why_it_stays(self._labelled[sequence], redaction.erased)
+
+        await each_at_once(redact, sequences, _CONCURRENCY)
+        # A crash may have left a fact beside its copy. Both are copied to one subject, so they take turns.
+        for sequence in sorted(copies):
+            await redact(sequence)
+        after = (await self._stream.state()).last + 1
+        for sequence in (each for each in sequences if each not in self._staying):
+            self.redacted_at |= dict.fromkeys(self._labelled.pop(sequence), after)
 
 
 def _why_it_stays(ids: Set[str], erased: Set[str]) -> str:

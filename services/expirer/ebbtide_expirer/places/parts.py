@@ -64,16 +64,25 @@ async def _look_in(
     place = "parts" if role == "hot" else f"replica {store.name}"
     try:
         await check_store(store, role, identity)
+        sought = {removal.execution_id: removal for removal in removals}
+        reach = _reach_of(removals)
         for entry in [entry async for entry in store.list(PARTS_PREFIX)]:
-            name = entry.key.removeprefix(PARTS_PREFIX)
-            suspects = [removal for removal in removals if _may_hold(known.get(name), removal)]
-            for execution_id, why in await _held_by(
-                store, PartRef(name, entry.size, ""), known.get(name), suspects
-            ):
-                found[execution_id].setdefault(place, why)
+            part = known.get(name := entry.key.removeprefix(PARTS_PREFIX))
+            if any(_may_hold(part, each) for each in reach):
+                for execution_id, why in await _held_by(store, PartRef(name, entry.size, ""), part, sought):
+                    found[execution_id].setdefault(place, why)
     except EbbtideError as error:
         for removal in removals:
             found[removal.execution_id][place] = str(error)
+
+
+def _reach_of(removals: list[Removal]) -> list[Removal]:
+    """Return those whose sequences lie within no other's: for erasures, one in each shard."""
+    reach: list[Removal] = []
+    for each in sorted(removals, key=lambda r: (r.shard, r.first_sequence, -r.through)):
+        if not reach or reach[-1].shard != each.shard or reach[-1].through < each.through:
+            reach.append(each)
+    return reach
 
 
 def _may_hold(part: PartInfo | None, removal: Removal) -> bool:
@@ -85,22 +94,20 @@ def _may_hold(part: PartInfo | None, removal: Removal) -> bool:
 
 
 async def _held_by(
-    store: Reader, ref: PartRef, part: PartInfo | None, suspects: list[Removal]
+    store: Reader, ref: PartRef, part: PartInfo | None, sought: dict[str, Removal]
 ) -> list[tuple[str, str]]:
-    if not suspects:
-        return []
+    suspects = (removal for removal in sought.values() if _may_hold(part, removal))
     try:
         entries = (await read_index(ref, store)).executions
     except PartMissing:
         # Its records may have moved to a file that the listing came too early for.
         return [(removal.execution_id, "its files were changing") for removal in suspects]
     except (PartDamaged, ShortRead):
-        suspects = [
-            removal for removal in suspects if part is None or part.min_sequence <= removal.last_sequence
-        ]
         remedy = "see `ebbtide verify --repair`" if part and part.live else "delete it by hand"
         why = f"{ref.key} is damaged, and may hold it: {remedy}"
-        return [(removal.execution_id, why) for removal in suspects]
+        return [
+            (r.execution_id, why) for r in suspects if part is None or part.min_sequence <= r.last_sequence
+        ]
     if part is None:
         why = f"{ref.key} holds it, and no fact names that file"
     elif part.state == PartState.SET_ASIDE:
@@ -108,7 +115,7 @@ async def _held_by(
     else:
         why = f"{ref.key} is yet to be " + ("rewritten" if part.live else "deleted")
     return [
-        (removal.execution_id, why)
-        for removal in suspects
-        if removal.execution_id in entries and entries[removal.execution_id].min_sequence <= removal.through
+        (key, why)
+        for key, entry in entries.items()
+        if key in sought and _may_hold(part, sought[key]) and entry.min_sequence <= sought[key].through
     ]

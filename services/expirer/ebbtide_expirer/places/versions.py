@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable, Sequence, Set
 from functools import partial
 
 from cachetools import TTLCache
@@ -10,6 +10,7 @@ from cachetools import TTLCache
 from ebbtide.archive.id_filter import IdFilter
 from ebbtide.archive.old_versions import events_beside, own_versions, shared_versions
 from ebbtide.deletion.versions import VersionDeletion, ids_in
+from ebbtide.domain.at_once import each_at_once
 from ebbtide.domain.errors import EbbtideError, Halted
 from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.parts import PARTS_PREFIX, PartRef
@@ -24,7 +25,7 @@ from ebbtide.stores.base import InColdStorage, StoreError, Writer
 from ebbtide.views.database import Views
 from ebbtide.views.erased import live_parts_of
 from ebbtide.views.log import read_progress
-from ebbtide_expirer.places.base import Place, Remaining
+from ebbtide_expirer.places.base import Place, Remaining, in_stretches
 
 _CONCURRENCY = 16
 _READ_AT_ONCE = 200
@@ -88,13 +89,14 @@ class Versions(Place):
                 found[key]["versions"] = why
             else:
                 due.append(removal)
-        left = await self._clear(due) if due else _Left()
-        for key in left.locks.keys() - left.problems.keys():
-            _, found[key]["versions"] = self._locked[key] = left.last_lock(key)
-        for key, why in left.problems.items():
-            found[key]["versions"] = why
+        for stretch in in_stretches(due):
+            left = await self._clear(stretch)
+            for key in left.locks.keys() - left.problems.keys():
+                _, found[key]["versions"] = self._locked[key] = left.last_lock(key)
+            for key, why in left.problems.items():
+                found[key]["versions"] = why
 
-    async def _clear(self, removals: list[Removal]) -> _Left:
+    async def _clear(self, removals: Sequence[Removal]) -> _Left:
         ids, left, deletion = {removal.execution_id for removal in removals}, _Left(), None
         self._hot = self._hot or await self._context.writer(self._context.hot_url)
         stores: list[tuple[Role, Writer]] = [("archive", self._archive), ("hot", self._hot)]
@@ -125,19 +127,13 @@ class Versions(Place):
 
         return await VersionDeletion.begin(self._agreement, ids, progress, list(self._replicas), parts)
 
-    async def _clear_own(self, deletion: VersionDeletion, removals: list[Removal], left: _Left) -> None:
-        archive, waiting = self._archive, iter(removals)
+    async def _clear_own(self, deletion: VersionDeletion, removals: Sequence[Removal], left: _Left) -> None:
+        async def clear(removal: Removal) -> None:
+            for version in await own_versions(self._archive, removal):
+                delete = partial(deletion.delete_own, self._archive, version, removal.execution_id)
+                await _unless_locked(self._archive, version, {removal.execution_id}, left, delete)
 
-        async def work() -> None:
-            for removal in waiting:
-                key = removal.execution_id
-                for version in await own_versions(archive, removal):
-                    delete = partial(deletion.delete_own, archive, version, key)
-                    await _unless_locked(archive, version, {key}, left, delete)
-
-        for failure in await asyncio.gather(*(work() for _ in range(_CONCURRENCY)), return_exceptions=True):
-            if failure is not None:
-                raise failure
+        await each_at_once(clear, removals, _CONCURRENCY)
 
     async def _shared(
         self, store: Writer, role: Role, ids: Set[str], left: _Left

@@ -41,7 +41,8 @@ class ViewsPlace(Place):
             elif said.position < needed:
                 found[key]["views"] = why
                 wanted = max(wanted, needed)
-        if wanted and wanted > await last_request(self._bus):
+        # Each cleansing rewrites all the views, so one is to serve all the redactions that are in hand.
+        if wanted and not self._facts.is_redacting and wanted > await last_request(self._bus):
             try:
                 await ask_for_cleansing(self._bus)
             except BusError as error:
