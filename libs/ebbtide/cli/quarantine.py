@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from ebbtide.admin.commands import Commander, commanding
+from ebbtide.bus.commands import CommandFailed
 from ebbtide.cli.context import settings
 from ebbtide.cli.terminal import counted, plain, print_json
 from ebbtide.client.ingest import Ingest
@@ -46,8 +47,10 @@ def list_lines(as_json: bool) -> None:
 @_KEYS
 def replay(keys: tuple[str, ...]) -> None:
     """Send again the lines that are valid events, such as those published to the wrong shard."""
-    sent, stay = asyncio.run(_replay(keys))
+    sent, stay, held = asyncio.run(_replay(keys))
     click.echo(f"Replayed {counted(sent, 'event')}.")
+    for why in held.values():
+        click.echo(plain(f"They are in the log now, but {why}"))
     if stay:
         raise EbbtideError(
             f"{counted(stay, 'line')} still can't be events. Mend and import what "
@@ -59,20 +62,25 @@ def replay(keys: tuple[str, ...]) -> None:
 @_KEYS
 @click.option("--force", is_flag=True, help="Required: these lines are kept nowhere else.")
 def drop(keys: tuple[str, ...], force: bool) -> None:
-    """Delete the lines of the named files, or of all."""
+    """Delete the lines of the named files, or of all. Those under a legal hold stay."""
     if not force:
         raise UsageError("these lines are kept nowhere else: add --force")
 
-    async def remove() -> int:
+    async def remove() -> tuple[int, dict[str, str]]:
         async with commanding(settings()) as commander:
             found = [(entry["key"], entry["id"]) async for entry in _entries(commander, keys)]
-            await _remove(commander, found)
-            return len(found)
+            held = await _remove(commander, found)
+            left = {(e["key"], e["id"]) async for e in _entries(commander, tuple(held))} if held else set()
+            return sum(each not in left for each in found), held
 
-    click.echo(f"Dropped {counted(asyncio.run(remove()), 'line')}.")
+    dropped, held = asyncio.run(remove())
+    click.echo(f"Dropped {counted(dropped, 'line')}.")
+    for why in held.values():
+        more = f" So must lines in {counted(len(held) - 1, 'other file')}." if len(held) > 1 else ""
+        raise EbbtideError(f"{why}.{more}")
 
 
-async def _replay(keys: tuple[str, ...]) -> tuple[int, int]:
+async def _replay(keys: tuple[str, ...]) -> tuple[int, int, dict[str, str]]:
     done: list[tuple[str, str]] = []
     sent = stay = 0
     async with commanding(settings()) as commander:
@@ -83,8 +91,7 @@ async def _replay(keys: tuple[str, ...]) -> tuple[int, int]:
                     done.append((entry["key"], entry["id"]))
                 else:
                     stay += 1
-        await _remove(commander, done)
-    return sent, stay
+        return sent, stay, await _remove(commander, done)
 
 
 def _events(entry: Entry) -> list[bytes]:
@@ -112,9 +119,17 @@ async def _entries(commander: Commander, keys: tuple[str, ...]) -> AsyncIterator
         raise EbbtideError(f"there is no quarantine file {min(unseen)}")
 
 
-async def _remove(commander: Commander, entries: list[tuple[str, str]]) -> None:
+async def _remove(commander: Commander, entries: list[tuple[str, str]]) -> dict[str, str]:
+    """Return why lines stay in each file that has held ones."""
+    held = {}
     by_key: dict[str, list[str]] = {}
     for key, entry_id in entries:
         by_key.setdefault(key, []).append(entry_id)
     for key, ids in by_key.items():
-        await commander.call("pruner", "quarantine-remove", {"key": key, "ids": ids})
+        try:
+            await commander.call("pruner", "quarantine-remove", {"key": key, "ids": ids})
+        except CommandFailed as error:
+            if error.code != "held":
+                raise
+            held[key] = str(error)
+    return held

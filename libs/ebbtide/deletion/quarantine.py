@@ -1,21 +1,68 @@
 """Removing lines from quarantine: those that an operator names, and those of erased executions."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 
 from ebbtide.deletion.holds import Decided, held_by_trail
-from ebbtide.domain.errors import UsageError
+from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.held_lines import claims_of, named_in, why_line_stays
+from ebbtide.domain.policy import Holds
 from ebbtide.domain.records import END_OF_LOG
 from ebbtide.history.agreement import Agreement
+from ebbtide.history.holds import Lineages, read_covers
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
-from ebbtide.parts.quarantined import QUARANTINE_PREFIX, entry_id, ids_in_entry
+from ebbtide.markers.marker import Unmarked
+from ebbtide.parts.quarantined import QUARANTINE_PREFIX, entry_id, ids_in_entry, line_in_entry
 from ebbtide.stores.base import StoreError, Writer
 from ebbtide.stores.destructive import unlock
 from ebbtide.views.log import ProgressInfo
 
 
-async def remove_named(agreement: Agreement, hot: Writer, key: str, entry_ids: Set[str]) -> int:
-    """An entry's id is its digest, so only a line that the operator was shown can go."""
-    return await _remove(agreement, hot, key, ProgressInfo(), lambda entry: entry_id(entry) in entry_ids)
+class LinesHeld(EbbtideError):
+    """Some of the named lines stay. The others have gone."""
+
+    code = "held"
+
+
+async def remove_named(
+    agreement: Agreement, hot: Writer, key: str, entry_ids: Set[str], progress: ProgressInfo, seen: Holds
+) -> int:
+    """An entry's id is its digest, so only a line that the operator was shown can go.
+
+    `seen` are the holds in the views, which can only add to those in the archive.
+    """
+    stored = await hot.get(key) if key.startswith(QUARANTINE_PREFIX) else None
+    entries = {entry_id(entry): entry for entry in (stored.data.splitlines() if stored else ())}
+    named = {name: entry for name, entry in entries.items() if name in entry_ids}
+    held = await _held(agreement, named, progress, seen)
+    free = named.keys() - held.keys()
+    removed = await _remove(agreement, hot, key, progress, lambda entry: entry_id(entry) in free)
+    for why in held.values():
+        raise LinesHeld(f"{len(held):,} of the lines in {key} must stay: {why}")
+    return removed
+
+
+async def _held(
+    agreement: Agreement, entries: Mapping[str, bytes], progress: ProgressInfo, seen: Holds
+) -> dict[str, str]:
+    """Return why each line that a legal hold may cover must stay."""
+    standing, archive = [], agreement.histories
+    # An archive gets its marker with the first thing that is put there.
+    with suppress(*(() if progress.last_decision or progress.archived else (Unmarked,))):
+        if archive:
+            await agreement.check_archive()
+            await (trail := agreement.holds_in(archive.store)).refresh()
+            standing = trail.standing().all
+    if not (holds := Holds(dict.fromkeys([*standing, *seen.all]))).all:
+        return {}
+    if archive is None:
+        return dict.fromkeys(
+            entries, "there are holds, and the pruner needs EBBTIDE_ARCHIVE_URL to read them"
+        )
+    claims = {name: claims_of(line_in_entry(entry)) for name, entry in entries.items()}
+    lineages = Lineages(archive.afresh(), agreement.hot_traits)
+    covers = await read_covers(holds, lineages, named_in(claims.values()))
+    return {name: why for name, each in claims.items() if (why := why_line_stays(each, holds, covers))}
 
 
 async def remove_erased(

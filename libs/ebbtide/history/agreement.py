@@ -13,6 +13,7 @@ from ebbtide.domain.clock import Clock
 from ebbtide.domain.errors import Halted, HaltReason
 from ebbtide.domain.positions import judge_archive
 from ebbtide.domain.times import SECOND
+from ebbtide.history.announced import AnnouncedParts
 from ebbtide.history.hot_traits import HotTraits
 from ebbtide.markers.marker import Role, Unmarked, WrongStore, check_store
 from ebbtide.markers.notes import NoteDamaged
@@ -34,13 +35,19 @@ class Agreement:
     """
 
     def __init__(
-        self, bus: Bus, clock: Clock, hot: Reader, archive: Reader | None, replicas: Sequence[Reader]
+        self,
+        bus: Bus,
+        clock: Clock,
+        hot: Reader,
+        archive: Reader | None,
+        replicas: Sequence[Reader],
+        announced: AnnouncedParts | None = None,
     ) -> None:
         self.bus = bus
         self.hot = hot
         self.archive = archive
         self.histories = Archive(archive) if archive else None
-        self.hot_traits = HotTraits(bus, hot, replicas)
+        self.hot_traits = HotTraits(bus, hot, replicas, announced)
         self._clock = clock
         self._shared: list[tuple[Role, Reader]] = [("replica", replica) for replica in replicas]
         self._shared += [("archive", archive)] if archive else []

@@ -1,6 +1,6 @@
 """Reading from the stores what is needed to say which holds cover an execution."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -9,11 +9,10 @@ from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.archive.traits import Told, of_removed, of_standing
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.holds import Cover, judge_cover
-from ebbtide.domain.parts import PartRef
 from ebbtide.domain.policy import Holds
 from ebbtide.domain.records import END_OF_LOG
 from ebbtide.domain.traits import Stretch, Traits, traits_of
-from ebbtide.history.hot_traits import HotTraits
+from ebbtide.history.hot_traits import HotTraits, InHot
 
 
 @dataclass(slots=True)
@@ -23,13 +22,12 @@ class Lineages:
     archive: Archive
     hot: HotTraits | None
     """Without it, an execution of which the archive knows nothing is not absent, but unread."""
-    evicted: Sequence[PartRef] = ()
     known: dict[str, Traits] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
     _asked: set[str] = field(default_factory=set)
 
     async def read(self, ids: Set[str]) -> None:
-        hot = await self.hot.read(ids, self.evicted) if self.hot else {}
+        hot = await self.hot.read(ids) if self.hot else InHot()
         told = await of_standing(self.archive, ids)
         if self.hot is None:
             absent = ids - told.removed_through.keys() - told.unread.keys()
@@ -40,12 +38,15 @@ class Lineages:
         self, through: Mapping[str, int], decided_at: Mapping[str, int], in_hand: Mapping[str, list[Stretch]]
     ) -> None:
         """For those whose removal is decided. `in_hand` is what the caller itself has read of them."""
-        hot = await self.hot.read(through.keys()) if self.hot else {}
+        hot = await self.hot.read(through.keys()) if self.hot else InHot()
         # What is sent under an erased id afterwards must not bring it under a hold.
-        earlier = {
-            key: [each for each in (*hot.get(key, ()), *in_hand.get(key, ())) if each.not_before <= at]
-            for key, at in decided_at.items()
-        }
+        earlier = InHot()
+        for key, at in decided_at.items():
+            stretches = (*hot.stretches.get(key, ()), *in_hand.get(key, ()))
+            earlier.stretches[key] = [each for each in stretches if each.not_before <= at]
+            earlier.unread[key] = [
+                (each, why) for each, why in hot.unread.get(key, ()) if each.not_before <= at
+            ]
         self._learn(through, await of_removed(self.archive, through), earlier)
 
     async def read_ancestors(self) -> None:
@@ -57,13 +58,17 @@ class Lineages:
     def cover(self, holds: Holds, execution_id: str) -> Cover:
         return judge_cover(holds, execution_id, self.known, self.unread)
 
-    def _learn(self, through: Mapping[str, int], told: Told, more: Mapping[str, list[Stretch]]) -> None:
+    def _learn(self, through: Mapping[str, int], told: Told, hot: InHot) -> None:
         self._asked.update(through)
         self.unread |= told.unread
         for key, last in through.items():
-            stretches = (*told.stretches.get(key, ()), *more.get(key, ()))
-            if (traits := traits_of(stretches, told.removed_through.get(key, 0), last)) is not None:
+            archived, above = told.stretches.get(key, ()), told.removed_through.get(key, 0)
+            if (traits := traits_of((*archived, *hot.stretches.get(key, ())), above, last)) is not None:
                 self.known[key] = traits
+            for lost, why in hot.unread.get(key, ()):
+                is_archived = any(each.first <= lost.first and lost.last <= each.last for each in archived)
+                if lost.last > above and lost.first <= last and not is_archived:
+                    self.unread[key] = why
 
 
 async def read_covers(

@@ -1,8 +1,9 @@
-"""What the tail and the parts say of executions that a hold can choose them by. No view is asked."""
+"""What the tail and the parts say of executions that a hold can choose them by."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field
 
 from ebbtide.archive.id_filter import IdFilter
 from ebbtide.bus.bus import Bus
@@ -12,6 +13,7 @@ from ebbtide.domain.records import Record, unpack
 from ebbtide.domain.summary import Summary, observe
 from ebbtide.domain.tail import decode_message
 from ebbtide.domain.traits import Stretch, Traits
+from ebbtide.history.announced import AnnouncedParts
 from ebbtide.markers.rewind import read_sealed_note
 from ebbtide.parts.format import Index
 from ebbtide.parts.shelf import PartMissing, PartUnavailable, Shelf
@@ -22,10 +24,22 @@ _ATTEMPTS = 4
 Stretches = defaultdict[str, list[Stretch]]
 
 
+@dataclass(slots=True)
+class InHot:
+    """By execution."""
+
+    stretches: Stretches = field(default_factory=lambda: defaultdict(list))
+    unread: defaultdict[str, list[tuple[Stretch, str]]] = field(default_factory=lambda: defaultdict(list))
+    """Where it has records in a live part whose index can't be read in any store, and why not."""
+
+
 class HotTraits:
     """Messages and parts never change, so it remembers what each message says and who is in each part."""
 
-    def __init__(self, bus: Bus, hot: Reader, replicas: Sequence[Reader]) -> None:
+    def __init__(
+        self, bus: Bus, hot: Reader, replicas: Sequence[Reader], announced: AnnouncedParts | None
+    ) -> None:
+        self._announced = announced
         self._bus = bus
         self._hot = hot
         self._shelf = Shelf(hot, replicas)
@@ -33,14 +47,14 @@ class HotTraits:
         self._messages: dict[tuple[int, int, int], dict[str, Stretch]] = {}
         self._filters: dict[str, IdFilter] = {}
 
-    async def read(self, ids: Set[str], evicted: Sequence[PartRef] = ()) -> Stretches:
+    async def read(self, ids: Set[str]) -> InHot:
         """The tail first, and the archive after this: records move only that way, so none slips behind."""
-        found: Stretches = defaultdict(list)
+        found = InHot()
         for message in await self.unsealed():
             for key in message.keys() & ids:
-                found[key].append(message[key])
+                found.stretches[key].append(message[key])
         for _ in range(_ATTEMPTS):
-            if await self._add_parts(ids, evicted, found):
+            if await self._add_parts(ids, found):
                 break
         return found
 
@@ -62,24 +76,29 @@ class HotTraits:
             self._messages = read
             return list(read.values())
 
-    async def _add_parts(self, ids: Set[str], evicted: Sequence[PartRef], found: Stretches) -> bool:
+    async def _add_parts(self, ids: Set[str], found: InHot) -> bool:
         """Return False if a part went meanwhile: its successor may be newer than the listing."""
-        parts = {ref.name: ref for ref in evicted}
+        announced = await self._announced.holding(ids) if self._announced else {}
+        parts = {ref.name: ref for ref in announced}
         async for entry in self._hot.list(PARTS_PREFIX):
             if parse_part_name(name := entry.key.removeprefix(PARTS_PREFIX)):
                 parts.setdefault(name, PartRef(name, entry.size, ""))
         self._filters = {name: each for name, each in self._filters.items() if name in parts}
         hashes, all_there = set(map(hash, ids)), True
+        found.unread.clear()
         for name, ref in parts.items():
             if name in self._filters and not self._filters[name].has_any(hashes):
                 continue
             try:
-                await self._add_part(ref, ids, found)
+                await self._add_part(ref, ids, found.stretches)
             except PartUnavailable as error:
-                # With no sound index anywhere nobody can read it, and it must not stop every removal.
                 if error.code == StoreError.code:
                     raise
                 all_there &= error.code != PartMissing.code
+                # A file that is not a live part has nothing of its own, or an operator has given it up.
+                why = f"{error}. Run `ebbtide verify --repair`, or else `ebbtide part set-aside {name}`"
+                for key, stretch in announced.get(ref, {}).items():
+                    found.unread[key].append((stretch, why))
         return all_there
 
     async def _add_part(self, ref: PartRef, ids: Set[str], found: Stretches) -> None:

@@ -22,12 +22,16 @@ def entry_id(entry: bytes) -> str:
     return hashlib.sha256(entry.rstrip()).hexdigest()[:24]
 
 
-def ids_in_entry(entry: bytes) -> set[str]:
+def line_in_entry(entry: bytes) -> bytes:
     try:
         found = msgspec.json.decode(entry, type=_Line)
-        return ids_in_bad_line(found.line.encode() or base64.b64decode(found.line_base64))
+        return found.line.encode() or base64.b64decode(found.line_base64)
     except (msgspec.DecodeError, ValueError):
-        return ids_in_bad_line(entry.replace(b'\\"', b'"'))
+        return entry.replace(b'\\"', b'"')
+
+
+def ids_in_entry(entry: bytes) -> set[str]:
+    return ids_in_bad_line(line_in_entry(entry))
 
 
 def origin_of(key: str) -> tuple[int, int] | None:

@@ -86,10 +86,12 @@ class Context:
     async def agreement(self) -> "Agreement":
         """Return the check of this log against its hot store, its archive and its replicas."""
         from ebbtide.history.agreement import Agreement
+        from ebbtide.history.announced import AnnouncedParts
 
         url = self.settings.archive_url
         hot, archive = await self.reader(self.hot_url), await self.reader(url) if url else None
-        return Agreement(self.bus, self.clock, hot, archive, await self.replica_readers())
+        announced = AnnouncedParts(self.bus, self.views)
+        return Agreement(self.bus, self.clock, hot, archive, await self.replica_readers(), announced)
 
     async def make_root(self, url: StoreUrl) -> None:
         """Create a directory store that `ebbtide init` did not, or could not."""

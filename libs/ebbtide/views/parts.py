@@ -1,12 +1,14 @@
 """Queries about parts."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, exists, func, or_, select, true
 
-from ebbtide.domain.parts import PartInfo, PartState
+from ebbtide.domain.parts import PartInfo, PartRef, PartState
+from ebbtide.domain.traits import Stretch, Traits
 from ebbtide.views.batch import in_lists
 from ebbtide.views.log import decode_ranges
 from ebbtide.views.tables import copies, executions, extents, parts, shards
@@ -64,6 +66,11 @@ _retired_overlapping = _PartsWhere(
         _p.max_sequence >= bindparam("first"),
     )
 )
+_ANNOUNCED = (
+    select(extents, _p.size_bytes, _p.sha256, _p.evicted_to, _p.oldest_received_at)
+    .join(parts, _p.name == extents.c.part)
+    .where(extents.c.execution_id.in_(bindparam("ids", expanding=True)), _p.state == PartState.LIVE)
+)
 _SETTLED = _in_parts(_e.execution_id, _e.archived_through, _e.removed_through, _e.damage)
 _FIRST_NEEDED = (
     _in_parts(_e.execution_id, extents.c.min_sequence, _e.status, _e.first_received_at, _e.last_received_at)
@@ -71,6 +78,9 @@ _FIRST_NEEDED = (
     .order_by(extents.c.min_sequence)
     .limit(1)
 )
+
+Announced = dict[PartRef, dict[str, Stretch]]
+"""For each live part, where some executions' records lie in it. The stretches have no traits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +131,16 @@ def extents_of(connection: Connection, name: str) -> dict[str, tuple[int, int, i
 
 def evicted_parts(connection: Connection) -> list[PartInfo]:
     return _evicted(connection)
+
+
+def announced_for(connection: Connection, ids: Iterable[str]) -> Announced:
+    found: Announced = {}
+    for some in in_lists(ids):
+        for row in connection.execute(_ANNOUNCED, {"ids": some}):
+            ref = PartRef(row.part, row.size_bytes, row.sha256, row.evicted_to is not None)
+            stretch = Stretch(row.min_sequence, row.max_sequence, Traits(), row.oldest_received_at)
+            found.setdefault(ref, {})[row.execution_id] = stretch
+    return found
 
 
 def settled_in(connection: Connection, names: list[str]) -> dict[str, int]:

@@ -34,7 +34,6 @@ from ebbtide.views.database import Views
 from ebbtide.views.governance import read_holds, unstored_decisions
 from ebbtide.views.holds import holds_on, read_traits
 from ebbtide.views.log import CatchUp, ProgressInfo, read_progress
-from ebbtide.views.parts import evicted_parts
 
 log = logging.getLogger(__name__)
 
@@ -101,9 +100,8 @@ class Decisions:
     async def covers(self, ids: Iterable[str], *, with_warnings: bool = False) -> dict[str, Cover]:
         """Judge from the stores which holds cover each. The views can add a hold, and never take one away."""
         holds, wanted = self.with_archived(await self._views.run(read_holds)), set(ids)
-        evicted = await self._views.run(evicted_parts) if holds.need_traits else []
         histories = self._agreement.histories or Archive(self._archive)
-        lineages = Lineages(histories.afresh(), self._agreement.hot_traits, [part.ref for part in evicted])
+        lineages = Lineages(histories.afresh(), self._agreement.hot_traits)
         covers = await read_covers(holds, lineages, wanted, with_warnings=with_warnings)
         if holds.need_traits:
             # A store may have lost the very record that had the label.

@@ -10,8 +10,8 @@ from ebbtide.history.agreement import Agreement
 from ebbtide.parts.quarantined import QUARANTINE_PREFIX, QuarantineIndex, entry_id
 from ebbtide.stores.base import Reader, Writer
 from ebbtide.views.database import Views
-from ebbtide.views.governance import find_removals
-from ebbtide.views.log import ProgressInfo
+from ebbtide.views.governance import find_removals, read_holds
+from ebbtide.views.log import CatchUp, ProgressInfo, read_progress
 
 _PAGE_BYTES = 256 * 1024
 _SHOWN_CHARACTERS = 1000
@@ -47,9 +47,12 @@ async def list_entries(bus: Bus, hot: Reader, request: Json) -> Json:
     return {"entries": entries, "next": None}
 
 
-async def remove_entries(agreement: Agreement, hot: Writer, request: Json) -> Json:
+async def remove_entries(agreement: Agreement, views: Views, hot: Writer, request: Json) -> Json:
     asked = arguments(request, _Removal)
-    return {"removed": await remove_named(agreement, hot, asked.key, asked.ids)}
+    # A hold is in the views a moment before it is in the archive.
+    await CatchUp(views, agreement.bus).wait()
+    progress, holds = await views.run(read_progress, agreement.bus.identity), await views.run(read_holds)
+    return {"removed": await remove_named(agreement, hot, asked.key, asked.ids, progress, holds)}
 
 
 async def remove_erased_entries(

@@ -100,7 +100,7 @@ class Pruner(Worker):
             "part-set-aside": self.set_aside,
             "compact": self.compact_now,
             "quarantine-list": partial(list_entries, self._bus, self._hot),
-            "quarantine-remove": partial(remove_entries, self._agreement, self._hot),
+            "quarantine-remove": partial(remove_entries, self._agreement, self._views, self._hot),
         }
 
     async def compact_now(self, request: Json) -> Json:

@@ -6,8 +6,11 @@ from contextlib import closing
 import pytest
 
 from ebbtide.domain.errors import EbbtideError, UsageError
+from ebbtide.domain.holds import Cover
 from ebbtide.domain.times import DAY, format_time
+from ebbtide_expirer.decisions import Decisions
 from tests.services.pipeline.governed import archive, audit, confirm, ended, expired, governed, overdue
+from tests.services.pipeline.volume import with_replica
 from tests.support.rig import event
 
 OF_A = {"labels": {"customer": "A"}}
@@ -143,3 +146,34 @@ async def test_a_hold_warns_if_it_matches_nothing_and_an_erasure_if_an_ancestor_
     await release(log, on="workflow", target="e?l")
     manifest.write_bytes(b"rot")
     await refuses_to_erase(log, "task", naming="can't be told.*manifest.json")
+
+
+async def test_the_last_look_finds_a_held_label_in_an_evicted_part(rig, tmp_path, monkeypatch):
+    log = await with_replica(rig, tmp_path, hot_target_bytes=1, expire_enabled=True)
+    await log.seal([event("a", **OF_A)])
+    await log.service("pruner")
+    log.advance(1)
+    await log.settle()
+    assert log.parts == []
+    await place(log, "label", "customer:A")
+
+    async def overlooking(self, ids, **_):
+        return dict.fromkeys(ids, Cover())
+
+    monkeypatch.setattr(Decisions, "covers", overlooking)
+    await refuses_to_erase(log, "a", naming="in spite of the hold on label 'customer:A'")
+    assert log.files("archive/execution_id=*/*") == []
+
+
+async def test_quarantine_keeps_the_lines_of_a_held_execution(rig, tmp_path):
+    log = await governed(rig, tmp_path)
+    await log.append([event("a", **OF_A)])
+    await log.bus.tails[0].append(log.bus.names.events(0), b'{"execution_id":"a"}\n{"execution_id":"b"}')
+    await log.seal()
+    await place(log, "label", "customer:A")
+    entries = (await log.command("pruner", "quarantine-list"))["entries"]
+    with pytest.raises(EbbtideError, match=r"1 of the lines .* a hold on label 'customer:A'"):
+        await log.command(
+            "pruner", "quarantine-remove", key=entries[0]["key"], ids=[e["id"] for e in entries]
+        )
+    assert (await log.command("pruner", "quarantine-list"))["entries"] == entries[:1]

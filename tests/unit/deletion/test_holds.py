@@ -1,6 +1,9 @@
 """The last look at the holds finds an execution's traits wherever its records lie."""
 
+import asyncio
+from itertools import pairwise
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,11 +19,13 @@ from ebbtide.domain.packs import PackRow
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.records import END_OF_LOG, make_record, unpack
 from ebbtide.domain.times import format_time
+from ebbtide.domain.traits import Stretch, Traits
+from ebbtide.history.agreement import Agreement
 from ebbtide.history.holds import covers_in_archive
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.stores.base import StoreDenied
 from ebbtide.views.log import ProgressInfo
-from tests.support.scene import START, Scene, refused, removal, survey
+from tests.support.scene import START, Scene, build, refused, removal, survey
 
 TRAITS = {"workflow": "payroll", "labels": {"customer": "A"}}
 HOLDS = [{"workflow_pattern": "pay*"}, {"label": "customer:A"}]
@@ -142,6 +147,90 @@ async def test_a_store_that_gives_no_answer_is_not_taken_for_empty():
     log.hot.answer("get_range", StoreDenied("no"))
     with refused("store_unavailable"):
         await log.erase("a")
+
+
+def announce(log, part, store):
+    """As the views would tell of a live part, whose file is only in this store."""
+    store.objects[part.ref.key] = part.data
+    stretches = {
+        k: Stretch(e.min_sequence, e.max_sequence, Traits()) for k, e in part.index.executions.items()
+    }
+
+    async def holding(ids):
+        return {part.ref: {key: stretches[key] for key in ids & stretches.keys()}}
+
+    announced = SimpleNamespace(holding=holding)
+    log.agreement = Agreement(log.bus, log, log.hot, log.archive, [log.replica], announced)
+
+
+def part_of_a():
+    record = make_record(Event("a", "step", **TRAITS), 1, format_time(START).encode())
+    return build(part_name(0, "seal", "2" * 8, 1, 1), a=[record], b=[2])
+
+
+async def test_a_label_is_found_in_a_part_that_only_a_replica_has():
+    log = Log(packed=False)
+    announce(log, part_of_a(), log.replica)
+    log.hold(label="customer:A")
+    with refused("undecided", "in spite of the hold"):
+        await log.erase("a")
+    await log.erase("b")
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("lost", [False, True])
+async def test_a_part_with_no_index_stops_only_those_in_it_that_the_archive_lacks(packed, lost):
+    log, part = Log(packed), part_of_a()
+    announce(log, part, log.hot)
+    log.hot.objects[part.ref.key] = part.data[:-4] + b"rot!"
+    if lost:
+        del log.hot.objects[part.ref.key]
+    await log.put("pack" if packed else "objects", "b", 2)
+    await log.put("tail", "c")
+    log.hold(label="customer:A")
+    with refused("undecided", f"can't be told: part {part.ref.name} can't be read.*set-aside"):
+        await log.erase("a")
+    for key in "bc":
+        await log.erase(key)
+
+
+async def test_removals_that_are_carried_out_at_once_read_their_entry_once():
+    log, names, read = Log(packed=True), "abcdefgh", []
+    key = log.archive.put_entry(5, *(pb.ExecutionErased(execution_id=name) for name in names))
+    await log.holds.refresh()
+    get = log.archive.backend.get
+
+    async def slowly(asked):
+        read.append(asked)
+        await asyncio.sleep(0)
+        return await get(asked)
+
+    log.archive.backend.get = slowly
+    batch = await ArchiveRemoval.begin(log.agreement, log.archive, log.holds, ProgressInfo())
+    await asyncio.gather(*(batch.remove(removal(name, END_OF_LOG, key), None) for name in names))
+    assert read.count(key) == 1
+
+
+async def test_a_batch_is_judged_again_only_when_the_holds_have_changed():
+    log = Log(packed=True)
+    await log.put("part", "a", **TRAITS)
+    log.hold(label="customer:A")
+    decided = removal("a", END_OF_LOG, log.archive.put_entry(5, pb.ExecutionErased(execution_id="a")))
+    stretches = [
+        await ArchiveRemoval.begin(log.agreement, log.archive, log.holds, ProgressInfo()) for _ in range(3)
+    ]
+    stretches[0].expect([decided])
+    for earlier, stretch in pairwise(stretches):
+        stretch.follow(earlier)
+    log.archive.put_entry(6, pb.HoldReleased(label="customer:A"))
+    await stretches[0].remove(decided, None)
+    log.archive.put_entry(7, pb.HoldPlaced(label="customer:A"))
+    with refused("undecided", "in spite of the hold"):
+        await stretches[1].remove(decided, None)
+    log.hot.answer("get_range", StoreDenied("no"))
+    log.hot.answer("list", StoreDenied("no"))
+    with refused("undecided", "in spite of the hold"):
+        await stretches[2].remove(decided, None)
 
 
 async def test_with_the_archive_alone_an_ancestor_that_it_lacks_may_be_held():

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from ebbtide.deletion.quarantine import remove_erased, remove_named
-from ebbtide.domain.records import END_OF_LOG
+from ebbtide.domain.events import Event
+from ebbtide.domain.policy import Hold, Holds
+from ebbtide.domain.records import END_OF_LOG, make_record
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.parts.quarantined import entry_id
 from ebbtide.views.log import ProgressInfo
@@ -24,8 +26,9 @@ def scene(**options):
     return log
 
 
-async def remove(log, *lines, key=KEY):
-    return await remove_named(log.agreement, log.hot, key, set(map(entry_id, lines)))
+async def remove(log, *lines, key=KEY, seen=(), progress=None):
+    ids = set(map(entry_id, lines))
+    return await remove_named(log.agreement, log.hot, key, ids, progress or ProgressInfo(), Holds(seen))
 
 
 async def announced(log):
@@ -41,6 +44,49 @@ async def test_only_the_named_lines_go_and_the_file_with_its_last():
         assert await remove(log, *LINES) == gone
         assert log.hot.data == {}
         assert await announced(log) == pb.QuarantineCleansed(key=KEY)
+
+
+@pytest.mark.parametrize(
+    ("hold", "line"),
+    [
+        ({"execution_id": "x"}, "execution_id=x"),
+        ({"label": "customer:A"}, '{"execution_id": "of-A", "event_type": 7}'),
+        ({"workflow_pattern": "pay*"}, '{"execution_id": "of-A"'),
+        ({"label": "customer:Café & Co"}, '{"labels": {"customer": "Caf\\u00e9 & Co"}, "bo'),
+        ({"label": "customer:7"}, "customer=7"),
+        ({"workflow_pattern": "pay*"}, '{"execution_id": "new", "workflow": "pay/roll'),
+        ({"label": "customer:A", "descendants": True}, '{"parent_id": "of-A"}'),
+    ],
+)
+async def test_a_line_under_a_hold_stays_until_its_release_and_the_others_go(hold, line):
+    log, held = scene(), json.dumps({"line": line}).encode() + b"\n"
+    event = Event("of-A", "step", workflow="payroll", labels={"customer": "A"})
+    log.archive.put_history("of-A", [make_record(event, 1, b"2030-01-01T00:00:00Z")])
+    log.hot.objects[KEY] = held + C
+    log.archive.put_entry(1, pb.HoldPlaced(**hold, reason="a suit"))
+    with refused("held", f"1 of the lines in {KEY} must stay: a hold on .* a suit"):
+        await remove(log, held, C)
+    assert log.hot.data == {KEY: held}
+    log.archive.put_entry(2, pb.HoldReleased(**{k: v for k, v in hold.items() if k != "descendants"}))
+    assert await remove(log, held) == 1
+
+
+@pytest.mark.parametrize("archive", [True, False])
+async def test_a_hold_that_only_the_views_know_keeps_a_line(archive):
+    log = scene(archive=archive)
+    with refused("held"):
+        await remove(log, C, seen=[Hold("execution", "c", "r", "ann", 1)])
+    assert log.hot.data == WHOLE
+
+
+async def test_no_line_is_dropped_while_an_archive_that_was_used_is_gone():
+    log = scene()
+    log.archive.unmount()
+    for used in (ProgressInfo(last_decision=1), ProgressInfo(archived=1)):
+        with refused("store_unmarked"):
+            await remove(log, C, progress=used)
+    assert log.hot.data == WHOLE
+    assert await remove(log, C) == 1
 
 
 async def test_no_file_outside_quarantine_is_touched():
