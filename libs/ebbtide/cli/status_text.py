@@ -34,6 +34,9 @@ def status_lines(answer: Json) -> Iterator[tuple[str, str]]:
     yield from _archive(answer["archive"])
     if "footprint" in answer:  # An api of release 0.1.0 has none.
         yield "Footprint", _footprint(answer["footprint"])
+    if (savings := answer.get("savings")) and savings["received_bytes"]:
+        received = "at least " * (not savings["whole"]) + size(savings["received_bytes"])
+        yield "", f"{size(savings['kept_bytes'])} kept in all, of {received} received"
     yield "Floor", f"{floor['sequence']}: " + _FLOORS.get(floor["state"], f"held by {floor['blocked_by']}")
     yield from _expiry(answer["expiry"])
     yield from _durability(answer["durability"])
@@ -47,6 +50,8 @@ def status_lines(answer: Json) -> Iterator[tuple[str, str]]:
 def _hot(hot: Json, prune: Json) -> Iterator[tuple[str, str]]:
     pruning = "on" if prune["enabled"] else "off"
     yield "Hot", f"{size(hot['bytes'])} in {counted(hot['parts'], 'part')}; pruning is {pruning}"
+    if volume := hot.get("volume"):
+        yield "", f"its volume has {size(volume['free_bytes'])} of {size(volume['total_bytes'])} free"
     for reason, held in hot["bytes_by_reason"].items():
         if held:
             yield "", f"{size(held)} {reason}, released by {RELEASED_BY.get(reason, 'a later release')}"
@@ -200,6 +205,8 @@ def _advice(answer: Json) -> Iterator[tuple[str, str]]:
     for problem in answer["problems"]:
         yield "Problem", problem["cause"]
         yield "  remedy", problem["remedy"]
+        if problem.get("command"):
+            yield "  command", problem["command"]
     yield "Next step", answer["next_step"]["advice"]
 
 

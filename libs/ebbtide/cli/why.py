@@ -1,6 +1,5 @@
 """`ebbtide why`."""
 
-import shlex
 from typing import Any
 
 import click
@@ -10,6 +9,7 @@ from rich.filesize import decimal as size
 from ebbtide.cli.context import api_get
 from ebbtide.cli.terminal import counted, plain, print_json
 from ebbtide.client.api import execution_path
+from ebbtide.domain.shell import command_for
 
 _PARTS_SHOWN = 10
 
@@ -32,7 +32,7 @@ def _execution(answer: dict[str, Any]) -> list[str]:
     heading = f"Execution {execution_id}" + (f" ({status})" if status != reason else "")
     lines = [f"{heading}: {reason}", answer["detail"]]
     if answer["released_by"]:
-        command = f"abandon {'-- ' * execution_id.startswith('-')}{shlex.quote(execution_id)}"
+        command = command_for("abandon", execution_id)
         lines.append(f"Released by {answer['released_by'].replace('abandon ID', command)}.")
     if parts := answer["parts"]:
         lines.append(f"{counted(answer['hot_records'], 'record')} in {counted(len(parts), 'part')}:")

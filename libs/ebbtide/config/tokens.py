@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-INGEST, READ, LIST, GOVERN = SCOPES = ("ingest", "read", "list", "govern")
+INGEST, READ, LIST, AUDIT, GOVERN = SCOPES = ("ingest", "read", "list", "audit", "govern")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,4 +57,5 @@ def _parse_entry(entry: str, default_name: str) -> Token:
         raise ValueError("has a name that is not 1 to 64 printable characters")
     if len(rest) == 2 and name == secret:
         raise ValueError("has its token as its name, which is logged")
+    scopes |= {AUDIT} if GOVERN in scopes else set()
     return Token(name, scopes, hashlib.sha256(secret.encode()).digest())

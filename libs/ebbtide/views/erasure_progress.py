@@ -8,11 +8,13 @@ from sqlalchemy import Connection, func, select, tuple_
 
 from ebbtide.domain.times import format_time
 from ebbtide.domain.versions import locked_until
-from ebbtide.views.erasures import Request, find_request, request_of
+from ebbtide.views.erasures import Request, find_request, request_of, undecided_requests, waiting_ids
+from ebbtide.views.governance import live_parts_holding
 from ebbtide.views.tables import erasure_requests, removals
 
 Json = dict[str, Any]
 _REASONS_SHOWN = 3
+_WITHOUT_WHO_AND_WHY = ("request_id", "requested_at", "undecided", "erased", "pending", "remaining")
 _q, _r = erasure_requests.c, removals.c
 
 
@@ -35,6 +37,23 @@ def list_requests(
     ).all()
     page = [_describe(connection, request_of(row)) for row in rows[:limit]]
     return page, page[-1]["request_id"] if len(rows) > limit else None
+
+
+def unfinished_requests(connection: Connection, limit: int) -> tuple[int, list[Json]]:
+    """Return how many there are; and the oldest, each with an execution that is left and a part of that."""
+    removing = select(_r.request_id).where(_r.pending_since.is_not(None), _r.request_id.is_not(None))
+    ids = {*connection.scalars(removing.distinct()), *(r.request_id for r in undecided_requests(connection))}
+    found = []
+    # A request's id begins with its date.
+    for request in filter(None, (describe_request(connection, each) for each in sorted(ids)[:limit])):
+        left = select(_r.execution_id).where(
+            _r.request_id == request["request_id"], _r.pending_since.is_not(None)
+        )
+        example = list(connection.scalars(left.limit(1))) or waiting_ids(connection, request["request_id"], 1)
+        shown = {name: request[name] for name in _WITHOUT_WHO_AND_WHY}
+        part = next(iter(live_parts_holding(connection, example).values()), None)
+        found.append(shown | {"execution_id": next(iter(example), None), "part": part})
+    return len(ids), found
 
 
 def _describe(connection: Connection, request: Request) -> Json:

@@ -64,6 +64,8 @@ class ShardInfo:
     ever_dropped: bool = False
     sealed_bytes: int = 0
     rewritten_bytes: int = 0
+    received_bytes: int | None = None
+    received_all: bool | None = None
 
 
 def stored_progress(connection: Connection) -> ProgressInfo:

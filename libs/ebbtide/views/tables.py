@@ -75,6 +75,9 @@ class Shard(View, table=True):
     ever_dropped: bool = False
     sealed_bytes: int = number()
     rewritten_bytes: int = number()
+    # The sealed records, uncompressed. Not all are counted in a log that was upgraded or restored.
+    received_bytes: int | None = number(None)
+    received_all: bool | None = None
 
 
 class Part(View, table=True):

@@ -1,6 +1,6 @@
 """The scopes that each route needs, all of them. With tokens set, a route missing here is refused to all."""
 
-from ebbtide.config.tokens import GOVERN, INGEST, LIST, READ
+from ebbtide.config.tokens import AUDIT, GOVERN, INGEST, LIST, READ
 
 SCOPES_BY_ROUTE: dict[str, tuple[str, ...]] = {
     "GET /openapi.json": (),
@@ -28,8 +28,9 @@ SCOPES_BY_ROUTE: dict[str, tuple[str, ...]] = {
     "POST /api/holds": (GOVERN,),
     "POST /api/holds/release": (GOVERN,),
     "POST /api/erasures": (GOVERN,),
-    "GET /api/erasures": (GOVERN,),
-    "GET /api/erasures/{request_id}": (GOVERN,),
+    "GET /api/audit": (AUDIT,),
+    "GET /api/erasures": (AUDIT,),
+    "GET /api/erasures/{request_id}": (AUDIT,),
 }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ebbtide.views.log import ProgressInfo
+from ebbtide.views.log import ProgressInfo, ShardInfo
 
 Json = dict[str, Any]
 
@@ -18,6 +18,14 @@ def describe_footprint(
         "nats_bytes": nats_bytes,
         "archive_bytes": archive_bytes,
         "archive_objects": archive_objects,
+    }
+
+
+def describe_savings(shards: list[ShardInfo], unsealed_bytes: int, footprint: Json) -> Json:
+    return {
+        "received_bytes": unsealed_bytes + sum(shard.received_bytes or 0 for shard in shards),
+        "kept_bytes": sum(footprint[f"{place}_bytes"] for place in ("hot", "views", "nats", "archive")),
+        "whole": all(shard.received_all for shard in shards if shard.last_seal),
     }
 
 

@@ -62,7 +62,7 @@ class _Erasure(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class OrderRoutes:
-    """They need the scope `govern`."""
+    """Orders need the scope `govern`, and reading them `audit`."""
 
     def __init__(self, context: Context, views: Views) -> None:
         self._settings = context.settings

@@ -16,6 +16,7 @@ from ebbtide.views.log import read_progress
 from ebbtide.web.app import Measured, new_app, problem, reads_counter
 from ebbtide.web.guard import Guard
 from ebbtide_api.archive import ArchiveRoutes
+from ebbtide_api.audit import AuditRoutes
 from ebbtide_api.console import ConsoleRoutes
 from ebbtide_api.executions import ExecutionRoutes
 from ebbtide_api.explanations import ExplanationRoutes
@@ -43,12 +44,13 @@ class Api(Worker):
         reads = reads_counter(context.metrics)
         self._reader = reader = HistoryReader(context.bus, views, shelf, archive)
         app = new_app("Ebbtide api")
-        StatusRoutes(context, views).add_to(app.router)
+        StatusRoutes(context, views, agreement).add_to(app.router)
         SearchRoutes(context, views, reader).add_to(app.router, before=self._refuse_old_data)
         ExecutionRoutes(context, views, reader, reads).add_to(app.router, before=self._refuse_old_data)
         ExplanationRoutes(context, views, reader).add_to(app.router)
         GovernanceRoutes(context.bus.identity, views).add_to(app.router)
         OrderRoutes(context, views).add_to(app.router)
+        AuditRoutes(context, archive).add_to(app.router)
         ArchiveRoutes(reader, reads).add_to(app.router)
         LifecycleRoutes(context).add_to(app.router)
         ConsoleRoutes().add_to(app.router)

@@ -7,6 +7,7 @@ from ebbtide.domain.times import SECOND, format_time
 from ebbtide_api.workers import Workers
 
 Json = dict[str, Any]
+_LAGGING_SECONDS = 15 * 60
 
 
 def describe_sources(workers: Workers) -> list[Json]:
@@ -19,9 +20,11 @@ def _source(reported: Json, now: int) -> Json:
     through, cleaning = source["through"], source["clean_up"]
     lag = None if through is None else round(max(now - through, 0) / SECOND, 1)
     source |= _trouble(source.pop("collecting"))
+    usual_lag = source.pop("usual_lag_seconds", 0)
     return source | {
         "through": through and format_time(through),
         "lag_seconds": lag,
+        "lagging": (lag or 0) > _LAGGING_SECONDS + 2 * usual_lag,
         "near_retention": nears_retention(lag, source["retention_seconds"]),
         "clean_up": cleaning and _trouble(cleaning),
     }

@@ -1,5 +1,6 @@
 """The status route: what is stored where, and what waits for what."""
 
+import asyncio
 from dataclasses import asdict
 from typing import Any
 
@@ -8,23 +9,27 @@ from sqlalchemy import Connection
 
 from ebbtide.domain.eligibility import PARKED
 from ebbtide.domain.executions import ExecutionInfo
+from ebbtide.domain.gate import RefusalReason
 from ebbtide.domain.reasons import hot_bytes
 from ebbtide.domain.rollout import Rollout, next_step
 from ebbtide.domain.times import SECOND, format_time
 from ebbtide.domain.version import __version__
+from ebbtide.history.agreement import Agreement
 from ebbtide.history.reader import NotFound
 from ebbtide.runtime.context import Context
 from ebbtide.views.database import Views
 from ebbtide.views.executions import failing_executions
 from ebbtide.views.exposure import Exposure
+from ebbtide.views.running import largest_running
 from ebbtide.views.size import views_bytes
 from ebbtide.views.stages import StageTotal, archived_in, count_stages
 from ebbtide.views.survey import Survey, take_survey
 from ebbtide.web.app import json_response
-from ebbtide_api.footprint import describe_footprint
+from ebbtide_api.footprint import describe_footprint, describe_savings
 from ebbtide_api.governance import governance_status
 from ebbtide_api.params import check_text
-from ebbtide_api.problems import find_problems
+from ebbtide_api.probes import archive_error, volume_of
+from ebbtide_api.problems import find_problems, stuck_seconds
 from ebbtide_api.sources import describe_sources
 from ebbtide_api.stages import describe_backlog, describe_stages
 from ebbtide_api.workers import Workers
@@ -36,7 +41,8 @@ _FAILURES_SHOWN = 20
 class StatusRoutes:
     """The route that reports the log's status."""
 
-    def __init__(self, context: Context, views: Views) -> None:
+    def __init__(self, context: Context, views: Views, agreement: Agreement) -> None:
+        self._agreement = agreement
         self._context = context
         self._views = views
         self._exposure = Exposure(context.bus)
@@ -58,6 +64,13 @@ class StatusRoutes:
             survey.parts, workers.rules, survey.quarantine_bytes, pruner.get("unannounced_bytes", 0)
         )
         facts = await self._context.bus.lifecycle.stream.state()
+        hot_volume, archive_volume, unusable = await asyncio.gather(
+            volume_of(self._agreement.hot),
+            volume_of(self._agreement.archive),
+            archive_error(self._agreement, progress, archiving=workers.archive_off is None),
+        )
+        silent_before = workers.now - int(stuck_seconds(workers.retention_hours) * SECOND)
+        is_unmet = (pruner.get("target") or {}).get("unmet_reason") == "running"
         answer: Json = {
             "log": self._context.settings.log,
             "version": __version__,
@@ -81,12 +94,20 @@ class StatusRoutes:
                 "bytes_by_reason": by_reason,
                 "evicted_parts": sum(part.live and not part.local for part in survey.parts),
                 "target": pruner.get("target"),
+                "volume": hot_volume,
+                "largest_silent": await self._largest(silent_before, workers.now),
+                "largest_running": await self._largest(workers.now, workers.now) if is_unmet else None,
+                "unreadable_part": next(
+                    (p.name for p in survey.parts if p.local and p.refusal == RefusalReason.UNREADABLE), None
+                ),
                 "sealed_bytes": sum(shard.sealed_bytes for shard in survey.shards),
                 "rewritten_bytes": sum(shard.rewritten_bytes for shard in survey.shards),
             },
             "archive": {
                 "enabled": workers.archive_off is None,
                 "reason": workers.archive_off,
+                "error": unusable,
+                "volume": archive_volume,
                 "retention_hours": workers.retention_hours,
                 "archived_executions": progress.archived,
                 "bytes": progress.archived_bytes,
@@ -134,8 +155,21 @@ class StatusRoutes:
             "stages": describe_stages(workers, survey, unsealed, stages, workflow is None),
             "backlog": describe_backlog(workers, stages["due"], workflow),
         }
+        unsealed_bytes = sum(each.size_bytes for each in unsealed)
+        answer["savings"] = describe_savings(survey.shards, unsealed_bytes, answer["footprint"])
         step = _next_step(answer, read_only=self._context.bus.identity.read_only)
         return json_response(answer | {"problems": find_problems(answer), "next_step": step})
+
+    async def _largest(self, heard_before: int, now: int) -> Json | None:
+        if (found := await self._views.run(largest_running, heard_before)) is None:
+            return None
+        return {
+            "execution_id": found.execution_id,
+            "bytes": found.size_bytes,
+            "silent_seconds": round(max(now - found.last_received_at, 0) / SECOND, 1),
+            "of_executions": found.count,
+            "of_bytes": found.total_bytes,
+        }
 
     def _read(
         self, connection: Connection, workers: Workers, workflow: str | None
@@ -181,6 +215,7 @@ def _floor(survey: Survey, now: int, any_unsealed: bool) -> Json:
     return {
         "sequence": min(shard.floor for shard in survey.shards),
         "blocked_by": survey.blocker.execution_id if survey.blocker else None,
+        "blocker_part": survey.blocker.part if survey.blocker else None,
         "blocker_status": survey.blocker.status if survey.blocker else None,
         "blocker_silent_seconds": round(max(now - survey.blocker.last_received_at, 0) / SECOND, 1)
         if survey.blocker

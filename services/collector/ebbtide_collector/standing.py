@@ -110,6 +110,7 @@ class Standing:
             "name": self.options.name,
             "kind": self.options.kind,
             "through": self.progress.through,
+            "usual_lag_seconds": self.options.poll_seconds + getattr(self.options, "settle_seconds", 0),
             "retention_seconds": self.retention_seconds,
             "events": self.events,
             "runs": self.runs,

@@ -93,12 +93,16 @@ class PartRows:
 
     def sealed(self, fact: pb.PartSealed, at: Recorded) -> None:
         shard = self.shards.ensure(at.shard)
+        if not shard["last_seal"]:
+            shard["received_all"] = fact.trigger != "restore"
         shard["last_seal"] = at.sequence
         if fact.sealed_through > shard["sealed_through"]:
             shard["sealed_through"] = fact.sealed_through
             shard["sealed_through_time"] = instant(fact.sealed_through_time)
         if self._find(fact.part.name) is None:
             shard["sealed_bytes"] += fact.part.size_bytes
+            received = sum(extent.raw_bytes for extent in fact.part.executions)
+            shard["received_bytes"] = (shard["received_bytes"] or 0) + received
             self._add(fact.part, at, tail_last=fact.sealed_through)
             self._executions.rows.load(extent.execution_id for extent in fact.part.executions)
             for extent in fact.part.executions:

@@ -98,6 +98,18 @@ async def test_a_source_that_fails_or_hangs_holds_up_no_other_and_status_says_wh
     assert mended["last_error"] == "OSError: refused ***"
 
 
+async def test_a_source_that_lags_is_a_problem_unless_it_is_read_that_seldom(collecting):
+    log = await collecting(a={}, hourly={"poll_seconds": 3600})
+    await collect_once(log)
+    for hours, lagging in (0, []), (1, ["a"]), (2, ["a", "hourly"]):
+        log.advance(hours)
+        problems = [each for each in (await log.status())["problems"] if each["source"]]
+        assert [(each["kind"], each["source"]) for each in problems] == [
+            ("source_lagging", n) for n in lagging
+        ]
+    assert "a is 3.0 h behind" in problems[0]["cause"]
+
+
 async def test_the_lag_outlives_the_collector_and_warns_when_it_nears_the_retention(
     collecting, tmp_path, caplog
 ):

@@ -47,7 +47,10 @@ async def test_the_archive_is_counted_through_late_events_and_erasure_without_li
     assert status["footprint"]["archive_objects"] == len(objects) == 5
     assert status["footprint"]["archive_bytes"] == size_of(log.files("archive/*/events-*"))
     assert dict(status_lines(status))["Footprint"].endswith(" in 5 objects")
-    assert [call for call in log.calls if (call.service, call.place) == ("api", "archive")] == []
+    asked = {
+        (call.method, call.key) for call in log.calls if (call.service, call.place) == ("api", "archive")
+    }
+    assert asked == {("space", ""), ("get", "ebbtide.json"), ("get", "notes/position.json")}
 
 
 def test_packs_count_once_and_their_number_is_unknown_without_the_expirer():
