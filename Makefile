@@ -7,6 +7,7 @@ BIN := .venv/bin
 # More than two cores can keep busy, since many tests wait on servers.
 WORKERS ?= 3
 MARKS ?= not slow
+CLIENT_PYTHON ?= 3.10
 ENGINES ?= dbos airflow prefect dagster
 
 NATS_SUITES ?= trixie sid
@@ -16,7 +17,7 @@ SEED ?= 0
 MINUTES ?= 10
 KILLS ?= 200
 
-.PHONY: help soak bench demo test test-all test-lowest test-nats test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture bench-erasure mutants lint proto lock baseline
+.PHONY: help soak bench demo test test-all test-lowest test-nats test-client test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture bench-erasure mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -24,6 +25,7 @@ help:
 	@echo 'make test-all  the same, with the slow full-size runs'
 	@echo 'make test-lowest  run the tests with every dependency at the lowest version allowed'
 	@echo 'make test-nats  run the tests of NATS on its oldest and its newest server'
+	@echo 'make test-client  resolve the client beside engines, and run it alone on CLIENT_PYTHON (3.10)'
 	@echo 'make test-engines  run each preset against its real engine; ENGINES=airflow for one'
 	@echo 'make soak    simulate faults for MINUTES or SEEDS, from SEED; then kill real processes KILLS times'
 	@echo 'make bench   measure Ebbtide beside a PostgreSQL event table'
@@ -63,6 +65,9 @@ test-nats: .venv/.dev
 		$(BIN)/python scripts/unpack_nats.py $$suite .tools/nats-$$suite/nats-server && \
 		EBBTIDE_NATS_SERVER="$(CURDIR)/.tools/nats-$$suite/nats-server" $(MAKE) test ARGS="$(or $(ARGS),$(NATS_TESTS))" || exit; \
 	done
+
+test-client: .venv/.dev
+	$(BIN)/python -m tests.client --python "$(CLIENT_PYTHON)" $(ARGS)
 
 test-engines: $(ENGINES:%=.tools/engines/%/.installed)
 	$(MAKE) test MARKS= WORKERS=0 ARGS="tests/engines -k '$(ENGINES:%=% or) none' $(ARGS)"

@@ -15,6 +15,7 @@ from ebbtide.views.evicted import refuse_lost_replica
 from ebbtide.views.log import read_progress
 from ebbtide.web.app import Measured, new_app, problem, reads_counter
 from ebbtide.web.guard import Guard
+from ebbtide.web.traced import Traced
 from ebbtide_api.archive import ArchiveRoutes
 from ebbtide_api.audit import AuditRoutes
 from ebbtide_api.console import ConsoleRoutes
@@ -60,7 +61,7 @@ class Api(Worker):
             reads.labels("not_found").inc()
             return problem(404, error.code, str(error), source="not_found")
 
-        self._app = Measured(Bounded(Guard(app, context.settings)), context.metrics)
+        self._app = Measured(Traced(Bounded(Guard(app, context.settings))), context.metrics)
 
     def not_ready(self) -> str | None:
         return self._not_ready

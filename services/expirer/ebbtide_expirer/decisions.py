@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -30,6 +30,7 @@ from ebbtide.markers.marker import check_store, claim_store
 from ebbtide.markers.rewind import check_message
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Reader, Writer
+from ebbtide.telemetry import tracing
 from ebbtide.views.database import Views
 from ebbtide.views.governance import read_holds, unstored_decisions
 from ebbtide.views.holds import holds_on, read_traits
@@ -121,10 +122,13 @@ class Decisions:
                     if not (facts := await choose(now)):
                         return Decided([], 0)
                     key = entry_key(facts, now)
-                    return Decided(
-                        facts,
-                        await self._bus.lifecycle.commit(GOVERNANCE, 0, progress.last_decision, facts, key),
-                    )
+                    with _span(facts):
+                        return Decided(
+                            facts,
+                            await self._bus.lifecycle.commit(
+                                GOVERNANCE, 0, progress.last_decision, facts, key
+                            ),
+                        )
                 except (Fenced, Outdated):
                     continue
         raise Outdated("other decisions keep coming first; try again")
@@ -222,6 +226,11 @@ class Decisions:
             self.lacking[replica.name] = str(error)
         else:
             self.lacking.pop(replica.name, None)
+
+
+def _span(facts: list[Fact]) -> AbstractContextManager[None]:
+    ids = [each for fact in facts[:1000] if (each := getattr(fact, "execution_id", ""))]
+    return tracing.span("decide", decision=facts[0].DESCRIPTOR.name, execution_id=ids)
 
 
 async def _fill(store: Writer, source: Reader) -> None:

@@ -18,6 +18,7 @@ from ebbtide.parts.quarantined import QuarantineIndex
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass
 from ebbtide.stores.base import Writer
+from ebbtide.telemetry import tracing
 from ebbtide.views import governance as queries
 from ebbtide.views.database import Views
 from ebbtide.views.executions import find_executions
@@ -96,7 +97,9 @@ class Remover:
             while not self._context.stopping.is_set() and (
                 batch := await self._views.run(query, after=after, limit=_BATCH)
             ):
-                remaining, looked_at = await self._look(batch)
+                with tracing.span("remove", execution_id=[each.execution_id for each in batch[:1000]]):
+                    remaining, looked_at = await self._look(batch)
+                    tracing.describe({"pending": len(remaining)})
                 looked = await self._now()
                 for stretch in in_stretches(batch):
                     current = await self._unchanged(stretch)

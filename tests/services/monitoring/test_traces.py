@@ -177,6 +177,21 @@ async def test_a_part_takes_along_a_bounded_number_of_traces(rig, spans):
     assert len(named(spans, "seal")) == MOST + 1
 
 
+async def test_a_request_to_the_api_is_in_its_callers_trace_without_its_query(rig, spans):
+    log = await rig()
+    await log.seal(execution("a/b"))
+    with tracing.exporting("test", "log"):
+        await log.api.get("/api/executions/a%2Fb/events", headers={"traceparent": traceparent(8)})
+        await log.api.get("/api/executions?label=customer:hush")
+        await log.api.get("/openapi.json")
+    read, listing = named(spans, "request")
+    assert int.from_bytes(read.parent_span_id) == 8
+    assert named(
+        [read], "request", execution_id="a/b", **{"http.route": "/api/executions/{execution_id}/events"}
+    )
+    assert "hush" not in str(listing)
+
+
 async def test_no_append_is_lost_from_a_large_batch(spans):
     async def send(data, headers):
         pass
