@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import time
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 import ebbtide_client
@@ -87,7 +87,7 @@ def subscribe():
             if fact.data.execution_id == f"{RUN}/nats":
                 break
         assert fact.data.record_count == 4
-        assert abs(datetime.now(UTC) - fact.time) < timedelta(minutes=5)
+        assert abs(datetime.now(timezone.utc) - fact.time) < timedelta(minutes=5)
         assert pickle.loads(pickle.dumps(fact.data)) == fact.data
         assert next(client.subscribe(archived, name=RUN)) == fact, "an unhandled fact comes again"
         client.unsubscribe(RUN)
