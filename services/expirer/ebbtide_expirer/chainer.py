@@ -10,6 +10,7 @@ from ebbtide.history.agreement import Agreement
 from ebbtide.runtime.context import Context
 from ebbtide.runtime.service import Pass
 from ebbtide.stores.base import Writer
+from ebbtide.stores.proven import VerifyFailed
 from ebbtide.views import trail
 
 log = logging.getLogger(__name__)
@@ -39,11 +40,13 @@ class Chainer:
         keys = [key for key in logged if first_unstored is None or key < first_unstored]
         if keys or self._head is None:
             await self._agreement.check_archive()
-            await self._extend(keys)
+            if not await self._extend(keys):
+                return Pass(again=True)
             self._after = keys[-1] if keys else self._after
         return Pass(again=len(keys) == _PAGE)
 
-    async def _extend(self, keys: list[str]) -> None:
+    async def _extend(self, keys: list[str]) -> bool:
+        """Return False if another expirer's link came first."""
         # Whatever fails here, the chain is read again: another expirer may have added to it.
         head, self._head = self._head or await self._read_chain(), None
         if not head.number:
@@ -56,10 +59,16 @@ class Chainer:
         if entries:
             log_id, now = self._context.bus.identity.log_id, format_time(self._context.clock.now())
             link = Link(log_id, head.number + 1, head.digest, now, entries)
-            head = Checkpoint(link.number, await put_link(self._archive, link, self._key))
+            try:
+                head = Checkpoint(link.number, await put_link(self._archive, link, self._key))
+            except VerifyFailed:
+                if (winner := (await read_links(self._archive)).get(link.number)) and winner.link:
+                    return False
+                raise
             self._chained.update(entries)
             log.info("the audit chain's checkpoint is %s", head)
         self._head = head
+        return True
 
     async def _read_chain(self) -> Checkpoint:
         links = await read_links(self._archive)

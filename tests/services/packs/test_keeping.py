@@ -127,8 +127,9 @@ async def test_a_pack_stays_until_a_successor_reads_back(rig, tmp_path):
     log = await packing(rig, tmp_path)
     name = await pack(log, execution("a"), secret("x"))
     await erase(log, "x")
-    await keep(log, 1)
+    await log.run("expirer")
     (successor,) = packs(log) - {name}
+    assert name in packs(log, EVENTS)
     (log.folder / f"archive/{EVENTS}{successor}.parquet").unlink()
     await keep(log, 1)
     assert (name in packs(log, EVENTS), await read(log, "a")) == (True, execution("a"))
