@@ -215,17 +215,19 @@ class Session:
         events = self.table.to_events([(body, identity) for *_, body, identity in found])
         for (key, address, size, texts, _, _), event in zip(found, events, strict=True):
             run = runs.get(key) or runs.setdefault(key, TableRun())
-            stored = event and self._stored(event)
-            run.stored.append(stored and TableRow(stored, exact_texts(in_doubt, texts, bytes(stored.body))))
+            run.stored.append(None if event is None else self._stored(event, in_doubt, texts))
             run.addresses.setdefault(self.table.subject.name, []).append(address)
             run.size_bytes += size
         return runs
 
-    def _stored(self, event: Event) -> Event | None:
+    def _stored(
+        self, event: Event, in_doubt: Sequence[TableColumn], texts: list[str | None]
+    ) -> TableRow | None:
         try:
-            return parse_event(encode_event(self.table.redaction(event)))
+            stored = parse_event(encode_event(self.table.redaction(event)))
         except InvalidEvent:
             return None
+        return TableRow(stored, exact_texts(in_doubt, texts, bytes(stored.body)))
 
 
 def addresses_of(rows: Rows) -> list[str]:

@@ -153,7 +153,7 @@ def _of_keys(keys: Answer, table: Subject, execution_column: str | None) -> Iter
             yield SideEffect(description, _stored_in(sources))
         else:
             conditions: list[sql.Composable] = [sql.SQL(equal)]
-            if in_family and execution_column in table.columns:
+            if in_family and execution_column is not None and execution_column in table.columns:
                 # The rows of one execution are archived together, and go in one statement.
                 another = sql.SQL('r.{0}::text COLLATE "C" IS DISTINCT FROM t.{0}::text')
                 conditions.append(another.format(sql.Identifier(execution_column)))
