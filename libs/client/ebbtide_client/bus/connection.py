@@ -53,6 +53,7 @@ class Connection:
             "inbox_prefix": inbox_prefix(settings),
             "error_cb": self._on_error,
             "closed_cb": self._on_closed,
+            "disconnected_cb": self._on_disconnected,
             "max_reconnect_attempts": -1,
             "reconnect_time_wait": 0.25,
             "ping_interval": 10,
@@ -86,7 +87,8 @@ class Connection:
         try:
             self.client = await asyncio.wait_for(self._connect(), timeout_seconds)
             self._opened = True
-        except (asyncio.TimeoutError, OSError, nats.errors.Error) as error:
+        # uvloop raises RuntimeError at a write to a connection that has just been reset.
+        except (asyncio.TimeoutError, OSError, RuntimeError, nats.errors.Error) as error:
             raise BusError(f"NATS at {self.address} can't be reached: {self._last_error or error}") from None
 
     async def close(self) -> None:
@@ -196,6 +198,17 @@ class Connection:
     async def _on_closed(self) -> None:
         """nats-py never reconnects after an error that the server ends a connection with."""
         self.lost.set()
+
+    async def _on_disconnected(self) -> None:
+        """This runs in the task that reconnects. If that dies, as of uvloop's error, nothing tries again."""
+
+        def ended(task: "asyncio.Task[Any]") -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._last_error = f"reconnecting failed ({error})"
+                self.lost.set()
+
+        if self._opened and self.client.is_reconnecting and (task := asyncio.current_task()):
+            task.add_done_callback(ended)
 
     async def _on_error(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
