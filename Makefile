@@ -16,8 +16,9 @@ NATS_TESTS := tests/contract/bus tests/services/monitoring/test_health.py $(wild
 SEED ?= 0
 MINUTES ?= 10
 KILLS ?= 200
+FAULTS ?= 1000
 
-.PHONY: help soak bench demo test test-all test-lowest test-nats test-client test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture bench-erasure mutants lint proto lock baseline
+.PHONY: help soak chaos bench demo test test-all test-lowest test-nats test-client test-engines fuzz steady bench-import bench-table bench-backfill bench-engine bench-plan bench-console axe-core vendor picture bench-erasure mutants lint proto lock baseline
 
 help:
 	@echo 'make demo    show the whole life of generated executions'
@@ -28,6 +29,7 @@ help:
 	@echo 'make test-client  resolve the client beside engines, and run it alone on CLIENT_PYTHON (3.10)'
 	@echo 'make test-engines  run each preset against its real engine; ENGINES=airflow for one'
 	@echo 'make soak    simulate faults for MINUTES or SEEDS, from SEED; then kill real processes KILLS times'
+	@echo 'make chaos   strike three NATS nodes and MinIO with FAULTS partitions, pauses, resets, full disks and kills'
 	@echo 'make bench   measure Ebbtide beside a PostgreSQL event table'
 	@echo 'make fuzz    fuzz every decoder and both HTTP APIs, at length and from a fresh seed'
 	@echo 'make steady  check and plot the hot volume under a steady load'
@@ -82,6 +84,9 @@ soak: .venv/.dev
 	$(BIN)/python -m tests.soak.simulation --first $(SEED) $(if $(SEEDS),--seeds $(SEEDS),--seconds $$(($(MINUTES) * 60)))
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.soak.crashes --seed $(SEED) --kills $(KILLS)
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.soak.crashes --seed $(SEED) --kills $(KILLS) --layout repacked
+
+chaos: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.soak.chaos --seed $(SEED) --faults $(FAULTS) $(ARGS)
 
 bench: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m tests.bench.peer $(ARGS)

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -78,7 +78,8 @@ class NatsServer:
 
     def wipe(self) -> None:
         assert self._process is None, "NATS is still running"
-        shutil.rmtree(self.data_dir / "jetstream")
+        for account in (self.data_dir / "jetstream").iterdir():
+            shutil.rmtree(account)
 
     def _end(self, how: signal.Signals) -> None:
         if self._process is not None:
@@ -90,17 +91,23 @@ class NatsServer:
 class NatsCluster:
     """Three servers on loopback. Entering returns once a stream can be placed on all of them."""
 
-    def __init__(self, folder: Path) -> None:
-        ports = free_ports(9)
-        routes = ", ".join(f'"nats://{local.LOOPBACK}:{port}"' for port in ports[6:])
+    def __init__(self, folder: Path, relay: Callable[[str, str, int], int] | None = None) -> None:
+        """`relay(caller, called, port)` gives the port that one server dials in place of another's own."""
+        *ports, nowhere = free_ports(10)
+        routes = {f"n{n}": ports[6 + n] for n in range(3)}
+
+        def config(name: str) -> str:
+            others = {other: port for other, port in routes.items() if other != name}
+            dialled = [relay(name, *each) for each in others.items()] if relay else routes.values()
+            listed = ", ".join(f'"nats://{local.LOOPBACK}:{port}"' for port in dialled)
+            # Or the servers would tell each other, and their clients, of ways round the relays.
+            quiet = f', no_advertise: true, advertise: "{local.LOOPBACK}:{nowhere}"' if relay else ""
+            listen = f'listen: "{local.LOOPBACK}:{routes[name]}"'
+            return f"server_name: {name}\ncluster {{ name: tests, {listen}, routes: [{listed}]{quiet} }}"
+
         self.servers = {
-            f"n{n}": NatsServer(
-                folder / f"n{n}",
-                f"server_name: n{n}\n"
-                f'cluster {{ name: tests, listen: "{local.LOOPBACK}:{ports[6 + n]}", routes: [{routes}] }}',
-                ports[2 * n : 2 * n + 2],
-            )
-            for n in range(3)
+            name: NatsServer(folder / name, config(name), ports[2 * n : 2 * n + 2])
+            for n, name in enumerate(routes)
         }
         self.url = ",".join(server.url for server in self.servers.values())
         self.monitor_urls = [server.monitor_url for server in self.servers.values()]

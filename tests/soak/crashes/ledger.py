@@ -57,7 +57,8 @@ class Ledger:
 
     def owed(self, execution_id):
         entry = self[execution_id]
-        return Owed(execution_id, entry.acknowledged, entry.erased)
+        # What any read has shown is promised too, whether or not its sender has heard so.
+        return Owed(execution_id, max(entry.acknowledged, len(entry.stamps)), entry.erased)
 
     def judge(self, owed, status, records=()):
         """Raises Wrong. With an error, `records` are those that came before it."""
@@ -83,7 +84,7 @@ class Ledger:
                 raise Wrong(f"{name} answers {status} after its erasure")
             if len(events) < owed.events:
                 raise Wrong(
-                    f"{name} answers {status} with {len(events)} of {owed.events} acknowledged events"
+                    f"{name} answers {status} with {len(events)} of {owed.events} acknowledged or read events"
                 )
         elif status < 500:
             raise Wrong(f"{name} answers {status}")

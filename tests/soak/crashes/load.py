@@ -31,6 +31,11 @@ _RETRY_SECONDS = 0.2
 
 
 class Load:
+    command_seconds = (_PATIENCE_SECONDS, 30)
+    """How long an operator waits for an answer at first, and at most."""
+    plain_erasures = 1
+    """Before each hold."""
+
     def __init__(self, up, ledger, crew, seed, kills):
         self.counts = Counter()
         self._up = up
@@ -121,7 +126,8 @@ class Load:
     def _govern(self, name):
         """Erase, hold, or hold and then erase, one producer's executions in turn."""
         random = Random(f"{self._seed} operator {name}")
-        steps = [(self._erase,), (self._hold,), (self._erase,), (self._hold, self._erase)]
+        plain = [(self._erase,)] * self.plain_erasures
+        steps = [*plain, (self._hold,), *plain, (self._hold, self._erase)]
         turns = itertools.cycle(steps if name == "a" else steps[::-1])
         while not self._finishing.is_set():
             own = {k: e for k, e in self._ledger.entries().items() if k[0] == name and e.acknowledged}
@@ -175,10 +181,10 @@ class Load:
     def _command(self, name, refusal=None, **request):
         """Ask until it is done (True), or refused with that code (False)."""
         request |= {"reason": "a test", "by": "the load"}
-        patience = 0
+        patience, (first, most) = 0, self.command_seconds
         while True:
             # Longer each time, or on a slow machine each repeat would queue behind the last.
-            patience = min(patience + _PATIENCE_SECONDS, 30)
+            patience = min(patience + first, most)
             try:
                 asyncio.run(send_command(self._settings, name, request, patience))
                 return True

@@ -23,10 +23,9 @@ from tests.support.proxy import FaultProxy
 from tests.support.s3 import S3Server, local_minio, only_dummy_credentials
 from tests.support.system import System
 
-_DEADLINE_SECONDS = 180
 LAYOUTS = ("per-execution", "packed", "repacked")
 _OLD_EXECUTIONS = 8
-_SETTINGS = {
+SETTINGS = {
     "expire_enabled": True,
     "seal_max_records": 40,
     "seal_max_age_secs": 2,
@@ -60,6 +59,8 @@ class Report:
 
 class Run:
     """The seed fixes the order of the faults. Where they land is up to the machine, so no run repeats."""
+
+    deadline_seconds = 180
 
     def __init__(self, folder, seed, shards=1, layout=LAYOUTS[0]):
         self._folder = folder
@@ -118,7 +119,7 @@ class Run:
         self._proxy = stack.enter_context(FaultProxy(minio.endpoint))
         self._s3 = S3Server(minio.endpoint, is_real=True)
         self._archive, self._replica = self._s3.new_url("archive"), self._s3.new_url("replica")
-        settings = _SETTINGS | {
+        settings = SETTINGS | {
             "shard_count": self._shards,
             "database_url": self._postgres.new_url(),
             "archive_url": self._proxy.route(self._archive) + "&domain=one",
@@ -216,17 +217,17 @@ class Run:
         archived = holders(objects(self._s3.client, self._archive))
         if lost := {key for key in entries if not entries[key].erased} - set(archived):
             raise Wrong(f"the bucket has no events of {lost}")
-        others = holders(
-            objects(self._s3.client, self._replica),
-            files(self._up.data_dir),
-            rows(self._up.settings["database_url"]),
-        )
+        others = holders(*self._other_stores())
         return [
             (key, names)
             for found in (archived, others)
             for key, names in found.items()
             if entries[key].erased
         ]
+
+    def _other_stores(self):
+        up = self._up
+        return objects(self._s3.client, self._replica), files(up.data_dir), rows(up.settings["database_url"])
 
     def _status(self):
         response = self._up.api.get("/api/status")
@@ -242,7 +243,9 @@ class Run:
         left = []
 
         def none():
-            left[:] = find()
+            if (found := list(find())) != left and found:
+                self._journal(f"waiting for {what}: {found!s:.2000}")
+            left[:] = found
             return not left
 
         try:
@@ -256,7 +259,7 @@ class Run:
             self._crew.check()
             return condition() or time.sleep(rest_seconds)
 
-        return self._up.wait_for(checked, _DEADLINE_SECONDS, what)
+        return self._up.wait_for(checked, self.deadline_seconds, what)
 
     def _journal(self, line):
         with (self._folder / "faults.log").open("a") as journal:

@@ -59,3 +59,11 @@ def test_a_body_is_found_however_it_is_packed():
     frames = zstandard.compress(b"other") + zstandard.compress(body)
     stored = {"plain": body, "gzip": gzip.compress(body), "zstd": frames, "cut": frames + frames[:9]}
     assert holders([*stored.items(), ("none", b"a")]) == {"a": list(stored)}
+
+
+def test_a_read_may_not_shrink_even_by_an_event_that_was_never_acknowledged(ledger):
+    overlapping = ledger.owed("a")
+    ledger.judge(ledger.owed("a"), 200, [A, B, C])
+    ledger.judge(overlapping, 200, [A, B])
+    with pytest.raises(Wrong, match="2 of 3"):
+        ledger.judge(ledger.owed("a"), 200, [A, B])
