@@ -17,7 +17,8 @@ async def test_every_file_is_used_and_comes_from_the_api_under_a_strict_policy(r
     for name in wanted:
         answer = (await log.api.get(f"/console/{name}")).raise_for_status()
         imported = {
-            normpath(join(dirname(name), each)) for each in re.findall(r'from "(\.[^"]+)"', answer.text)
+            normpath(join(dirname(name), each))
+            for each in re.findall(r'(?:from |import\()"(\.[^"]+)"', answer.text)
         }
         wanted += imported - set(wanted)
     present = {str(path.relative_to(STATIC)) for path in STATIC.rglob("*") if path.is_file()}

@@ -1,33 +1,25 @@
 // The frame around every view: navigation, whether the page is live, the time zone and the token.
 
-import { Empty } from "./components/states.js";
+import { Empty, Loading } from "./components/states.js";
 import { session, setToken } from "./lib/api.js";
 import { grouped, setZone, zone } from "./lib/format.js";
-import { freshness, useGet } from "./lib/live.js";
+import { freshness, useFreshness, useGet } from "./lib/live.js";
 import { href, route } from "./lib/router.js";
-import { html, render, useErrorBoundary, useTitle } from "./lib/ui.js";
-import { Audit } from "./views/audit.js";
-import { Erasure, Erasures } from "./views/erasures.js";
-import { Execution } from "./views/execution.js";
-import { Facts } from "./views/facts.js";
-import { Health } from "./views/health.js";
-import { Holds } from "./views/holds.js";
-import { Part } from "./views/parts.js";
+import { html, render, useErrorBoundary, useLayoutEffect, useState, useTitle } from "./lib/ui.js";
 import { Search } from "./views/search.js";
 import { SignIn } from "./views/sign-in.js";
-import { Workflows } from "./views/workflows.js";
 
 // For each address: its section, its view, and its view where it has an id.
 const VIEWS = new Map([
-  ["executions", ["executions", Search, Execution]],
-  ["workflows", ["workflows", Workflows, Workflows]],
-  ["health", ["health", Health]],
-  ["parts", ["health", Health, Part]],
-  ["holds", ["holds", Holds]],
-  ["governance", ["holds", Holds]],
-  ["erasures", ["holds", Erasures, Erasure]],
-  ["audit", ["holds", Audit]],
-  ["facts", ["facts", Facts]],
+  ["executions", ["executions", "Search", "Execution"]],
+  ["workflows", ["workflows", "Workflows", "Workflows"]],
+  ["health", ["health", "Health"]],
+  ["parts", ["health", "Health", "Part"]],
+  ["holds", ["holds", "Holds"]],
+  ["governance", ["holds", "Holds"]],
+  ["erasures", ["holds", "Erasures", "Erasure"]],
+  ["audit", ["holds", "Audit"]],
+  ["facts", ["facts", "Facts"]],
 ]);
 const SECTIONS = {
   executions: "Executions",
@@ -36,17 +28,19 @@ const SECTIONS = {
   holds: "Governance",
   facts: "Facts",
 };
+const PREFETCH_MS = 1500;
 const MARKS = { live: "Live", loading: "Loading", late: "Not live: waiting", failing: "Not live", offline: "Offline" };
 
 function Console() {
   const { asking, token } = session.use();
   const { view, id, params } = route.use();
-  const [section, ...views] = VIEWS.get(view) ?? [];
-  const View = views[id ? 1 : 0] ?? Nowhere;
-  const status = useGet(!asking && "status", {}, View === Health ? { every: 2000 } : { every: 10_000, aside: true });
-  const link = ([name, text]) => html`
-    <a href=${href(name)} aria-current=${name === section ? "page" : undefined}>
-      ${text}${name === "health" && html`<${ProblemCount} ...${status} />`}
+  const [section, ...names] = VIEWS.get(view) ?? [];
+  const name = names[id ? 1 : 0] ?? "Nowhere";
+  const View = useView(name);
+  const status = useGet(!asking && "status", {}, name === "Health" ? { every: 2000 } : { every: 10_000, aside: true });
+  const link = ([to, text]) => html`
+    <a href=${href(to)} aria-current=${to === section ? "page" : undefined}>
+      ${text}${to === "health" && html`<${ProblemCount} ...${status} />`}
     </a>
   `;
   return html`
@@ -66,6 +60,33 @@ function Console() {
       }
     </main>
   `;
+}
+
+/** The other views are fetched when one is wanted, or soon after the start, so that they are there in an outage. */
+function useView(name) {
+  const [views, setViews] = useState({ Search, Nowhere });
+  const wanted = !views[name];
+  useLayoutEffect(() => {
+    const fetchOthers = () =>
+      import("./views/others.js").then(
+        (others) => setViews({ ...views, ...others }),
+        () => setViews({ ...views, Missing }),
+      );
+    const timer = setTimeout(fetchOthers, wanted ? 0 : PREFETCH_MS);
+    return () => clearTimeout(timer);
+  }, [wanted]);
+  return views[name] ?? views.Missing ?? Coming;
+}
+
+function Coming() {
+  useFreshness("loading");
+  return html`<${Loading} what="the page" />`;
+}
+
+/** A browser does not ask again for a module that it could not get. */
+function Missing() {
+  useFreshness("offline");
+  return html`<h1>Offline</h1><${Empty} title="This page could not be fetched.">Reload it once the api answers.<//>`;
 }
 
 function ProblemCount({ data, error }) {
