@@ -17,6 +17,8 @@ VIEWS = {
     "workflows": "#workflows td",
     "health": "#parts svg",
     "holds": "#holds td",
+    "erasures": "#erasures td",
+    "audit": "#audit td",
     "facts": ".fact",
 }
 SLOW = pytest.mark.slow
@@ -46,8 +48,10 @@ async def test_every_view_passes_axe_and_fits_the_screen(rig, visit, size, schem
             *execution("erased"),
         ]
     )
+    await log.settle()
     await hold(log, UUID)
     await erase_all(log, ["erased"])
+    await log.run("expirer")
     page = await visit(log)
     await page.emulate(size, scheme)
     background = await page.until("getComputedStyle(document.querySelector('header')).backgroundColor")

@@ -165,6 +165,8 @@ async def test_a_body_is_shown_and_copied_exactly_as_stored_however_large(rig, v
     assert await page.shows("#body pre") == large
     assert await page.copied("#body button", "Copy body") == large
     laid_out = "[...document.querySelectorAll('.piece')].filter(e => e.offsetHeight != 2000).length"
+    await page.evaluate("(e => e.scrollTop = e.scrollHeight / 2)(document.querySelector('#body pre'))")
+    await page.until(f"{laid_out} > 1")
     assert await page.evaluate(laid_out) < 10
 
 

@@ -47,7 +47,8 @@ function Console() {
     <header>
       <button class="skip" onClick=${() => document.querySelector("main").focus()}>Skip to the content</button>
       <a class="brand" href="#/"><img src="console/icon.svg" alt="" width="26" height="26" />Ebbtide</a>
-      ${status.data && html`<span id="log" class="note" title=${`Version ${status.data.version}`}>log ${status.data.log}</span>`}
+      ${status.data &&
+        html`<span id="log" class="note" title=${`Version ${status.data.version}`}>log ${status.data.log}</span>`}
       ${!asking && html`<nav aria-label="Sections">${Object.entries(SECTIONS).map(link)}</nav>`}
       ${!asking && html`<div class="tools"><${Freshness} /><${Zone} /></div>`}
       ${token && html`<button id="forget" class="small" onClick=${() => setToken(null, "missing")}>Forget token</button>`}
@@ -101,7 +102,8 @@ function Freshness() {
 }
 
 const Zone = () => html`
-  <select id="zone" class="small" aria-label="Time zone" value=${zone.use()} onChange=${(event) => setZone(event.target.value)}>
+  <select id="zone" class="small" aria-label="Time zone" value=${zone.use()}
+    onChange=${(event) => setZone(event.target.value)}>
     <option value="utc">UTC</option>
     <option value="local">Local time</option>
   </select>
@@ -117,7 +119,8 @@ function Guarded({ children }) {
 
 function Nowhere() {
   useTitle("No such page");
-  return html`<h1>No such page</h1><${Empty} title="The console has nothing at this address."><a href="#/">Search the executions</a><//>`;
+  return html`<h1>No such page</h1>
+    <${Empty} title="The console has nothing at this address."><a href="#/">Search the executions</a><//>`;
 }
 
 addEventListener("keydown", (event) => {

@@ -32,7 +32,8 @@ export function Chart({ title, points, series, bars, format, step = roundUp, sum
   const stack = (_, n) => {
     const bar = (some, at) =>
       `M${x(at) - thick / 2},${y(sum(some.slice(0, n)))}h${thick}V${y(sum(some.slice(0, n + 1)))}h${-thick}Z`;
-    return html`<path class="bars" data-tone=${series[n].tone} d=${values.map((some, at) => (some[n] ? bar(some, at) : "")).join("")} />`;
+    return html`<path class="bars" data-tone=${series[n].tone}
+      d=${values.map((some, at) => (some[n] ? bar(some, at) : "")).join("")} />`;
   };
   const line = ({ tone }, n) => {
     const spots = values.map((some, at) => (some[n] === null ? null : `${x(at)},${y(some[n])}`));
@@ -59,7 +60,8 @@ export function Chart({ title, points, series, bars, format, step = roundUp, sum
         <h2>${title}</h2>
         <p class="legend" aria-live="polite">
           <span class="note">${point?.label ?? "In all"}</span>
-          ${series.map(({ name, tone, of }) => html`<span data-tone=${tone}>${name} <strong>${format(of(point ?? summary))}</strong></span>`)}
+          ${series.map(({ name, tone, of }) =>
+            html`<span data-tone=${tone}>${name} <strong>${format(of(point ?? summary))}</strong></span>`)}
         </p>
       </figcaption>
       <div ref=${box}>
@@ -74,14 +76,16 @@ export function Chart({ title, points, series, bars, format, step = roundUp, sum
           onClick=${(event) => (event.pointerType === "touch" ? choose(under(event)) : go(points[under(event)].href))}
           onKeyDown=${press}
         >
-          ${point && html`<rect class="chosen" x=${x(chosen) - slot / 2} y=${TOP} width=${Math.max(slot, 1)} height=${BOTTOM - TOP} />`}
+          ${point && html`<rect class="chosen" x=${x(chosen) - slot / 2} y=${TOP} width=${Math.max(slot, 1)}
+            height=${BOTTOM - TOP} />`}
           ${ticks.map(
             (value) => html`
               <line x1=${LEFT} x2=${width - RIGHT} y1=${y(value)} y2=${y(value)} />
               <text x=${LEFT - 8} y=${y(value) + 4} text-anchor="end">${format(value)}</text>
             `,
           )}
-          ${points.map(({ tick }, at) => at % apart === 0 && (at === 0 || x(at) < width - 45) && html`<text x=${x(at)} y=${HEIGHT - 6} text-anchor="middle">${tick}</text>`)}
+          ${points.map(({ tick }, at) => at % apart === 0 && (at === 0 || x(at) < width - 45) &&
+            html`<text x=${x(at)} y=${HEIGHT - 6} text-anchor="middle">${tick}</text>`)}
           ${series.map(bars ? stack : line)}
         </svg>
       </div>

@@ -69,6 +69,7 @@ export function Pager({ cursor, next }) {
 /** Each is an address, a text, and whether it is the present one. */
 export const Tabs = ({ label, of }) => html`
   <nav class="tabs" aria-label=${label}>
-    ${of.map(([address, text, current]) => html`<a href=${address} aria-current=${current ? "true" : undefined}>${text}</a>`)}
+    ${of.map(([address, text, current]) =>
+      html`<a href=${address} aria-current=${current ? "true" : undefined}>${text}</a>`)}
   </nav>
 `;

@@ -83,7 +83,8 @@ export function Audit({ params }) {
     <${Governance} tab="audit" />
     <${Card} id="audit" title="Audit trail" note="The newest first">
       <form key=${String(queryOf(filters))} class="bar wrapping labelled" onSubmit=${submit}>
-        ${Object.entries(FILTERS).map(([name, title]) => html`<label>${title} <input name=${name} defaultValue=${filters[name] ?? ""} spellcheck=${false} /></label>`)}
+        ${Object.entries(FILTERS).map(([name, title]) =>
+          html`<label>${title} <input name=${name} defaultValue=${filters[name] ?? ""} spellcheck=${false} /></label>`)}
         <button>Filter</button>
         ${filtered && html`<a class="button" href=${href("audit")}>Clear</a>`}
       </form>

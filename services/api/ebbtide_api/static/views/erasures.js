@@ -18,7 +18,8 @@ function Progress({ state, erased, pending, undecided, skipped, remaining }) {
   const [done, all] = [erased - pending, erased + undecided];
   const places = Object.keys(remaining).map(words);
   return html`
-    <progress aria-label="Executions gone from every place" max=${all || 1} value=${all ? done : Number(state === "complete")} />
+    <progress aria-label="Executions gone from every place" max=${all || 1}
+      value=${all ? done : Number(state === "complete")} />
     <p>${grouped(done)} of ${grouped(all)} gone${skipped > 0 && `, ${grouped(skipped)} skipped`}</p>
     ${places.length > 0 && html`<p class="note">Still in: ${places.join(", ")}</p>`}
   `;
@@ -55,7 +56,8 @@ export function Erasures({ params }) {
   `;
   return html`
     <${Governance} tab="erasures" />
-    <${Card} id="erasures" title="Erasures" note="The newest first"><${Loaded} live=${live} what="erasures">${content}<//><//>
+    <${Card} id="erasures" title="Erasures" note="The newest first">
+      <${Loaded} live=${live} what="erasures">${content}<//><//>
   `;
 }
 
@@ -78,7 +80,8 @@ export function Erasure({ id }) {
     ];
     return html`
       <div id="erasure" class="card"><${Fields} of=${fields} /></div>
-      ${places.length > 0 && html`<${Card} id="remaining" title="What is left"><${Table} caption="Places" columns=${PLACES} rows=${places} /><//>`}
+      ${places.length > 0 && html`<${Card} id="remaining" title="What is left">
+        <${Table} caption="Places" columns=${PLACES} rows=${places} /><//>`}
     `;
   };
   return html`

@@ -152,14 +152,17 @@ function Choices({ history, type, find, only, order }) {
     );
   }, [history, history.events.length, type]);
   const toggle = (name, value, now, text) => html`
-    <button id=${name} class="toggle" aria-pressed=${now === value} onClick=${() => amend({ [name]: now === value ? null : value, event: null })}>
+    <button id=${name} class="toggle" aria-pressed=${now === value}
+      onClick=${() => amend({ [name]: now === value ? null : value, event: null })}>
       ${text}
     </button>
   `;
   return html`
     <div class="bar wrapping">
-      <input ref=${input} name="find" type="search" aria-label="Search the events" placeholder="Search types and bodies" spellcheck=${false} onInput=${typed} />
-      <select name="type" aria-label="Type of event" value=${type} onChange=${(event) => amend({ type: event.target.value, event: null })}>
+      <input ref=${input} name="find" type="search" aria-label="Search the events"
+        placeholder="Search types and bodies" spellcheck=${false} onInput=${typed} />
+      <select name="type" aria-label="Type of event" value=${type}
+        onChange=${(event) => amend({ type: event.target.value, event: null })}>
         <option value="">All types</option>
         ${options}
       </select>
@@ -174,7 +177,8 @@ function Stretch({ history, after }) {
     <${Notice} tone="warn">
       <p><strong>This is one stretch of a longer history.</strong> The numbers, the search and the timeline are of this stretch alone.</p>
       ${after && html`<a class="button small" href=${changed({ after: null, event: null })}>First stretch</a>`}
-      ${history.full && html`<a class="button small" href=${changed({ after: history.after, event: null })}>Next stretch</a>`}
+      ${history.full &&
+        html`<a class="button small" href=${changed({ after: history.after, event: null })}>Next stretch</a>`}
     <//>
   `;
 }
@@ -209,7 +213,8 @@ function Chosen({ event, pattern }) {
           ${
             body &&
             html`<div class="tools">
-            ${small && html`<button class="toggle" aria-pressed=${indent} onClick=${() => setIndent(!indent)}>Indent</button>`}
+            ${small && html`<button class="toggle" aria-pressed=${indent}
+              onClick=${() => setIndent(!indent)}>Indent</button>`}
             <${Copy} text=${body} label="Copy body" />
           </div>`
           }

@@ -88,7 +88,8 @@ function Run({ live, params }) {
       <${Fields} kind="figures" of=${figures} />
       ${summary.status in ENDINGS && html`<${Failure} history=${history} status=${summary.status} />`}
     </section>
-    ${summary.incomplete && html`<${Notice} tone="bad"><p><strong>This history is incomplete.</strong> Some of its events were lost; this is what is left.</p><//>`}
+    ${summary.incomplete && html`<${Notice} tone="bad">
+      <p><strong>This history is incomplete.</strong> Some of its events were lost; this is what is left.</p><//>`}
     ${history.error && !live.error && html`<${Trouble} error=${history.error} what="its events" />`}
     <div class="run">
       <div class="column">
@@ -130,7 +131,8 @@ function Failure({ history, status }) {
         found
           ? found.messages.map(
               (text, at) =>
-                html`<p class="message" tabindex=${text.length > 300 ? 0 : undefined}>${at > 0 && html`<span class="note">Caused by: </span>`}${text}</p>`,
+                html`<p class="message" tabindex=${text.length > 300 ? 0 : undefined}>${at > 0 &&
+                  html`<span class="note">Caused by: </span>`}${text}</p>`,
             )
           : html`<p>${history.loaded ? nothing : "Reading its events…"}</p>`
       }

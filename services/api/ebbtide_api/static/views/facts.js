@@ -116,7 +116,8 @@ function Fact({ gap, id, event, time, ids, count, parts, partCount, gist }) {
       <span class="about">
         ${ids.map((each) => html`<${IdLink} id=${each} />`)}
         ${count > ids.length && html`<span class="note">and ${grouped(count - ids.length)} more</span>`}
-        ${parts.map((name) => html`<a class="note" href=${href("parts", name)} title=${name}>${partCount > 1 ? counted(partCount, "part") : "its part"}</a>`)}
+        ${parts.map((name) => html`<a class="note" href=${href("parts", name)}
+          title=${name}>${partCount > 1 ? counted(partCount, "part") : "its part"}</a>`)}
         ${gist && html`<span class="note">${gist}</span>`}
       </span>
     </li>
@@ -136,7 +137,8 @@ function Feed({ from, paged }) {
     const link = (after, text) => html`<a class="button" href=${href("facts", "", { after })}>${text}</a>`;
     const earlier = ids[0] > 1 && !entries[0].gap && (from > 0 || entries.length === SHOWN);
     return html`
-      ${entries.length ? html`<ol class="facts">${entries.toReversed().map((entry) => html`<${Fact} ...${entry} />`)}</ol>` : html`<${Empty} title="No facts yet." />`}
+      ${entries.length ? html`<ol class="facts">${entries.toReversed().map((entry) =>
+        html`<${Fact} ...${entry} />`)}</ol>` : html`<${Empty} title="No facts yet." />`}
       <nav class="pager" aria-label="Pages">
         ${paged && link(null, "Latest facts")} ${live.more && link(ids.at(-1), "Later facts")}
         ${earlier && link(Math.max(ids[0] - 1 - SHOWN, 0), "Earlier facts")}
@@ -153,8 +155,10 @@ export function Facts({ params, status }) {
   const feed = (from) => html`<${Feed} key=${after} from=${from} paged=${after !== null} />`;
   return html`
     <div class="title"><h1>Facts</h1><span class="note">What the services have done</span></div>
-    <${Card} id="facts" title=${after === null ? "The latest" : `After fact ${after}`} note="The newest first. Numbers may skip; where facts are lost, a gap is marked.">
-      ${after !== null || status.data ? feed(after ?? Math.max(position + lag - SHOWN, 0)) : html`<${Loaded} live=${status} what="facts" />`}
+    <${Card} id="facts" title=${after === null ? "The latest" : `After fact ${after}`}
+      note="The newest first. Numbers may skip; where facts are lost, a gap is marked.">
+      ${after !== null || status.data ? feed(after ?? Math.max(position + lag - SHOWN, 0))
+        : html`<${Loaded} live=${status} what="facts" />`}
     <//>
   `;
 }

@@ -51,7 +51,8 @@ function Field({ name, title, hint, choices }) {
   return html`
     <label>
       ${title}
-      ${options ? html`<select name=${name}>${options}</select>` : html`<input name=${name} placeholder=${hint} autocapitalize="off" spellcheck=${false} />`}
+      ${options ? html`<select name=${name}>${options}</select>`
+        : html`<input name=${name} placeholder=${hint} autocapitalize="off" spellcheck=${false} />`}
     </label>
   `;
 }
@@ -87,7 +88,8 @@ export function Filters({ params, onSearch }) {
   const toggle = (status) => {
     const on = statuses.includes(status);
     const click = () => apply({ status: on ? statuses.filter((other) => other !== status) : [...statuses, status] });
-    return html`<button type="button" class="toggle" data-tone=${status} aria-pressed=${on} onClick=${click}>${status}</button>`;
+    return html`<button type="button" class="toggle" data-tone=${status} aria-pressed=${on}
+      onClick=${click}>${status}</button>`;
   };
   const recent = ({ target }) => {
     apply({ from: target.value === "any" ? null : hoursAgo(RECENT[target.value]), to: null });
@@ -114,7 +116,8 @@ export function Filters({ params, onSearch }) {
           <option value="any">Any time</option>
           ${Object.keys(RECENT).map((text) => html`<option>${text}</option>`)}
         </select>
-        <button id="more-filters" type="button" class="small" aria-expanded=${open} aria-controls="fields" onClick=${() => setOpen(!open)}>
+        <button id="more-filters" type="button" class="small" aria-expanded=${open} aria-controls="fields"
+          onClick=${() => setOpen(!open)}>
           More filters
         </button>
         <${Chips} params=${params} />

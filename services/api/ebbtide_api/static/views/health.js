@@ -110,8 +110,8 @@ function Savings({ savings: { received_bytes: received, kept_bytes: kept, whole 
   const meter = (size, tone) =>
     html`<span class="meter" data-tone=${tone}><i style=${{ width: `${(100 * size) / (Math.max(received, kept) || 1)}%` }} /></span>`;
   const least = whole ? "" : "at least ";
-  const note =
-    received > kept ? `${least}${bytes(received - kept)} saved, ${percent(1 - kept / received)}` : "nothing saved yet";
+  const none = whole ? "nothing saved yet" : "not known yet: the count began after an upgrade or a restore";
+  const note = received > kept ? `${least}${bytes(received - kept)} saved, ${percent(1 - kept / received)}` : none;
   const places = ["hot", "views", "NATS", "archive"].map(
     (name) => `${name} ${bytes(footprint[`${name.toLowerCase()}_bytes`])}`,
   );
@@ -138,7 +138,8 @@ function Safeguards({ durability, hot: { target, volume }, expiry }) {
     target && ["Size target", target.met ? "Met" : `${bytes(target.over_bytes)} over`],
     [
       "Expiry",
-      html`${expiry.enabled ? "On" : "Off"}; ${counted(expiry.holds, "hold")}${expiry.next_pass_at && html`; next pass <${Time} at=${expiry.next_pass_at} />`}`,
+      html`${expiry.enabled ? "On" : "Off"}; ${counted(expiry.holds, "hold")}${expiry.next_pass_at &&
+        html`; next pass <${Time} at=${expiry.next_pass_at} />`}`,
     ],
   ];
   return html`<${Card} id="safeguards" title="Safeguards"><${Fields} of=${fields} /><//>`;
@@ -149,9 +150,11 @@ export function Health({ status: live }) {
   const { data: status, error, late, at } = live;
   const stages = status?.stages.filter((stage) => stage.count);
   return html`
-    <div class="title"><h1>Health</h1>${status && html`<span class="note">log <${Name} name=${status.log} />, version ${status.version}</span>`}</div>
+    <div class="title"><h1>Health</h1>${status &&
+      html`<span class="note">log <${Name} name=${status.log} />, version ${status.version}</span>`}</div>
     ${error && html`<${Trouble} error=${error} what="the log's health" at=${at} />`}
-    ${late && !error && html`<${Notice} tone="bad"><p><strong>The api is slow to answer.</strong> What is shown is from <${Time} at=${at} />.</p><//>`}
+    ${late && !error && html`<${Notice} tone="bad">
+      <p><strong>The api is slow to answer.</strong> What is shown is from <${Time} at=${at} />.</p><//>`}
     ${
       status
         ? html`
@@ -160,12 +163,15 @@ export function Health({ status: live }) {
           <div class="pair">
             <div class="column">
               ${status.savings && html`<${Savings} ...${status} />`}
-              ${stages.length > 0 && html`<${Card} id="stages" title="Stages"><${Table} caption="Stages" columns=${STAGES} rows=${stages} /><//>`}
+              ${stages.length > 0 && html`<${Card} id="stages" title="Stages">
+                <${Table} caption="Stages" columns=${STAGES} rows=${stages} /><//>`}
               <${Safeguards} ...${status} />
             </div>
-            <${Card} id="services" title="Services"><${Table} caption="Services" columns=${SERVICES} rows=${status.services} /><//>
+            <${Card} id="services" title="Services">
+              <${Table} caption="Services" columns=${SERVICES} rows=${status.services} /><//>
           </div>
-          ${status.sources.length > 0 && html`<${Card} id="sources" title="Sources"><${Table} caption="Sources" columns=${SOURCES} rows=${status.sources} /><//>`}
+          ${status.sources.length > 0 && html`<${Card} id="sources" title="Sources">
+            <${Table} caption="Sources" columns=${SOURCES} rows=${status.sources} /><//>`}
           <${Parts} ...${status} />
         `
         : !error && html`<${Loading} what="the log's health" />`

@@ -47,11 +47,13 @@ function Strip({ parts, floor, label }) {
   const at = `${share(floor)}%`;
   // A compacted part can span others, so the widest lie at the back.
   return html`
-    <svg class="strip" height="76" role="img" aria-label=${`${counted(parts.length, "part")} by sequence; ${label} ${grouped(floor)}`}>
+    <svg class="strip" height="76" role="img"
+      aria-label=${`${counted(parts.length, "part")} by sequence; ${label} ${grouped(floor)}`}>
       <rect class="ground" y="20" width="100%" height="36" rx="4" />
       ${parts.toSorted((a, b) => width(b) - width(a)).map(draw)}
       <line class="floor" x1=${at} x2=${at} y1="14" y2="60" />
-      <text class="floor" x=${at} y="10" text-anchor=${share(floor) > 50 ? "end" : "start"}>${label} ${grouped(floor)}</text>
+      <text class="floor" x=${at} y="10"
+        text-anchor=${share(floor) > 50 ? "end" : "start"}>${label} ${grouped(floor)}</text>
       <text y="73">${grouped(first)}</text>
       <text x="100%" y="73" text-anchor="end">${grouped(last)}</text>
     </svg>
@@ -71,8 +73,10 @@ function Drawn({ page, floors }) {
     };
     const largest = parts.toSorted((a, b) => b.bytes - a.bytes).slice(0, LARGEST);
     return html`
-      ${floors.map(strip)} ${page.next && html`<p class="note">Only the first ${counted(page.parts.length, "part")} are drawn.</p>`}
-      <details><summary>The largest parts</summary><${Table} caption="The largest parts" columns=${PARTS} rows=${largest} keyOf=${(part) => part.name} /></details>
+      ${floors.map(strip)} ${page.next &&
+        html`<p class="note">Only the first ${counted(page.parts.length, "part")} are drawn.</p>`}
+      <details><summary>The largest parts</summary>
+        <${Table} caption="The largest parts" columns=${PARTS} rows=${largest} keyOf=${(part) => part.name} /></details>
     `;
   }, [page, String(floors)]);
 }
@@ -82,7 +86,8 @@ export function Parts({ floor, hot }) {
   const reasons = Object.entries(hot.bytes_by_reason).filter(([, size]) => size);
   return html`
     <${Card} id="parts" title="Parts" note="along the sequence, by why they are kept">
-      <p class="legend">${reasons.map(([reason, size]) => html`<span data-reason=${reason}>${words(reason)} <strong>${bytes(size)}</strong></span>`)}</p>
+      <p class="legend">${reasons.map(([reason, size]) =>
+        html`<span data-reason=${reason}>${words(reason)} <strong>${bytes(size)}</strong></span>`)}</p>
       <${Loaded} live=${live} what="the parts">${(page) => html`<${Drawn} page=${page} floors=${floor.shards} />`}<//>
       ${floor.blocked_by && html`<p>The floor waits for <${IdLink} id=${floor.blocked_by} />.</p>`}
     <//>
@@ -108,7 +113,8 @@ export function Part({ id }) {
     ];
     return html`
       <div id="part" class="card"><${Fields} of=${fields} /></div>
-      ${part.held_by.length > 0 && html`<${Card} id="holders" title="Kept for" note="up to ten"><${Table} caption="Executions" columns=${HOLDERS} rows=${part.held_by} /><//>`}
+      ${part.held_by.length > 0 && html`<${Card} id="holders" title="Kept for" note="up to ten">
+        <${Table} caption="Executions" columns=${HOLDERS} rows=${part.held_by} /><//>`}
     `;
   };
   return html`

@@ -24,7 +24,8 @@ function Identity({ execution_id: id, labels }) {
     ${
       pairs.length > 0 &&
       html`<div class="labels">
-      <${Labels} pairs=${pairs.slice(0, LABELS_SHOWN)} linkTo=${withLabel} />${more > 0 && html`<span class="note">+${more}</span>`}
+      <${Labels} pairs=${pairs.slice(0, LABELS_SHOWN)} linkTo=${withLabel} />${more > 0 &&
+        html`<span class="note">+${more}</span>`}
     </div>`
     }
   `;
@@ -142,7 +143,8 @@ export function Search({ params }) {
     ${warnings.map((warning) => html`<${Notice} tone="warn"><p><${Prose} text=${sentence(warning)} /></p><//>`)}
     ${
       executions.length
-        ? html`<${Table} caption="Executions" columns=${COLUMNS} rows=${executions} keyOf=${(run) => run.execution_id} sorted=${sorted} />`
+        ? html`<${Table} caption="Executions" columns=${COLUMNS} rows=${executions} keyOf=${(run) => run.execution_id}
+          sorted=${sorted} />`
         : html`<${Nothing} filtered=${Boolean(cursor) || Object.keys(filters).length > 0} />`
     }
     ${!page.busy && html`<${Pager} cursor=${params.get("cursor")} next=${next} />`}

@@ -59,7 +59,8 @@ export function Retention({ summary: { holds }, why }) {
     const when = holds.length ? "Not while it is held" : at ? html`<${Time} at=${at} />` : "No date is set";
     return html`
       <${Fields} of=${[["Expires", when], rule && ["Rule", html`<${Name} name=${rule} />`]]} />
-      ${details.filter((text) => !text.startsWith("It stays while there is a hold")).map((text) => html`<p class="note"><${Prose} text=${text} /></p>`)}
+      ${details.filter((text) => !text.startsWith("It stays while there is a hold")).map((text) =>
+        html`<p class="note"><${Prose} text=${text} /></p>`)}
     `;
   };
   return html`
@@ -83,10 +84,12 @@ export function Storage({ summary: { source, archived_at: archived }, why: { dat
   return html`
     <${Card} id="storage" title="Storage">
       <${Fields} of=${[["Read from", source === "hot" ? "The hot tier" : "The archive"], ...places]} />
-      ${why && html`<p class="note"><${Prose} text=${why.detail + (why.released_by ? ` Released by ${why.released_by}.` : "")} /></p>`}
+      ${why && html`<p class="note">
+        <${Prose} text=${why.detail + (why.released_by ? ` Released by ${why.released_by}.` : "")} /></p>`}
       ${
         why?.parts.length > 0 &&
-        html`<details><summary>Its parts</summary><${Some} of=${why.parts} item=${({ name }) => html`<${IdLink} view="parts" id=${name} />`} /></details>`
+        html`<details><summary>Its parts</summary><${Some} of=${why.parts} item=${({ name }) =>
+          html`<${IdLink} view="parts" id=${name} />`} /></details>`
       }
     <//>
   `;

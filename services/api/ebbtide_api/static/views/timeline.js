@@ -52,18 +52,22 @@ export function Timeline({ history, summary, offspring }) {
       !spans && step.count > 1 && `×${grouped(step.count)}`,
     ];
     return html`
-      <div key=${index} class="step" role="listitem" aria-setsize=${steps.length} aria-posinset=${index + 1} data-tone=${state}>
+      <div key=${index} class="step" role="listitem" aria-setsize=${steps.length} aria-posinset=${index + 1}
+        data-tone=${state}>
         <span class="what" title=${step.name}>
-          ${step.child ? html`<a href=${href("executions", step.child)}>${name}</a>` : html`<${EventLink} sequence=${step.sequence}>${name}<//>`}
+          ${step.child ? html`<a href=${href("executions", step.child)}>${name}</a>`
+            : html`<${EventLink} sequence=${step.sequence}>${name}<//>`}
           ${" "}<span class="note">${remarks.filter(Boolean).join(", ")}</span>
         </span>
         <span class="track" title=${`Began ${seconds(step.start - from)} after the start`}>
           ${spans && html`<i class=${open ? "span open" : "span"} style=${{ left: share(step.start), width: share(from + (open ? to : step.end) - step.start) }} />`}
-          ${!spans && [...new Set([...step.marks, step.end])].map((at) => html`<i class="mark" style=${{ left: share(at) }} />`)}
+          ${!spans && [...new Set([...step.marks, step.end])].map((at) =>
+            html`<i class="mark" style=${{ left: share(at) }} />`)}
         </span>
         <span class="took">
           ${state && !step.bound && html`<span class=${state === "completed" ? "unread" : "word"}>${state} </span>`}
-          ${spans ? !open && seconds(step.end - step.start) : html`<span class="note">at ${seconds(step.start - from)}</span>`}
+          ${spans ? !open && seconds(step.end - step.start)
+            : html`<span class="note">at ${seconds(step.start - from)}</span>`}
         </span>
       </div>
     `;
@@ -80,7 +84,8 @@ export function Timeline({ history, summary, offspring }) {
           ? html`
             <div class="step axis" aria-hidden="true">
               <span class="what" />
-              <span class="track">${(to > from ? [0, 0.5, 1] : []).map((part) => html`<span>${seconds((to - from) * part)}</span>`)}</span>
+              <span class="track">${(to > from ? [0, 0.5, 1] : []).map((part) =>
+                html`<span>${seconds((to - from) * part)}</span>`)}</span>
               <span class="took" />
             </div>
             <${Rows} class="steps" role="list" aria-label="Steps" count=${steps.length} row=${row} />

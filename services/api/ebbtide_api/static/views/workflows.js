@@ -91,8 +91,10 @@ function Charts({ total, points, period }) {
   const shared = { points, summary: total };
   return html`
     <div class="charts">
-      <${Chart} title=${`Runs per ${period} (UTC)`} series=${runs} bars format=${grouped} step=${(n) => roundUp(Math.max(n, 1))} ...${shared} />
-      <${Chart} title="Failure rate" series=${[field("failed", "failed", "failure_rate")]} format=${percent} step=${(n) => (n > 0.2 ? 0.25 : roundUp(n))} ...${shared} />
+      <${Chart} title=${`Runs per ${period} (UTC)`} series=${runs} bars format=${grouped}
+        step=${(n) => roundUp(Math.max(n, 1))} ...${shared} />
+      <${Chart} title="Failure rate" series=${[field("failed", "failed", "failure_rate")]} format=${percent}
+        step=${(n) => (n > 0.2 ? 0.25 : roundUp(n))} ...${shared} />
       <${Chart} title="Duration" series=${durations} format=${duration} step=${timeStep} ...${shared} />
     </div>
   `;
@@ -119,12 +121,14 @@ function ByWorkflow({ by_workflow: all, filters, params }) {
       ? html`<a href=${href("executions", "", { ...filters, workflow, ...more })}>${grouped(count)}</a>`
       : grouped(count);
   const columns = [{ title: "Workflow", kind: "lead", cell: name }, ...figureColumns(linkTo)];
-  const box = html`<input type="search" aria-label="Find a workflow" placeholder="Find a workflow" value=${find} onInput=${(event) => amend({ find: event.target.value })} />`;
+  const box = html`<input type="search" aria-label="Find a workflow" placeholder="Find a workflow" value=${find}
+    onInput=${(event) => amend({ find: event.target.value })} />`;
   return html`
     <${Card} id="workflows" title="By workflow" note=${counted(rows.length, "workflow")} tools=${box}>
       ${
         rows.length
-          ? html`<${Table} caption="Workflows" columns=${columns} rows=${rows.slice(first, first + PAGE)} keyOf=${(row) => row.workflow} sorted=${sorted} />`
+          ? html`<${Table} caption="Workflows" columns=${columns} rows=${rows.slice(first, first + PAGE)}
+            keyOf=${(row) => row.workflow} sorted=${sorted} />`
           : html`<${Empty} title="No workflow matches." />`
       }
       <${Pager} cursor=${params.get("cursor")} next=${first + PAGE < rows.length && String(first + PAGE)} />
@@ -141,7 +145,8 @@ function ByPeriod({ points, period }) {
   ];
   return html`
     <${Card} id="periods" title=${`By ${period}`}>
-      <${Table} caption="Periods with runs" columns=${columns} rows=${points.filter((point) => point.executions).reverse()} />
+      <${Table} caption="Periods with runs" columns=${columns}
+        rows=${points.filter((point) => point.executions).reverse()} />
     <//>
   `;
 }
@@ -156,7 +161,8 @@ export function Workflows({ id: workflow, params }) {
     const { total, filters } = stats;
     if (!total.executions) {
       const all = html`<a href=${href("executions", "", { workflow })}>Search all executions</a>`;
-      return html`<div class="card"><${Empty} title=${hours ? "No runs started in this time." : "No runs yet."}>${all}<//></div>`;
+      return html`<div class="card">
+        <${Empty} title=${hours ? "No runs started in this time." : "No runs yet."}>${all}<//></div>`;
     }
     const link = (more, count) =>
       html`<a href=${href("executions", "", { ...filters, ...more })}>${grouped(count)}</a>`;
@@ -178,7 +184,8 @@ export function Workflows({ id: workflow, params }) {
     `;
   };
   return html`
-    ${workflow && html`<nav class="crumbs" aria-label="Path"><a href=${href("workflows", "", { last })}>Workflows</a></nav>`}
+    ${workflow &&
+      html`<nav class="crumbs" aria-label="Path"><a href=${href("workflows", "", { last })}>Workflows</a></nav>`}
     <div class="title">
       <h1>${workflow ? html`<${Name} name=${workflow} />` : "Workflows"}</h1>
       <${Tabs} label="Started within" of=${[...ranges, [changed({ last: null }), "All time", !hours]]} />
