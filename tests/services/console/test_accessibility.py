@@ -32,6 +32,7 @@ SLOW = pytest.mark.slow
         pytest.param(DESKTOP, "dark", marks=SLOW),
         pytest.param((320, 568), "light", marks=SLOW),
         pytest.param((920, 1200), "light", marks=SLOW),
+        pytest.param((1090, 700), "light", marks=SLOW),
     ],
 )
 async def test_every_view_passes_axe_and_fits_the_screen(rig, visit, size, scheme):
