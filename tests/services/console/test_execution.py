@@ -153,6 +153,10 @@ async def test_a_body_is_shown_and_copied_exactly_as_stored_however_large(rig, v
     indented = await page.shows("#body pre")
     assert "\n" in indented and "".join(indented.split()) == "".join(BODY.split())
     assert await page.copied("#body button", "Copy body") == BODY
+    await page.evaluate(
+        "void Object.defineProperty(window, 'isSecureContext', {value: false})"
+    )  # Plain HTTP.
+    assert (await page.copied("#event button", "Copy record")).endswith(f'"body":{BODY}}}')
     await page.click("#body button", "Indent")
     await page.lists("#body pre", [BODY])
     stored = (
@@ -186,6 +190,18 @@ async def test_a_long_history_is_counted_scrolled_and_searched_with_few_rows_dra
     await page.shows("#body pre", f"<{count - 1}>")
     await page.type("[name=find]", "<2718>")
     await page.lists(".event .place", ["2,718"])
+
+
+@pytest.mark.slow
+async def test_a_history_beyond_what_a_tab_holds_is_shown_in_stretches(rig, visit):
+    log = await rig(tail_max_bytes="256MiB")
+    await log.seal([*[event("vast")] * 400_000, event("vast", "beyond")])
+    page = await visit(log, "executions/vast")
+    await page.lists("#event-count", ["400,000 events"])
+    await page.click("#to-end")
+    await page.shows("#event-400000")
+    await page.click("#events .notice a", "Next stretch")
+    await page.lists(".event .type", ["beyond"])
 
 
 async def test_an_open_run_follows_its_events_and_vanishes_when_it_is_erased(rig, visit):
