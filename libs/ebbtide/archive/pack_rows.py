@@ -1,5 +1,7 @@
 """Working out the rows that bring an execution's packed history up to date, or heal it."""
 
+import hashlib
+from bisect import bisect_right
 from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
@@ -9,11 +11,12 @@ from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive, missing_history
 from ebbtide.archive.lookup import Answer
 from ebbtide.archive.object_copy import HotChunks, NotArchivable
+from ebbtide.archive.packs.manifests import is_packed
 from ebbtide.domain.archive_outcomes import ArchiveOutcome
 from ebbtide.domain.chunks import Chunk, merged, what_is_left
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.executions import ExecutionInfo
-from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
+from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest, Segment
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import Received, Record, unpack
@@ -72,7 +75,9 @@ class NewRows:
             self.outcome = ArchiveOutcome.RE_ARCHIVED if info.is_archived else self.outcome
 
     async def _whole_history(self, damage: ArchiveCorrupt) -> list[Chunk]:
-        """The parts may hold only half of it. Every source is checksummed, so the right count is proof."""
+        """The parts may hold only half of it. Every source is checksummed, so the right count is proof,
+        but for a repeat that stands in for a lost record. The digests in the indexes tell that.
+        """
         info, old = self.info, self.old
         chunks = await self._hot(self._removed)
         chunks += [
@@ -80,8 +85,10 @@ class NewRows:
         ]
         announced = info.packed_records or sum(s.record_count for s in info.segments)
         through, expected = info.archived_through, announced
+        rows: list[Segment] = []
         if old and old.covered_through >= through and old.min_sequence > self._removed:
             through, expected = old.covered_through, old.record_count
+            rows = list(filter(is_packed, old.segments))
         if info.left_hot_through > self._removed or (old and old.covered_through > info.last_sequence):
             found = 0
             async for records in merged(chunks, Merge(self._removed, Repeats())):
@@ -90,7 +97,7 @@ class NewRows:
                 # The parts know records that the archive never had, so a count can't tell what it has lost.
                 for chunk in self._archive.read(old):
                     await chunk.load()
-            elif not expected or found != expected:
+            elif not expected or found != expected or not await _give_back(chunks, self._removed, rows):
                 raise ArchiveCorrupt(
                     damage.key, "is damaged, and the hot tier no longer holds all of its records"
                 )
@@ -132,3 +139,14 @@ class NewRows:
         else:
             # Its outcome may have been in a part that was set aside.
             yield replace(row, summary=self.summary if info.incomplete else None), waiting
+
+
+async def _give_back(chunks: list[Chunk], removed_through: int, rows: list[Segment]) -> bool:
+    """Whether the history that these make has each packed row byte for byte."""
+    starts, digests = [row.min_sequence for row in rows], [hashlib.sha256() for _ in rows]
+    async for records in merged(chunks if rows else [], Merge(removed_through, Repeats())):
+        for record in records:
+            at = bisect_right(starts, record.sequence) - 1
+            if at >= 0 and record.sequence <= rows[at].max_sequence:
+                digests[at].update(record.line + b"\n")
+    return [digest.hexdigest() for digest in digests] == [row.data_sha256 for row in rows]
