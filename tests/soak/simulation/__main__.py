@@ -14,6 +14,7 @@ from functools import partial
 from multiprocessing import Pool
 
 from tests.soak.simulation.layouts import LAYOUTS
+from tests.soak.simulation.rare_paths import RARE_PATHS, reached
 from tests.soak.simulation.sabotage import SABOTAGES
 from tests.soak.simulation.scenario import simulate
 
@@ -50,9 +51,11 @@ def _outcomes(seeds, mistake, layout, jobs):
 
 def _run(options):
     started, totals, failed, done = time.monotonic(), Counter(), 0, 0
+    paths = Counter()
     seeds = itertools.islice(itertools.count(options.first), options.seeds)
     for seed, failure, digest, counts in _outcomes(seeds, options.mistake, options.layout, options.jobs):
         done, totals = done + 1, totals + counts
+        paths.update(reached(counts))
         if failure:
             failed += 1
             again = f"--replay {seed}" + (f" --sabotage {options.sabotage}" if options.sabotage else "")
@@ -62,6 +65,8 @@ def _run(options):
             print(f"  to see trace {digest} again: python -m tests.soak.simulation {again}", flush=True)
         if failed >= options.most_failures or time.monotonic() - started > options.seconds:
             break
+    for path in RARE_PATHS:
+        print(f"{paths[path]:6} seeds reached: {path}")
     print(json.dumps(dict(sorted(totals.items()))))
     last = options.first + done - 1
     print(f"seeds {options.first} to {last}: {failed} failed, in {time.monotonic() - started:.0f} s")

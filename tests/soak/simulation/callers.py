@@ -4,14 +4,15 @@ import asyncio
 import json
 from collections import Counter
 from contextlib import aclosing
+from itertools import count
 
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
 from ebbtide.history.reader import Reading
 from ebbtide_ingest.body import lines_by_shard
 from tests.soak.simulation.model import FOR_EVER
 
-WORKFLOWS = {"a": "short", "b": "short", "c": "long", "d": "long"}
 NO_HISTORY = ("not_found", "erased", "expired")
 _LONG_AGO = "2020-01-01T00:00:00Z"
 _TIMES = (_LONG_AGO, _LONG_AGO, _LONG_AGO, "2019-06-01T00:00:00Z", "2099-01-01T00:00:00Z", None)
@@ -39,19 +40,21 @@ class Callers:
         self._model = model
         self._pick = pick
         self._random = world.random
+        self._size = world.size
         self._sent = []
+        self.new_mark = count().__next__
         self._releases = Counter()
-        self._releasing = {key: [] for key in WORKFLOWS}
+        self._releasing = {key: [] for key in world.size.all_keys}
 
     def event(self, key, ends):
-        mark = len(self._sent)
+        mark = self.new_mark()
         event = {
             "execution_id": key,
             "labels": {"customer": key},
             "event_type": "step",
-            "workflow": WORKFLOWS[key],
+            "workflow": self._size.workflows[key],
             "body": {"mark": mark},
-        }
+        } | self._model.references.draw(key)
         optional = {
             # Few ids, so that different events share one.
             "event_id": self._random.choice((None, "same", str(mark), str(mark))),
@@ -64,8 +67,8 @@ class Callers:
     def append(self, events=None):
         """Any execution may get more at any time, so many events are late."""
         if events is None:
-            some = self._random.sample(list(WORKFLOWS), self._random.choice((1, 1, 2, 3)))
-            keys = self._random.choices(some, k=self._random.randint(1, 4))
+            some = self._random.choices(self._size.keys, k=self._random.choice((1, 1, 2, 3)))
+            keys = self._random.choices(some, k=self._random.randint(1, max(4, len(self._size.keys))))
             events = [self.event(key, self._random.random() < 0.5) for key in keys]
 
         async def send(appenders):
@@ -78,6 +81,27 @@ class Callers:
 
         return self._pick("ingest").start(send)
 
+    def publish_straight(self):
+        """One message to NATS, past ingest: bad lines, and sometimes an event among them."""
+        world, key = self._world, self._random.choice(self._size.keys)
+        lines = [self._model.bad_lines.make(key) for _ in range(self._random.randint(1, 2))]
+        if self._random.random() < 0.6:
+            event = self.event(key, self._random.random() < 0.5)
+            lines.insert(self._random.randint(0, 2), json.dumps(event, separators=(",", ":")).encode())
+        shard = shard_of(key, len(world.home.tails))
+        process = self._pick("ingest")
+        tail = process.context.bus.tails[shard]
+        process.start(lambda _: tail.append(world.names.events(shard), b"\n".join(lines)))
+
+    def drop_a_bad_line(self):
+        def listed(answer):
+            if answer["entries"]:
+                entry = self._random.choice(answer["entries"])
+                self._model.bad_lines.may_go(entry)
+                self.command("pruner", "quarantine-remove", {"key": entry["key"], "ids": [entry["id"]]})
+
+        self.command("pruner", "quarantine-list", then=listed)
+
     def send_again(self):
         if with_ids := [event for event in self._sent if "event_id" in event]:
             self.append(self._random.choices(with_ids, k=2))
@@ -85,7 +109,9 @@ class Callers:
     def run_again(self):
         """An id that has ended is used for a new run, which ends today, long ago or at no time."""
         stored = self._model.stored
-        if ended := [key for key in "ab" if any("outcome" in event for _, event in stored[key])]:
+        if ended := [
+            key for key in self._size.short_lived if any("outcome" in event for _, event in stored[key])
+        ]:
             key, today = self._random.choice(ended), format_time(self._world.now())
             start, end = self.event(key, False), self.event(key, True)
             start["time"] = self._random.choice((today, _LONG_AGO))
@@ -94,7 +120,7 @@ class Callers:
             self.append([start, end])
 
     def read_slowly(self):
-        key = self._random.choice(list(WORKFLOWS))
+        key = self._random.choice(self._size.keys)
 
         async def read(reader):
             as_of = self._model.so_far(key)
@@ -115,7 +141,7 @@ class Callers:
         return self._pick(service).start(ask)
 
     def hold(self):
-        key = self._random.choice("abc")
+        key = self._random.choice(self._size.governed)
         releases = self._releases[key] if all(task.done() for task in self._releasing[key]) else None
 
         def confirmed(answer):
@@ -136,7 +162,7 @@ class Callers:
             self._releasing[key].append(self.command("expirer", "hold-release", request))
 
     def erase(self):
-        key = self._random.choice("abc")
+        key = self._random.choice(self._size.governed)
         self._model.may_erase.add(key)
 
         def confirmed(answer):

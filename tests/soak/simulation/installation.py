@@ -16,6 +16,10 @@ from tests.soak.simulation.views import Database, LinkedViews
 _NO_STREAM = 10059
 
 
+class _Killed(BaseException):
+    pass
+
+
 class MemoryNats:
     """As much of a connection as setting streams up needs. A stream keeps its listeners when made anew."""
 
@@ -62,6 +66,10 @@ class Installation:
         self._prefix = prefix
         self._world = world
 
+    @property
+    def streams(self):
+        return [*self.tails, self.lifecycle, self.workers]
+
     def process(self, service, copy=0):
         """One that was killed is started again, with nothing in its memory."""
         name = f"{self._prefix}{service}-{copy}"
@@ -84,6 +92,28 @@ class Installation:
         self.identity = await bus.read_identity(self.lifecycle, self.settings)
         self.halts.clear()
         return report
+
+    async def restore_killed_after(self, changes):
+        """Restore, and return whether that took more than so many changes, and was killed."""
+        left = iter(range(changes))
+
+        def count(_):
+            if next(left, None) is None:
+                raise _Killed
+
+        places = self._world.buckets.values()
+        lists = [self.lifecycle.on_append, *(place.backend.on_write for place in places)]
+        lists += [place.backend.on_delete for place in places]
+        for each in lists:
+            each.append(count)
+        try:
+            await self.restore()
+        except _Killed:
+            return True
+        finally:
+            for each in lists:
+                each.remove(count)
+        return False
 
     @contextmanager
     def _administered(self):

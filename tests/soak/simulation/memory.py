@@ -91,6 +91,14 @@ class MemoryStream:
             self.exists, self.messages, self.last, self._size_bytes = True, {}, 0, 0
         self.max_bytes, self._metadata = max_bytes, metadata
 
+    def copy(self):
+        return dict(self.messages), self.last
+
+    def put_back(self, copy):
+        self.messages, self.last = dict(copy[0]), copy[1]
+        self._size_bytes = sum(len(message.data) for message in self.messages.values())
+        self.epoch += 1
+
     def _reopened_as(self, kind):
         return self
 

@@ -78,7 +78,7 @@ class Mishaps:
         """One whose events lie elsewhere too, as after a merge or half a repack. None may be lost."""
         world, archive = self._world, self._world.archive
         sound = archive.sound_packs()
-        spare = [key for key in sound if marks_in(key, archive.objects[key]) <= archive.marks(without=key)]
+        spare = [key for key in sound if marks_in(key, archive.objects[key]) <= archive.marks(without=[key])]
         if spare and world.is_quiet("expirer"):
             # The newest is what a deletion is about to rely on.
             key = self._random.choice(

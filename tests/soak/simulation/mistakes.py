@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 from functools import partial
 from unittest.mock import patch
 
+from ebbtide.admin.restore import Refused
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.times import DAY
 from ebbtide.views.governance import find_removals
-from tests.soak.simulation.callers import WORKFLOWS
 from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.installation import Installation
 
@@ -24,7 +24,7 @@ class Mistakes:
         self._callers = callers
         self._random = world.random
         self._backups = {}
-        self._views_backup = None
+        self._views_backup = self._streams_backup = self._announced_backup = None
         self.made = None
         self.reads_may_fail = False
         self.meanwhile = None
@@ -41,18 +41,26 @@ class Mistakes:
             "archive URL of an old copy": partial(self._change_url, world.archive, self._old_copy),
             "archive URL of a partial copy": partial(self._change_url, world.archive, self._partial_copy),
             "views put back": self._put_views_back,
+            "NATS put back": partial(self._rewind, with_the_disk=False),
+            "node put back": partial(self._rewind, with_the_disk=True),
+            "NATS lost": partial(self._lose, with_the_disk=False),
+            "node lost": partial(self._lose, with_the_disk=True),
             "second installation": partial(self._restore_beside, read_only=False),
             "read-only drill": partial(self._restore_beside, read_only=True),
             "clock step": self._step_clock,
         }
         names = [name for name in mistakes if wanted in name] or list(mistakes)
-        weights = [3 if name in ("second installation", "clock step") else 1 for name in names]
+        weights = [
+            3 if name in ("second installation", "clock step", "node put back") else 1 for name in names
+        ]
         (name,) = self._random.choices(names, weights)
         return name, mistakes[name]()
 
     def back_up(self):
         self._backups = {place: place.copy() for place in self._world.places.values()}
         self._views_backup = self._home.database.copy()
+        self._streams_backup = {stream: stream.copy() for stream in self._home.streams}
+        self._announced_backup = self._model.announced()
 
     async def follow_the_halts(self):
         """Run the command that a halt names, if the mistake that was made can have called for it."""
@@ -66,7 +74,7 @@ class Mistakes:
             await self._restore()
         halts.clear()
         # Two installations can place a hold and decide an erasure at the same instant.
-        for key, removal in self._home.database.ask(find_removals, "abcd").items():
+        for key, removal in self._home.database.ask(find_removals, self._world.size.all_keys).items():
             if made == "second installation" and "in spite of the hold" in removal.remaining.get(
                 "archive", ""
             ):
@@ -87,6 +95,50 @@ class Mistakes:
         self._home.database.put_back(self._views_backup)
         self._home.news.set()
         yield
+
+    @asynccontextmanager
+    async def _rewind(self, with_the_disk):
+        """The services start on the older data, and producers go on, until the operator restores."""
+        await self._stop()
+        self.reads_may_fail = True
+        with self._model.losing(self._announced_backup):
+            for stream, copy in self._streams_backup.items():
+                stream.put_back(copy)
+            if with_the_disk:
+                self._home.database.put_back(self._views_backup)
+                for place in self._on_the_node():
+                    place.put_back(self._backups[place])
+        self._model.in_the_past = True
+        yield
+        await self._stop()
+        await self._mend_notes()
+        try:
+            await self._restore()
+        except Refused as refusal:
+            if "its streams are in order" not in str(refusal):
+                raise
+            self._world.counts["rewinds that nothing shows"] += 1
+        self._model.in_the_past = False
+
+    @asynccontextmanager
+    async def _lose(self, with_the_disk):
+        await self._stop()
+        await self._mend_notes()
+        self.reads_may_fail = True
+        with self._model.losing(self._model.announced()):
+            for stream in self._home.streams:
+                stream.put_back(({}, 0))
+                await stream.delete()
+            if with_the_disk:
+                self._home.database.empty()
+                for place in self._on_the_node():
+                    place.put_back({})
+        await self._restore()
+        yield
+
+    def _on_the_node(self):
+        """Not the archive, or a restore would often have nothing to start from."""
+        return [place for name, place in self._world.places.items() if name not in ("archive", "replica-far")]
 
     @asynccontextmanager
     async def _change_url(self, right, contents=dict):
@@ -152,7 +204,7 @@ class Mistakes:
 
     def _work_beside(self, other):
         expirer, draw = other.process("expirer"), self._random.random()
-        key = self._random.choice(sorted(self._model.held) or "ab")
+        key = self._random.choice(sorted(self._model.held) or self._world.size.short_lived)
         if draw < 0.55:
             other.process(self._random.choice(WORKERS)).start_pass()
         elif draw < 0.75:
@@ -161,7 +213,7 @@ class Mistakes:
             self._model.may_erase.add(key)
             expirer.start(lambda worker: worker.commands()["erase"]({"execution_id": key} | _SIGNED))
         else:
-            request = {"digest": expirer.context.policy.read().digest, "at_most": len(WORKFLOWS), "by": "bo"}
+            request = {"digest": expirer.context.policy.read().digest, "at_most": 100, "by": "bo"}
             expirer.start(lambda worker: worker.commands()["policy-confirm"](request))
 
     async def _project(self, other):
@@ -185,8 +237,12 @@ class Mistakes:
 
     async def _restore(self):
         self._world.note("operator", "restore")
-        with self._model.restoring():
-            await self._home.restore()
+        with self._model.restoring() as forget_facts:
+            forget_facts()
+            if await self._home.restore_killed_after(self._random.choice((*range(16), *[10**6] * 24))):
+                self._world.counts["restores cut short"] += 1
+                forget_facts()
+                await self._home.restore()
         self._home.news.set()
 
     async def _stop(self, idle_too=True):

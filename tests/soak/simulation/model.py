@@ -3,23 +3,22 @@
 import json
 from collections import defaultdict
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 
 from tests.soak.simulation.ages import DAY, arrival_of, youngest_start
+from tests.soak.simulation.bad_lines import BadLines, numbers_in
 from tests.soak.simulation.places import holds_records, marks_in, marks_in_lines, records_in
 from tests.soak.simulation.processes import OWNER
+from tests.soak.simulation.references import References
+from tests.soak.simulation.rules import Broken
 
 FOR_EVER = 2**63
 _CLOSING = "ebbtide.closed"
 """The expirer's own event, which no caller is owed."""
+_FROM_FACTS = ("live_parts", "released_parts", "_floors", "_sealed", "_crowded")
 _CLOCK_TOLERANCE = DAY // 96
 _STAMPS = ("global_sequence", "received_at")
-
-
-class Broken(AssertionError):
-    def __init__(self, rule, detail):
-        super().__init__(f"{rule}: {detail}")
-        self.rule = rule
 
 
 def mark_of(event):
@@ -35,6 +34,8 @@ class Model:
         """Each sequence through which an execution's removal was committed."""
         self.seen_removed = defaultdict(int)
         """The highest of them that a caller has seen take effect."""
+        self.references = References(world)
+        self.bad_lines = BadLines(world)
         self.may_erase = set()
         self.held = set()
         self.ruined = set()
@@ -43,6 +44,8 @@ class Model:
         """Those of them whose only copy rotted, perhaps between a proof and its deletion."""
         self.powerless = None
         """The installation that may destroy nothing in the stores that two of them share."""
+        self.in_the_past = False
+        """NATS was put back and is not yet restored. Whether the api then refuses is tested elsewhere."""
         self.set_back = 0
         """How far the clock of NATS and the stores has jumped back in all."""
         self._taken = set()
@@ -51,6 +54,8 @@ class Model:
         """Those taken from the archive after they left the live parts. No replica is owed them."""
         self._entries_taken = set()
         self._arrivals = {}
+        self._reused = set()
+        """The events that a NATS which was put back has numbered below an earlier expiry."""
         self._audit_keys = defaultdict(set)
         self._part_marks = {}
         self.live_parts = set()
@@ -86,6 +91,7 @@ class Model:
         self._past_the_gate |= archived - world.archive.marks() - in_parts
         self._entries_taken |= trail - self._trail()
         self._taken = self._all_owed().keys() - self._marks_anywhere()
+        self.bad_lines.excuse_what_is_gone()
         for key, objects in before.items():
             healable = self.removed[key] == [0] and self.is_all_hot(key)
             if objects != world.archive.copy_of(key) and not healable:
@@ -100,34 +106,120 @@ class Model:
                     if any(mark_of(e) in self._part_marks[name] for _, e in events)
                 )
 
+    def announced(self):
+        """A copy of all that it knows from facts."""
+        return deepcopy({name: getattr(self, name) for name in (*_FROM_FACTS, "removed")})
+
+    def _go_back_to(self, announced):
+        for name in _FROM_FACTS:
+            setattr(self, name, deepcopy(announced[name]))
+
     @contextmanager
-    def restoring(self):
-        """A restore announces the parts anew, renumbers some events, and knows only the audit trail."""
+    def losing(self, announced):
+        """NATS, and perhaps the node's disk, go back or go. Every event that some store still has is owed."""
         world = self._world
-        for each in (self.live_parts, self.released_parts, self._floors, self._sealed, self._crowded):
-            each.clear()
+        yield
+        self._go_back_to(announced)
+        self._forget_removals(but_for=announced["removed"])
+        trail, numbered = self._trail(), self._outside_the_archive()
+        anywhere = world.archive.archived_marks() | {mark for _, mark in numbered}
+        for key, events in self.stored.items():
+            through = max((n for n in self.removed[key] if self._audit_keys[key, n] & trail), default=0)
+            # The archive keeps no repeat.
+            firsts = {mark_of(event): n for n, event in reversed(events) if n > through}
+            kept = [
+                (n, event)
+                for n, event in events
+                if n <= through
+                or (n, mark := mark_of(event)) in numbered
+                or (mark in anywhere and firsts[mark] == n)
+            ]
+            world.counts["events that went with the node"] += len(events) - len(kept)
+            events[:] = kept
+        # What would have healed these may have gone.
+        self.ruined.update(*(world.archive.owners_of(key) for key in world.archive.rotten))
+        self.rotted |= self.ruined
+        # A restore can't tell a pack that was never finished from one that has lost its index.
+        in_parts = {mark for _, mark in numbered} - self.marks_in_tail()
+        self.ruined.update(
+            key for key, mark in world.archive.in_packs_without_an_index() if mark not in in_parts
+        )
+        self._past_the_gate |= anywhere - self.marks_in_tail()
+        self.bad_lines.excuse_what_is_gone()
+
+    def _outside_the_archive(self):
+        """The sequence and the mark of each event in a tail or a part."""
+        world = self._world
+        in_tails = (
+            (message.sequence * 1024 + index, mark)
+            for tail in world.home.tails
+            for message in tail.messages.values()
+            for index, line in enumerate(message.data.splitlines())
+            for mark in marks_in_lines(line)
+        )
+        in_parts = (
+            (record["global_sequence"], mark_of(record))
+            for place in (world.hot, *world.replicas)
+            for name in place.objects
+            if name.startswith("parts/")
+            for record in records_in(name, place.objects[name])
+            if record["event_type"] != _CLOSING
+        )
+        return {*in_tails, *in_parts}
+
+    def _forget_removals(self, but_for):
+        """Those of which no audit trail knows."""
         trail = self._trail()
         for key, removals in self.removed.items():
-            removals[1:] = [each for each in removals[1:] if self._audit_keys[key, each] & trail]
-            self.seen_removed[key] = removals[-1]
-        yield
+            removals[1:] = [
+                each for each in removals[1:] if self._audit_keys[key, each] & trail or each in but_for[key]
+            ]
+            self.seen_removed[key] = min(self.seen_removed[key], removals[-1])
+
+    @contextmanager
+    def restoring(self):
+        """A restore announces the parts anew, renumbers some events, and knows only the audit trail.
+
+        Call what it yields before each attempt.
+        """
+        world, before = self._world, self.announced()
+
+        # Nothing says that their segments are all, so they may come back marked incomplete.
+        self.ruined |= world.archive.without_a_sound_manifest()
+
+        def forget_facts():
+            for name in _FROM_FACTS:
+                getattr(self, name).clear()
+
+        try:
+            yield forget_facts
+        except Exception:
+            self._go_back_to(before)
+            raise
+        self._forget_removals(but_for=defaultdict(list))
+        self.seen_removed.update({key: removals[-1] for key, removals in self.removed.items()})
         renumbered = defaultdict(list)
         for name in sorted(self.live_parts & world.hot.objects.keys()):
             for record in records_in(name, world.hot.objects[name]):
-                key, sequence = record["execution_id"], record["global_sequence"]
-                if record["event_type"] != _CLOSING and (key, sequence) not in self._arrivals:
+                sequence = record["global_sequence"]
+                if record["event_type"] != _CLOSING and (sequence, mark_of(record)) not in self._arrivals:
                     renumbered[mark_of(record), arrival_of(record)].append(sequence)
         for key, events in self.stored.items():
             for index, (sequence, event) in enumerate(events):
-                arrival = self._arrivals[key, sequence]
+                place, through = (sequence, mark_of(event)), self.removed[key][-1]
+                arrival, reused = self._arrivals[place], place in self._reused
                 if numbers := renumbered[mark_of(event), arrival]:
                     new = numbers.pop(0)
-                    if sequence <= self.removed[key][-1] < new:
+                    if sequence <= through < new and not reused:
                         raise Broken(
                             "came back", f"a restore gave the removed {sequence} of {key} the number {new}"
                         )
-                    events[index], self._arrivals[key, new] = (new, event), arrival
+                    events[index], self._arrivals[new, mark_of(event)] = (new, event), arrival
                     world.counts["renumbered"] += 1
+                elif reused and sequence <= through < FOR_EVER:
+                    raise Broken(
+                        "lost", f"{sequence} of {key} came after its expiry, and was taken for expired"
+                    )
             events.sort(key=lambda each: each[0])
         self._accept_what_rotted()
         self._check_some_copy()
@@ -158,14 +250,16 @@ class Model:
 
     def check_history(self, key, records, as_of=None):
         """`as_of` is what `so_far` gave when a read began; what came later it may have or lack."""
+        if self.in_the_past:
+            return
         count, seen = as_of or self.so_far(key)
         records = [record for record in records if record["event_type"] != _CLOSING]
         sequences = [record["global_sequence"] for record in records]
         if sequences != sorted(set(sequences)):
             raise Broken("out of order", f"{key} reads {sequences}")
-        sent = dict(self.stored[key])
+        sent = self.stored[key]
         for record in records:
-            if {k: v for k, v in record.items() if k not in _STAMPS} != sent.get(record["global_sequence"]):
+            if (record["global_sequence"], {k: v for k, v in record.items() if k not in _STAMPS}) not in sent:
                 raise Broken("altered", f"{key} has a record that was never sent: {record}")
         marks = set(map(mark_of, records))
         if len(marks) != len(records):
@@ -180,13 +274,18 @@ class Model:
                 if self.powerless is not self._world.home:
                     self.seen_removed[key] = max(self.seen_removed[key], through)
                 return
-        raise Broken("lost", f"{key} reads {sequences} of {list(sent)}, with removals {self.removed[key]}")
+        raise Broken(
+            "lost", f"{key} reads {sequences} of {[n for n, _ in sent]}, with removals {self.removed[key]}"
+        )
 
     def so_far(self, key):
         return len(self.stored[key]), self.seen_removed[key]
 
     def owed(self, key):
         return self._owed(key, self.removed[key][-1])
+
+    def is_erased(self, key):
+        return self.removed[key][-1] == FOR_EVER
 
     def removed_marks(self):
         """Those of which no later repeat may have begun a new history."""
@@ -231,12 +330,18 @@ class Model:
 
     def _appended(self, shard, message):
         for index, line in enumerate(message.data.strip().splitlines()):
+            if numbers_in(line):
+                self.bad_lines.appended(line)
+                continue
             event = json.loads(line)
             if event["event_type"] == _CLOSING:
                 continue
-            self.stored[event["execution_id"]].append((message.sequence * 1024 + index, event))
-            self._arrivals[event["execution_id"], message.sequence * 1024 + index] = message.time
-            self._shards[event["execution_id"]] = shard
+            key, sequence = event["execution_id"], message.sequence * 1024 + index
+            self.stored[key].append((sequence, event))
+            self._arrivals[sequence, mark_of(event)] = message.time
+            self._shards[key] = shard
+            if sequence <= self.removed[key][-1] < FOR_EVER:
+                self._reused.add((sequence, mark_of(event)))
         tail = self._world.home.tails[shard]
         if 2 * sum(len(each.data) for each in tail.messages.values()) > tail.max_bytes:
             self._crowded.update((shard, sequence) for sequence in tail.messages)
@@ -274,6 +379,7 @@ class Model:
             mark: key for mark, key in self._all_owed().items() if mark not in held and key not in self.rotted
         }:
             raise Broken("lost", f"no store holds the events {lost}")
+        self.bad_lines.check(self.is_erased)
 
     def _published(self, message):
         _, kind, name, shard = message.subject.split(".")
@@ -285,7 +391,8 @@ class Model:
         elif kind == "commits" and (
             name == "parts" or (name == "governance" and not self._world.home.administering)
         ):
-            self._committed(message, int(shard))
+            for fact in self._committed(message, int(shard)):
+                self.references.check_expired(self, fact["execution_id"])
 
     def _announced(self, name):
         self.live_parts.add(name)
@@ -293,10 +400,12 @@ class Model:
         self._part_marks[name] = frozenset().union(*(marks_in(name, data) for data in copies))
 
     def _committed(self, message, shard):
+        """Return its expiries."""
         commit = json.loads(message.data)
         for decision in commit["decisions"]:
             ((what, fact),) = decision.items()
             self._decided(what, fact, shard, commit.get("audit_key"))
+        return [each["execution_expired"] for each in commit["decisions"] if "execution_expired" in each]
 
     def _decided(self, what, fact, shard, audit_key):
         key = fact.get("execution_id")
@@ -320,11 +429,13 @@ class Model:
                 raise Broken("unasked", f"nothing called for {what} of {key}")
             if through != FOR_EVER:
                 self._check_age(key, earlier, through)
+            else:
+                self.bad_lines.erased(key)
 
     def _check_age(self, key, earlier, through):
         firsts = set(self._owed(key, earlier).values())
         history = [
-            (event, self._arrivals[key, sequence], sequence in firsts)
+            (event, self._arrivals[sequence, mark_of(event)], sequence in firsts)
             for sequence, event in self.stored[key]
             if earlier < sequence <= through
         ]

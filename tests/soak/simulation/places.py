@@ -66,14 +66,14 @@ class Place:
     def is_good(self, key):
         return key in self.objects and not self.objects[key].endswith(GARBLED)
 
-    def marks(self, *, with_rotten=False, without=None):
+    def marks(self, *, with_rotten=False, without=()):
         """Those that can be read. Without its index, an events file is no pack."""
         objects = self.objects | self.rotten if with_rotten else self.objects
         return frozenset().union(
             *(
                 marks_in(key, data)
                 for key, data in objects.items()
-                if key != without
+                if key not in without
                 and "/_extracts/" not in key
                 and (not packs.is_pack(key) or packs.rows_in(objects.get(packs.files_of(key)[1])))
             )
@@ -128,6 +128,26 @@ class Place:
         if self.is_good(key) or not (key in self.rotten or key in self.objects):
             return False
         return not any(row[:2] == (execution_id, 0) for rows in self.sound_packs().values() for row in rows)
+
+    def without_a_sound_manifest(self):
+        owners = {owner_of(key) for key in self.objects if "/events-" in key}
+        return {each for each in owners - {None} if not self.is_good(f"execution_id={each}/manifest.json")}
+
+    def archived_marks(self):
+        """Without those of a segment that its sound manifest does not list yet."""
+        unlisted = {
+            key
+            for key in self.objects
+            if "/events-" in key
+            and self.is_good(manifest := f"execution_id={owner_of(key)}/manifest.json")
+            and key.encode() not in self.objects[manifest]
+        }
+        return self.marks(without=unlisted)
+
+    def in_packs_without_an_index(self):
+        files = (key for key in self.objects if packs.has_events(key) and packs.is_pack(key))
+        lacking = (key for key in files if packs.files_of(key)[1] not in self.objects)
+        return {each for key in lacking for each in packs.events_in(self.objects[key])}
 
     def audit_keys(self):
         return {key for key in self.objects if key.startswith("audit/") and self.is_good(key)}

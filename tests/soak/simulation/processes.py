@@ -197,4 +197,8 @@ async def _reader(context):
     return HistoryReader(context.bus, context.views(), shelf, archive)
 
 
-_WITHOUT_HTTP = {"ingest": _appenders, "api": _reader}
+async def _itself(context):
+    return context
+
+
+_WITHOUT_HTTP = {"ingest": _appenders, "api": _reader, "collector": _itself}

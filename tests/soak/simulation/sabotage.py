@@ -12,9 +12,12 @@ from ebbtide.domain.policy import Holds
 from ebbtide.markers import position
 from ebbtide.stores import proven
 from ebbtide.stores.destructive import unlock
+from ebbtide.views import governance
 from ebbtide_expirer import decisions
 from ebbtide_pruner import ledger, verdicts
 from ebbtide_replicator import trim
+from ebbtide_sealer import shard
+from tests.soak.simulation import engine
 from tests.soak.simulation.processes import OWNER
 
 
@@ -44,6 +47,20 @@ def trim_before_replication():
 
 def ignore_a_hold():
     Holds.choosing = lambda self, execution_id, traits: []
+
+
+def ignore_references():
+    governance.all_references = lambda connection: iter(())
+    governance.references_to = lambda connection, ids: iter(())
+
+
+def skip_quarantine():
+    """The bad lines are announced, and not written."""
+    shard.put_quarantine_file = _nothing
+
+
+def clean_up_without_comparing():
+    engine.judge_run = lambda evidence: None
 
 
 def trust_the_view():
@@ -101,6 +118,9 @@ SABOTAGES = {
         delete_before_the_fact,
         trim_before_replication,
         ignore_a_hold,
+        ignore_references,
+        skip_quarantine,
+        clean_up_without_comparing,
         trust_the_view,
         skip_the_position_check,
         skip_the_archived_holds,

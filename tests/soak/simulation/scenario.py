@@ -10,20 +10,20 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.times import DAY, HOUR
 from ebbtide.views.governance import summarise_pending
 from tests.soak.simulation import tables
-from tests.soak.simulation.callers import WORKFLOWS, Callers, read_history
+from tests.soak.simulation.callers import Callers, read_history
+from tests.soak.simulation.engine import Engine
 from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.layouts import Layout
 from tests.soak.simulation.loop import VirtualLoop
 from tests.soak.simulation.mishaps import Mishaps
 from tests.soak.simulation.mistakes import WORKERS, Mistakes
-from tests.soak.simulation.model import Broken, Model
+from tests.soak.simulation.model import Model
 from tests.soak.simulation.packing import Packing
 from tests.soak.simulation.processes import own_task
+from tests.soak.simulation.rules import Broken
 from tests.soak.simulation.world import World
 
 _CLEANSER = ("projector", -1)
-_STEPS = 45
-_MISTAKE_STEPS = 16
 _COLD_STEPS = 10
 _WITHOUT_A_MISTAKE = 0.3
 _CALM_ROUNDS = 14
@@ -41,6 +41,7 @@ class Scenario:
         self._packing = Packing(world, callers, mishaps, self._passes) if world.layout.has_packs else None
         self._turn = 0
         self._checked = None
+        self._ages_in_the_calm = random.random() < 0.4
         self._stale = False
         self._news = world.home.news
         always = {
@@ -53,6 +54,8 @@ class Scenario:
         sometimes = {
             callers.send_again: 2,
             callers.run_again: 1.5,
+            callers.publish_straight: 1.5,
+            callers.drop_a_bad_line: 0.5,
             callers.read_slowly: 2,
             callers.hold: 2,
             callers.release: 0.5,
@@ -73,18 +76,24 @@ class Scenario:
         }
         self._best_before = {"pruner": mishaps.rot_the_archive, "expirer": callers.expire}
         self._steps = always | {step: weight for step, weight in sometimes.items() if random.random() < 0.55}
+        self._engine = engine = Engine(world, self._model, callers, self._pick)
+        if world.size.has_an_engine:
+            self._steps |= {engine.change: 1.5, engine.collect: 0.5, engine.clean_up: 4}
 
     async def play(self, wanted):
         await self._world.home.initialise()
         asyncio.create_task(self._project())  # noqa: RUF006 - The loop's end cancels it.
-        random, mistakes = self._random, self._mistakes
+        random, mistakes, size = self._random, self._mistakes, self._world.size
         self._world.rates = Rates.draw(random)
-        self._callers.append([self._callers.event(key, key != "d") for key in "abcdab"])
+        self._callers.append([self._callers.event(key, key != "d") for key in size.keys + "ab"])
+        if size.has_an_engine:
+            self._engine.change()
         if random.random() < _WITHOUT_A_MISTAKE and not wanted:
-            await self._storm(_STEPS)
+            await self._storm(size.steps)
         else:
             name, mistake = mistakes.draw(wanted)
-            before, between = random.randint(1, 18), random.randint(4, 16)
+            others = size.steps - size.mistake_steps
+            before, between = random.randint(1, others * 3 // 5), random.randint(2, others * 3 // 5)
             await self._storm(before)
             mistakes.back_up()
             await self._storm(between)
@@ -96,9 +105,9 @@ class Scenario:
             self._world.note("operator", f"mistake: {name}")
             async with mistake:
                 await self._check()
-                await self._storm(_MISTAKE_STEPS)
+                await self._storm(size.mistake_steps)
                 self._world.note("operator", "mends it")
-            await self._storm(_STEPS - _MISTAKE_STEPS - before - between)
+            await self._storm(others - before - between)
         await self._drain()
         if self._packing and not self._model.ruined:
             await self._storm_on_the_archive()
@@ -178,10 +187,11 @@ class Scenario:
 
     async def _check(self, calm=False):
         world, model = self._world, self._model
+        model.references.settle(model)
         state = (world.changes, world.home.database.version, calm)
         if not world.failure and state != self._checked:
             self._checked, reader = state, world.observer()
-            for key in WORKFLOWS:
+            for key in world.size.all_keys:
                 as_of = model.so_far(key)
                 try:
                     model.check_history(key, await read_history(reader, key), as_of)
@@ -211,7 +221,7 @@ class Scenario:
             process.resume()
             process.skew = 0
         self._news.set()
-        while not world.is_quiet(*WORKERS, "ingest", "api", "projector"):
+        while not world.is_quiet(*WORKERS, "ingest", "collector", "api", "projector"):
             await asyncio.sleep(1)
         world.jitter = False
         if world.home.leasing:
@@ -219,7 +229,7 @@ class Scenario:
                 self._passes(service)
             await asyncio.sleep(LAPSE_SECONDS + 3 * RENEW_SECONDS)
         await self._check()
-        unended = [key for key in WORKFLOWS if model.stored[key]]
+        unended = [key for key in world.size.all_keys if model.stored[key]]
         mistaken = self._mistakes.reads_may_fail
         for round_ in range(_CALM_ROUNDS):
             if unended and await self._callers.append([self._callers.event(key, True) for key in unended]):
@@ -227,12 +237,15 @@ class Scenario:
             world.offset += 2 * HOUR if round_ < 4 else DAY
             self._news.set()
             await self._mistakes.follow_the_halts()
+            if round_ == 1 and self._ages_in_the_calm:
+                world.offset += 2 * DAY
+                self._callers.expire()
             damaged = world.counts["rot"] or world.counts["lie"]
             if (damaged and round_ % 4 == 3) or (mistaken and round_ % 2):
                 await self._callers.repair()
             for service in WORKERS:
                 await asyncio.gather(*self._passes(service))
-            await asyncio.gather(*self._passes(*_CLEANSER))
+            await asyncio.gather(*self._passes(*_CLEANSER), *filter(None, [self._engine.clean_up()]))
             await asyncio.sleep(0.1)
             await self._check()
             left = "some executions have not ended" if unended else self._left()
@@ -252,14 +265,16 @@ class Scenario:
             return "the tail is not empty"
         if parts := [key for key in world.hot.objects if key.startswith("parts/")]:
             return f"the hot store holds {parts}"
-        if damaged := [key for key in WORKFLOWS if world.archive.has_damaged_manifest(key)]:
+        if damaged := [key for key in world.size.all_keys if world.archive.has_damaged_manifest(key)]:
             return f"the manifests of {damaged} are damaged"
         archived = world.archive.marks()
-        if lacking := [key for key in WORKFLOWS if not model.owed(key).keys() <= archived]:
+        if lacking := [key for key in world.size.all_keys if not model.owed(key).keys() <= archived]:
             return f"the archive lacks events of {lacking}"
         for place in world.places.values():
             if removed := place.traces() & model.removed_marks():
                 return f"{place.name} still holds the removed events {sorted(removed)}"
+        if lines := model.bad_lines.left_of_erased(model.is_erased):
+            return f"quarantine still holds the erased lines {lines}"
         if world.home.database.ask(summarise_pending).count:
             return "a removal is pending"
         return tables.fault_in(world.archive, model.ruined)

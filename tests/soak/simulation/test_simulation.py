@@ -26,7 +26,7 @@ def assert_caught(rules, *arguments):
 
 
 def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
-    ran = simulation("--seconds", 30)
+    ran = simulation("--seeds", 12)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     counts = json.loads(ran.stdout.splitlines()[-2])
     faults = ("crash", "pause", "lost_answer", "late_arrival", "redelivery", "lie", "stale", "jump")
@@ -66,6 +66,9 @@ def test_the_simulation_can_fail(sabotage, rules):
         ("skip-the-read-back", "", "unreadable|lost|floor|trimmed early"),
         ("trim-before-replication", "", "trimmed early"),
         ("ignore-a-hold", "", "held"),
+        ("ignore-references", "", "dangling"),
+        ("skip-quarantine", "", "lost"),
+        ("clean-up-without-comparing", "", "lost"),
         ("skip-the-position-check", "second installation", "powerless"),
         ("skip-the-archived-holds", "second installation", "held"),
         ("skip-the-clock-check", "clock step", "early"),

@@ -21,6 +21,7 @@ from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.installation import Installation
 from tests.soak.simulation.places import Place
 from tests.soak.simulation.processes import POLICY_FILE, UNMEASURED
+from tests.soak.simulation.sizes import Size
 from tests.soak.simulation.views import LinkedViews
 
 _CHANGES = ("append", "purge", "create", "replace", "delete", "rot")
@@ -57,6 +58,7 @@ def draw_settings(random):
 class World:
     def __init__(self, seed, layout, show=None):
         self.layout = layout
+        self.size = Size(seed)
         self.random = Random(seed)
         self.given = draw_settings(self.random)
         settings = load_settings(self.given)
