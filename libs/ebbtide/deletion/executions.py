@@ -49,20 +49,15 @@ class ArchiveRemoval:
     """One batch of removals. Make it with `begin`, and use it at once."""
 
     def __init__(
-        self,
-        archive: Writer,
-        holds: ArchivedHolds,
-        has_packs: bool,
-        has_objects: bool,
-        agreement: Agreement | None = None,
+        self, archive: Writer, holds: ArchivedHolds, has_packs: bool, has_objects: bool, agreement: Agreement
     ) -> None:
         self._archive = archive
         self._has_packs = has_packs
         self._has_objects = has_objects
         self._holds = holds
         self._standing: tuple[Hold, ...] | None = None
-        self._histories = (agreement.histories if agreement else None) or Archive(archive)
-        self._hot = agreement.hot_traits if agreement else None
+        self._histories = agreement.histories or Archive(archive)
+        self._hot = agreement.hot_traits
         self._verdicts = _Verdicts()
         self._judging = asyncio.Lock()
         self._entries: dict[str, dict[str, int]] = {}

@@ -197,7 +197,7 @@ async def test_a_tombstone_is_dropped_only_where_a_stale_delete_is_refused(
         await store.create(key, data)
     removals = [removal("expired", 5), removal("run-again", 5)]
     dropped = await ArchiveRemoval(
-        store, ArchivedHolds(store, [], Scene()), has_packs=False, has_objects=True
+        store, ArchivedHolds(store, [], scene := Scene()), False, True, scene.agreement
     ).drop_tombstones(removals)
     assert dropped == (removals[:1] if honoured else [])
     assert {key: (await present(store, key)).data for key in await keys(store)} == {

@@ -63,7 +63,8 @@ def try_mutants(modules):
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         names = {tests_of(m): [name for name, each in mutants.items() if each.module == m] for m in modules}
         trials = Trials(names)
-        if pytest.main([*PYTEST.split(), f"--rootdir={ROOT}", *map(str, names)], plugins=[trials]):
+        files = dict.fromkeys(str(path) for paths in names for path in paths)
+        if pytest.main([*PYTEST.split(), f"--rootdir={ROOT}", *files], plugins=[trials]):
             sys.exit("the tests do not pass without mutants")
     return mutants, trials.exit_codes
 

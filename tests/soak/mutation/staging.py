@@ -24,7 +24,9 @@ MODULES = tuple(f"{package}.{name}" for package, names in _MUTATED.items() for n
 
 
 def tests_of(module):
-    return ROOT / f"tests/unit/{module.replace('.', '/test_')}.py"
+    """Its own file first. The last look at the holds is tested in one file for all that take it."""
+    also = ["deletion.holds"] * (module in ("deletion.executions", "deletion.quarantine"))
+    return tuple(ROOT / f"tests/unit/{each.replace('.', '/test_')}.py" for each in (module, *also))
 
 
 def stage(folder, modules):

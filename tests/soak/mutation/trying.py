@@ -20,7 +20,7 @@ _LONGEST_WAIT_SECONDS = 300
 
 
 class Trials:
-    """A pytest plugin. It is given the mutants' names for each test file, and fills `exit_codes`."""
+    """A pytest plugin. It is given the mutants' names for each set of test files, and fills `exit_codes`."""
 
     def __init__(self, mutants):
         self.exit_codes = {}
@@ -30,15 +30,15 @@ class Trials:
         self._running = mmap.mmap(-1, 4)  # Shared with each fork, which notes there the test that it is at.
 
     def pytest_runtestloop(self, session):
-        for path, names in self._mutants.items():
-            tests = [test for test in session.items if test.path == path]
+        for paths, names in self._mutants.items():
+            tests = [test for test in session.items if test.path in paths]
             for test in tests:
                 started = time.process_time()
                 test.ihook.pytest_runtest_protocol(item=test, nextitem=None)
                 self._unmutated_seconds[test] = time.process_time() - started
             gc.freeze()  # Or each fork would walk, and so copy, all that it inherited.
             if session.testsfailed or session.testscollected == 0 or self._try("", tests) != SURVIVED:
-                pytest.exit(f"{path} fails without any mutant")
+                pytest.exit(f"{paths[0]} fails without any mutant")
             tests.sort(key=self._unmutated_seconds.get)
             for name in names:
                 self.exit_codes[name] = self._try(name, tests)

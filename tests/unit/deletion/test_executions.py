@@ -246,3 +246,16 @@ async def test_an_archive_of_packs_alone_has_no_tombstone_to_drop_and_is_not_tri
     batch = await log.begin()
     log.archive.answer("create", False)
     assert await batch.drop_tombstones([removal("a", 5)]) == [removal("a", 5)]
+
+
+@pytest.mark.parametrize("expected", [False, True])
+async def test_a_hold_covers_the_workflow_of_a_lost_manifest_that_the_views_remember(log, expected):
+    old = log.archive.put_history("a", [1])
+    del log.archive.objects[MANIFEST]
+    before, decided = log.objects, log.decide(1)
+    log.archive.put_entry(4, pb.HoldPlaced(workflow_pattern="pay*"))
+    batch = await log.begin()
+    batch.expect([decided] * expected)
+    with refused("undecided", "in spite of the hold"):
+        await batch.remove(decided, remembered(old, "payroll"))
+    assert log.objects == before

@@ -11,6 +11,7 @@ from ebbtide.archive.interface import Archive
 from ebbtide.archive.packs.builder import PackBuilder
 from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.deletion.executions import ArchiveRemoval
+from ebbtide.deletion.holds import Decided, held_by_trail
 from ebbtide.deletion.nominees import Nominee
 from ebbtide.deletion.part_files import PartFiles
 from ebbtide.deletion.quarantine import remove_erased
@@ -18,7 +19,7 @@ from ebbtide.domain.events import Event, encode_event, shard_of
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.parts import part_name
 from ebbtide.domain.records import END_OF_LOG, make_record, unpack
-from ebbtide.domain.times import format_time
+from ebbtide.domain.times import DAY, format_time
 from ebbtide.domain.traits import Stretch, Traits
 from ebbtide.history.agreement import Agreement
 from ebbtide.history.holds import covers_in_archive
@@ -246,3 +247,54 @@ async def test_with_the_archive_alone_an_ancestor_that_it_lacks_may_be_held():
     assert await staying() == {"a"}
     log.archive.put_entry(6, pb.HoldPlaced(workflow_pattern="pay*", descendants=True))
     assert await staying() == {"a", "b", "c"}
+
+
+async def test_a_hold_that_came_after_the_erasure_does_not_stop_it():
+    log = Log(packed=False)
+    await log.put("objects", "a", **TRAITS)
+    log.archive.put_entry(6, pb.HoldPlaced(execution_id="a"))
+    await log.erase("a")
+    assert (await Archive(log.archive).manifest("a")).segments == []
+
+
+@pytest.mark.parametrize("place", ["tail", "pack"])
+async def test_a_bad_line_stays_under_a_label_that_its_execution_has_elsewhere(place):
+    log, key, line = Log(packed=True), "quarantine/0-1.jsonl", b'{"line":"execution_id=a"}\n'
+    await log.put(place, "a", **TRAITS)
+    log.hot.objects[key] = line
+    log.hold(label="customer:A")
+    log.archive.put_entry(5, pb.ExecutionErased(execution_id="a"))
+    assert await remove_erased(log.agreement, log.hot, key, {"a"}, ProgressInfo()) == 0
+    assert log.hot.objects[key] == line
+
+
+async def test_without_an_archive_a_replicas_trail_is_judged_by_what_is_in_hand():
+    log = Scene(archive=False)
+    log.replica.put_entry(4, pb.HoldPlaced(workflow_pattern="pay*"))
+    decided = dict.fromkeys("ab", Decided(log.replica.put_entry(5, pb.ExecutionErased()), END_OF_LOG))
+    in_hand = {"a": [Stretch(1, 1, Traits("payroll"))], "b": [Stretch(2, 2, Traits("mail"))]}
+    assert list(await held_by_trail(log.agreement, log.replica, decided, in_hand)) == ["a"]
+
+
+async def test_a_long_batch_is_judged_again_only_when_the_holds_change():
+    log, listed = Log(packed=False), []
+    for sequence, key in enumerate("abc", 1):
+        await log.put("objects", key, sequence, labels={"customer": key})
+    entry = log.archive.put_entry(5, *(pb.ExecutionErased(execution_id=key) for key in "abc"))
+    removals = [removal(key, END_OF_LOG, entry) for key in "abc"]
+    log.hold(label="customer:nobody")
+    log.hot.before("page", lambda prefix, _: listed.append(prefix))
+
+    async def stretch(earlier=None):
+        batch = await ArchiveRemoval.begin(log.agreement, log.archive, log.holds, ProgressInfo())
+        batch.follow(earlier) if earlier else batch.expect(removals)
+        return batch
+
+    await (first := await stretch()).remove(removals[0], None)
+    looks = len(listed)
+    await (second := await stretch(first)).remove(removals[1], None)
+    assert len(listed) == looks > 0
+    log.hold(label="customer:c")
+    log.time += DAY  # An entry that sorts before the newest is found by the next whole listing.
+    with refused("undecided", "in spite of the hold"):
+        await (await stretch(second)).remove(removals[2], None)

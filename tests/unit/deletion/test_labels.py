@@ -123,3 +123,14 @@ async def test_no_fact_goes_after_a_rewind():
     with refused("rewind"):
         await log.redact(1, progress=AHEAD_OF_NATS)
     assert list(log.facts.messages) == [1, 2]
+
+
+@pytest.mark.parametrize("code", ["rewind", "store_unmarked"])
+async def test_a_long_batch_stops_once_the_log_or_the_archive_is_another(code):
+    log = Log()
+    redaction = await Redaction.begin(log.agreement, {"a"}, ProgressInfo())
+    await redaction.check_again(ProgressInfo())
+    if code == "store_unmarked":
+        log.archive.unmount()
+    with refused(code):
+        await redaction.check_again(AHEAD_OF_NATS if code == "rewind" else ProgressInfo())

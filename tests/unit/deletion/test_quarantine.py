@@ -74,7 +74,7 @@ async def test_a_line_under_a_hold_stays_until_its_release_and_the_others_go(hol
 @pytest.mark.parametrize("archive", [True, False])
 async def test_a_hold_that_only_the_views_know_keeps_a_line(archive):
     log = scene(archive=archive)
-    with refused("held"):
+    with refused("held", "a hold on" if archive else "needs EBBTIDE_ARCHIVE_URL"):
         await remove(log, C, seen=[Hold("execution", "c", "r", "ann", 1)])
     assert log.hot.data == WHOLE
 
@@ -92,6 +92,7 @@ async def test_no_line_is_dropped_while_an_archive_that_was_used_is_gone():
 async def test_no_file_outside_quarantine_is_touched():
     log = scene()
     log.hot.objects["parts/p"] = A
+    log.hot.before("get", lambda key: key != "parts/p" or pytest.fail("it was read"))
     with refused("usage", "parts/p"):
         await remove(log, A, key="parts/p")
     assert log.hot.objects["parts/p"] == A

@@ -4,7 +4,6 @@ from itertools import count
 import msgspec
 import pytest
 
-from ebbtide.deletion import tail_gate
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.records import END_OF_LOG
 from ebbtide.domain.tail import decode_message
@@ -13,36 +12,49 @@ from ebbtide.markers.pruned import PrunedNote
 from ebbtide.stores.base import StoreError
 from tests.unit.deletion.test_tail import Log
 
+BATCH_BYTES = 16 * 1024 * 1024
 
-@pytest.fixture
-async def overtaken():
-    """Messages 1 and 2 hold an event of `a` and of `b`, and both their parts were pruned."""
+
+async def overtake(*sizes):
+    """Each message has this size and one event, of `a`, `b` and so on. All their parts were pruned."""
     log = Log()
     log.records = {}
-    for key in "ab":
+    for key, size in zip("abcd", sizes, strict=False):
         name = next(f"{key}{n}" for n in count() if shard_of(f"{key}{n}", 2) == 1)
         line = msgspec.json.encode({"execution_id": name, "event_type": "step", "event_id": "e"})
-        await log.tails[1].append("events", line)
+        await log.tails[1].append("events", (line + b"\n").ljust(size))
         message = await log.tails[1].get(len(log.left))
         ((_, log.records[name]),) = decode_message(line, message.sequence, message.time, 1, 2).good
-    log.hot.put_note("pruned-1", PrunedNote([(1, 2)]))
-    log.steps = [TrimStep(log.lost(n, n), None) for n in (1, 2)]
+    log.hot.put_note("pruned-1", PrunedNote([(1, len(sizes))]))
+    log.steps = [TrimStep(log.lost(n, n), None) for n in range(1, len(sizes) + 1)]
     return log
 
 
-@pytest.mark.parametrize("batch_bytes", [1, 2**20])
-@pytest.mark.parametrize("filling", [False, True])
-async def test_a_pruned_message_stays_while_the_archive_lacks_its_event(
-    overtaken, monkeypatch, batch_bytes, filling
-):
-    monkeypatch.setattr(tail_gate, "_BATCH_BYTES", batch_bytes)
-    log, ((a, of_a), (b, of_b)) = overtaken, overtaken.records.items()
-    log.archive.put_history(a, [of_a])
+@pytest.fixture
+async def overtaken():
+    return await overtake(100, 100)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "left", "filling"),
+    [
+        ((100, 100), [1, 2], False),
+        ((100, 100), [1, 2], True),
+        ((BATCH_BYTES - 1, 100), [1, 2], False),
+        ((BATCH_BYTES - 100, 100, 100), [3], False),
+        ((BATCH_BYTES, BATCH_BYTES - 1, 100), [2, 3], False),
+    ],
+)
+async def test_a_batch_of_pruned_messages_stays_while_the_archive_lacks_an_event(sizes, left, filling):
+    log = await overtake(*sizes)
+    *held, (last, record) = log.records.items()
+    for key, each in held:
+        log.archive.put_history(key, [each])
     _, problem = await log.trim(*log.steps, filling=filling)
-    assert log.left == ([2] if batch_bytes == 1 else [1, 2])
-    assert f"last copy of events of {b!r}" in problem
-    log.archive.put_history(b, [of_b])
-    assert (await log.trim(*log.steps), log.left) == ((2, None), [])
+    assert log.left == left
+    assert f"last copy of events of {last!r}" in problem
+    log.archive.put_history(last, [record])
+    assert (await log.trim(*log.steps), log.left) == ((len(sizes), None), [])
 
 
 async def test_an_erasure_gives_up_what_the_archive_lacks(overtaken):
@@ -51,8 +63,10 @@ async def test_an_erasure_gives_up_what_the_archive_lacks(overtaken):
     assert (await overtaken.trim(*overtaken.steps), overtaken.left) == ((2, None), [])
 
 
-@pytest.mark.parametrize("trouble", ["down", "unmounted", "unset"])
-async def test_an_archive_out_of_reach_is_waited_for_until_the_tail_fills(overtaken, trouble):
+@pytest.mark.parametrize(
+    ("trouble", "named"), [("down", "down"), ("unmounted", "s3://archive"), ("unset", "ARCHIVE_URL")]
+)
+async def test_an_archive_out_of_reach_is_waited_for_until_the_tail_fills(overtaken, trouble, named):
     log = overtaken
     if trouble == "down":
         log.archive.answer("get", StoreError("down"))
@@ -61,7 +75,7 @@ async def test_an_archive_out_of_reach_is_waited_for_until_the_tail_fills(overta
     else:
         log.agreement.histories = None
     through, problem = await log.trim(*log.steps)
-    assert (through, log.left, "were left to the archive" in problem) == (0, [1, 2], True)
+    assert (through, log.left, named in problem.partition("left to the archive")[2]) == (0, [1, 2], True)
     assert (await log.trim(*log.steps, filling=True), log.left) == ((2, None), [])
 
 

@@ -12,6 +12,8 @@ from ebbtide.views.log import ProgressInfo
 from tests.support.scene import AHEAD_OF_NATS, Scene, build, record, refused
 from tests.support.versions import Versions
 
+NAME = f"{1:019}-{2:019}-20300101-20300101-{0:032}"
+
 
 class Log(Scene):
     """x is erased."""
@@ -164,3 +166,7 @@ async def test_nothing_goes_after_a_rewind_or_from_a_strange_store(log):
     with refused("store_unmarked"):
         await (await log.deletion()).delete_shared(log.replica, "replica", version)
     assert list(on_replica.old) == [version]
+
+
+async def test_a_version_that_cannot_be_read_stays_and_is_named(log):
+    await log.keeps(log.in_archive.put(events_key(NAME), b"rot"), NAME, "archive_corrupt")
