@@ -26,7 +26,7 @@ def assert_caught(rules, *arguments):
 
 
 def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
-    ran = simulation("--seeds", 12)
+    ran = simulation("--seeds", 20)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     counts = json.loads(ran.stdout.splitlines()[-2])
     faults = ("crash", "pause", "lost_answer", "late_arrival", "redelivery", "lie", "stale", "jump")
@@ -43,6 +43,10 @@ def test_a_short_run_of_seeds_loses_doubles_and_brings_back_nothing():
         "packs rewritten",
         "packs cut within a history",
         "executions through repack",
+        "cleaned up",
+        "EventsQuarantined",
+        "ExecutionExpired",
+        "renumbered",
     )
     assert any(name.startswith("mistake: ") for name in counts), counts
     assert all(counts.get(name) for name in faults + work), counts
