@@ -20,12 +20,16 @@ _MUTATED = {
     "markers": "position",
     "archive": "trail tombstones",
 }
+_TESTED_TOGETHER = {
+    "deletion.holds": "deletion.executions deletion.packs deletion.part_files deletion.quarantine",
+    "deletion.tail_gate": "deletion.tail",
+}
+"""The tests of each of these go through the modules that use it."""
 MODULES = tuple(f"{package}.{name}" for package, names in _MUTATED.items() for name in names.split())
 
 
 def tests_of(module):
-    """Its own file first. The last look at the holds is tested in one file for all that take it."""
-    also = ["deletion.holds"] * (module in ("deletion.executions", "deletion.quarantine"))
+    also = [helper for helper, users in _TESTED_TOGETHER.items() if module in users.split()]
     return tuple(ROOT / f"tests/unit/{each.replace('.', '/test_')}.py" for each in (module, *also))
 
 

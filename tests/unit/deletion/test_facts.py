@@ -1,4 +1,5 @@
 import hashlib
+from dataclasses import replace
 
 import pytest
 
@@ -127,7 +128,7 @@ async def test_old_versions_of_earlier_snapshots_go_but_for_a_locked_one_which_i
     log, snapshot, versions = await versioned(tmp_path)
     locked, same, _ = versions.old
     versions.locks[locked] = Lock(until=log.now())
-    with refused("snapshot_stays", "Object Lock until 2030-01-01"):
+    with refused("snapshot_stays", "Object Lock until 2030-01-01.* in s3://snapshots"):
         await delete_old_versions(log.bus, log.store, snapshot.key)
     assert list(versions.old) == [locked, same]
     versions.locks.clear()
@@ -144,6 +145,20 @@ async def test_old_versions_stay_without_a_sound_snapshot_in_our_own_store(tmp_p
         "superseded": log.store.supersede,
         "snapshot_stays": lambda: log.store.answer("delete_version"),
     }[code]()
-    with refused(code):
+    with refused(code, "still holds" if code == "snapshot_stays" else None):
         await delete_old_versions(log.bus, log.store, snapshot.key)
     assert len(versions.old) == 3
+
+
+async def test_a_drill_deletes_no_old_version(tmp_path):
+    log, snapshot, versions = await versioned(tmp_path)
+    drill = replace(log.bus, identity=replace(OURS, read_only=True))
+    with refused("read_only"):
+        await delete_old_versions(drill, log.store, snapshot.key)
+    assert len(versions.old) == 3
+
+
+async def test_old_versions_from_before_a_restore_go_behind_the_very_first_fact(tmp_path):
+    log, _, versions = await versioned(tmp_path)
+    await delete_old_versions(log.bus, log.store, (await log.snapshot(1)).key)
+    assert ["earlier" in version.key for version in versions.old] == [False, False]

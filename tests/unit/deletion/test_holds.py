@@ -13,6 +13,7 @@ from ebbtide.archive.trail import ArchivedHolds
 from ebbtide.deletion.executions import ArchiveRemoval
 from ebbtide.deletion.holds import Decided, held_by_trail
 from ebbtide.deletion.nominees import Nominee
+from ebbtide.deletion.packs import PackDeletion
 from ebbtide.deletion.part_files import PartFiles
 from ebbtide.deletion.quarantine import remove_erased
 from ebbtide.domain.events import Event, encode_event, shard_of
@@ -298,3 +299,36 @@ async def test_a_long_batch_is_judged_again_only_when_the_holds_change():
     log.time += DAY  # An entry that sorts before the newest is found by the next whole listing.
     with refused("undecided", "in spite of the hold"):
         await (await stretch(second)).remove(removals[2], None)
+
+
+@pytest.mark.parametrize("trouble", ["a hold", "a damaged entry"])
+async def test_a_part_stays_if_its_only_record_expired_under_what_may_be_a_hold(trouble):
+    log = Log(packed=True)
+    part = log.hot.put_part("p", a=[7])
+    log.hold(label="customer:A")
+    log.archive.put_entry(5, pb.ExecutionExpired(execution_id="a", through=7))
+    if trouble == "a hold":
+        log.hold(execution_id="a")
+    else:
+        log.archive.objects[log.archive.put_entry(3, pb.HoldPlaced(execution_id="b"))] = b"rot"
+    outcome = await PartFiles(log.agreement, log.hot).delete([Nominee("p", 0, None, (), ())], survey())
+    refusal, named = outcome.refused["p"], "in spite of" if trouble == "a hold" else "can't be checked"
+    assert (refusal.reason, named in refusal.detail) == ("unreadable", True)
+    assert log.hot.objects[part.ref.key] == part.data
+
+
+@pytest.mark.parametrize("told_by", ["the tail", "the audit entry"])
+async def test_a_pack_stays_under_a_hold_on_a_workflow_that_its_own_rows_do_not_name(told_by):
+    log = Log(packed=True)
+    name = (await log.archive.put_pack(a=[1])).name
+    log.hold(workflow_pattern="pay*")
+    if told_by == "the tail":
+        await log.put("tail", "a", **TRAITS)
+        log.archive.put_entry(5, pb.ExecutionErased(execution_id="a"))
+    else:
+        log.archive.put_entry(5, pb.ExecutionExpired(execution_id="a", through=2, workflow="payroll"))
+    before = log.archive.data
+    deletion = PackDeletion(log.agreement, Archive(log.archive), log.archive, log.holds, ProgressInfo())
+    with refused("still_needed"):
+        await deletion.delete_replaced([name], None)
+    assert log.archive.data == before

@@ -89,3 +89,12 @@ async def test_what_a_compaction_left_out_must_be_in_the_archive(overtaken):
     assert (log.left, repr(b) in problem) == ([1, 2], True)
     log.archive.put_history(b, [of_b])
     assert (await log.trim(*steps), log.left) == ((2, None), [])
+
+
+async def test_a_pruned_message_goes_together_with_a_compacted_one_behind_it(overtaken):
+    log, ((a, of_a), (b, of_b)) = overtaken, overtaken.records.items()
+    log.hot.put_note("pruned-1", PrunedNote([(1, 1)]))
+    log.archive.put_history(a, [of_a])
+    ref = log.replica.put_part("merged", tail=(2, 2), shard=1, inputs=["p2-2"], **{b: [of_b]}).ref
+    merged = replace(log.lost(2, 2), name=ref.name, sha256=ref.sha256, size_bytes=ref.size_bytes)
+    assert (await log.trim(log.steps[0], TrimStep(log.steps[1].seal, merged)), log.left) == ((2, None), [])
