@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -19,8 +18,6 @@ from ebbtide_client.traces import trace_headers
 # Two, so that one request is put together while the other waits for its fsync.
 _IN_FLIGHT = 2
 _REQUEST_BYTES = 1000 * 1000
-# Fewer callers than this are not worth a second request.
-_SHARED_BY_AT_LEAST = 64
 
 
 class _Piece(msgspec.Struct):
@@ -119,11 +116,9 @@ class Batcher:
         self._queue = deque(piece for piece in self._queue if not piece.done.done())
 
     def _take(self) -> list[_Piece]:
-        """A request that took every caller would leave none to prepare the next while ingest works."""
         pieces: list[_Piece] = []
         lines = size = 0
-        share = max(math.ceil(self._callers / _IN_FLIGHT), _SHARED_BY_AT_LEAST)
-        while self._queue and len(pieces) < share:
+        while self._queue:
             piece = self._queue[0]
             if not piece.done.done():
                 lines, size = lines + len(piece.lines), size + piece.size
