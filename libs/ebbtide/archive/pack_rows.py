@@ -93,11 +93,12 @@ class NewRows:
             found = 0
             async for records in merged(chunks, Merge(self._removed, Repeats())):
                 found += sum(record.sequence <= through for record in records)
-            if old and found > expected and found >= announced and old.covered_through == through:
+            more = old and found > expected and found >= announced and old.covered_through == through
+            if old and (more or (found == expected and not await _give_back(chunks, self._removed, rows))):
                 # The parts know records that the archive never had, so a count can't tell what it has lost.
                 for chunk in self._archive.read(old):
                     await chunk.load()
-            elif not expected or found != expected or not await _give_back(chunks, self._removed, rows):
+            elif not expected or found != expected:
                 raise ArchiveCorrupt(
                     damage.key, "is damaged, and the hot tier no longer holds all of its records"
                 )
