@@ -225,7 +225,7 @@ async def test_trimmed_facts_that_come_back_after_a_kill_do_no_harm(nats_server,
     nats_server.kill()
     if returning == "all":
         nats_server.wipe()
-        shutil.copytree(tmp_path / "unpurged", nats_server.data_dir / "jetstream")
+        shutil.copytree(tmp_path / "unpurged", nats_server.data_dir / "jetstream", dirs_exist_ok=True)
     nats_server.start()
     await until(lambda: reconnected(log))
     if returning == "all":
