@@ -9,6 +9,7 @@ from tests.services.pipeline.traces import holders, marked
 from tests.support.rig import event, execution
 
 
+@pytest.mark.slow
 def test_an_erasure_is_confirmed_shown_while_pending_and_audited(system, tmp_path):
     up = system(
         archive_enabled=True,

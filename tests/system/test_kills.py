@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import nats
+import pytest
 
 from tests.support.rig import as_sent, execution
 
@@ -12,6 +13,7 @@ def send_until_acknowledged(up, events):
     up.wait_for(lambda: up.ingest.post("/api/events", json=events).status_code == 200)
 
 
+@pytest.mark.slow
 async def test_a_plain_subscriber_sees_the_life_of_a_part_and_deleted_views_come_back(disk_path, system):
     up = system(
         "--archive",

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import nats
+import pytest
 
 from ebbtide.domain.events import shard_of
 from tests.support.rig import event
@@ -21,6 +22,7 @@ async def publish_to_the_wrong_shard(url):
     await client.close()
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_do_what_it_says(system):
     up = system("--archive", "--prune", shard_count=2, prune_grace_secs=0.1)
     up.ingest.post(

@@ -22,6 +22,7 @@ def test_a_service_names_the_settings_that_it_lacks():
     assert "EBBTIDE_HOT_URL and EBBTIDE_DATABASE_URL" in done.stderr
 
 
+@pytest.mark.slow
 def test_once_does_the_work_that_is_due_and_says_if_any_failed(nats_url, tmp_path):
     settings = {
         "log": "once",

@@ -1,5 +1,6 @@
 """An application's trace through a real `up`, in which each service exports its own spans."""
 
+import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from ebbtide_client import Client
@@ -17,6 +18,7 @@ LIFE = {
 }
 
 
+@pytest.mark.slow
 def test_one_trace_follows_an_event_to_its_pruning_and_the_expirer_tells_of_its_end(system, tmp_path):
     with Receiver() as receiver:
         up = system(

@@ -32,6 +32,7 @@ def printed(live: System, *arguments: str) -> list[Any]:
     return [json.loads(line) for line in live.cli(*arguments, "--json").stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_overlapping_exports_add_nothing_twice_and_keep_equal_rows(live: System, tmp_path: Path) -> None:
     (first := tmp_path / "first.csv").write_text("Case;Step\nt1;open\nt1;wait\nt1;wait\n")
     (second := tmp_path / "second.csv").write_text("Step,Case\nwait,t1\nwait,t1\nclose,t1\n")
@@ -65,6 +66,7 @@ def test_unknown_execution_is_a_failure(live: System) -> None:
     assert "404" in result.stderr
 
 
+@pytest.mark.slow
 def test_ls_filters_and_pages_and_prints_text_as_text(live: System) -> None:
     workflow = "[red]\x1b[2J"
     events = [
@@ -104,6 +106,7 @@ def test_watch_shows_a_seal_as_it_happens_and_again_on_replay(live: System) -> N
     assert len(live.cli("watch", "--replay", "--limit=1").stdout.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_advice_comes_before_sending_and_other_options_double_nothing(live: System, tmp_path: Path) -> None:
     table = "case,step,time\nagain,open,2024-03-04\nagain,close,2024-03-05\n"
     (path := tmp_path / "a.csv").write_text(table)
@@ -132,6 +135,7 @@ def test_advice_comes_before_sending_and_other_options_double_nothing(live: Syst
     ]
 
 
+@pytest.mark.slow
 def test_at_a_terminal_a_stored_id_of_another_workflow_is_asked_about(live: System, tmp_path: Path) -> None:
     send(live, {"execution_id": "shared", "event_type": "open", "workflow": "pay"})
     (path := tmp_path / "a.csv").write_text("case,step,workflow,time\nshared,done,ship,2024-03-04\n")

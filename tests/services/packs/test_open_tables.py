@@ -430,6 +430,7 @@ async def test_a_foreign_vacuum_deletes_nothing_unless_it_is_forced_and_is_then_
 
 
 @cases("store", "s3_url", "gcs_url", "azure_url")
+@pytest.mark.slow
 async def test_every_kind_of_store_gets_tables(rig, tmp_path, request, store):
     log = await packing(rig, tmp_path, archive_url=request.getfixturevalue(store))
     for events in (A + secret("x"), late("a")):

@@ -60,6 +60,7 @@ def test_many_tiny_values_do_not_multiply_in_memory(capped):
     capped.check_memory()
 
 
+@pytest.mark.slow
 async def test_small_requests_are_all_served_amid_the_largest_and_bombs(capped):
     large = [padded(64 * MIB)] * 8 + [packed(1024 * MIB)] * 8
     answers = await asyncio.gather(*map(capped.ask, large + [LINE] * 256))

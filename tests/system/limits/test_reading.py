@@ -1,10 +1,13 @@
 import asyncio
 
+import pytest
+
 from tests.support.rig import event
 from tests.system.limits.capped import MIB, Capped, needs_proc
 
 
 @needs_proc
+@pytest.mark.slow
 async def test_pages_end_at_their_limits_and_many_at_once_stay_under_the_cap(rig):
     log = await rig()
     await log.seal([event("wide", body="x" * MIB)] * 10 + [event("long")] * 10_001)

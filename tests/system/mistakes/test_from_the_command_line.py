@@ -3,12 +3,15 @@
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support.system import EBBTIDE, environment
 from tests.system.mistakes.backups import files_in
 
 DONE = {"execution_id": "done", "event_type": "end", "outcome": "completed", "time": "2020-01-01T00:00:00Z"}
 
 
+@pytest.mark.slow
 def test_a_drill_serves_reads_and_init_reaches_a_stopped_folder(system, tmp_path):
     shared = tmp_path / "shared"
     settings = {

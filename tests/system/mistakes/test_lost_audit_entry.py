@@ -134,6 +134,7 @@ async def test_entries_from_the_first_release_are_missed_too(tmp_path, trimmed):
         assert all(path.read_bytes() == data for path, data in sound.items() if expected.get(key_of(path)))
 
 
+@pytest.mark.slow
 def test_the_command_exits_1_and_names_the_entry_until_it_is_repaired(system):
     up = system("--archive")
     up.cli("hold", "place", "order-17", "--reason", "case 2291")

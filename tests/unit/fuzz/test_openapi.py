@@ -62,6 +62,7 @@ def fuzz(operation, url, session):
 
 
 @pytest.mark.parametrize("service", ["ingest", "api"])
+@pytest.mark.slow
 async def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(rig, service):
     log = await rig(expire_enabled=True)
     if service == "api":
