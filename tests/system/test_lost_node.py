@@ -4,14 +4,11 @@ import json
 import shutil
 import subprocess
 
-import pytest
-
 from tests.services.pipeline.damage import flip
 from tests.support.rig import event, execution
 from tests.support.system import EBBTIDE, environment
 
 
-@pytest.mark.slow
 def test_a_lost_node_is_restored_from_its_replica_and_archive_alone(system, tmp_path):
     up = system(
         "--archive",

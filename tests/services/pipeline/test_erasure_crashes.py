@@ -46,7 +46,7 @@ async def test_nothing_is_deleted_for_a_decision_that_the_lifecycle_stream_refus
     assert await log.history("x") == archived_events(log, "x") == events
 
 
-@pytest.mark.parametrize("service", [pytest.param("expirer", marks=pytest.mark.slow), "pruner", "replicator"])
+@pytest.mark.parametrize("service", ["expirer", "pruner", "replicator"])
 async def test_a_crash_at_any_step_resumes_and_never_serves_what_the_archive_dropped(log, service):
     """Only steps after a call: a crash before one leaves what a crash after the last one did."""
     kept = []
