@@ -51,6 +51,11 @@ class Lifecycle:
         message = await self.stream.last_on(self._names.fact(name, shard))
         return decode(message) if message else None
 
+    async def last_commit(self, topic: str, shard: int) -> int:
+        """Return its sequence, or 0 if there is none."""
+        message = await self.stream.last_on(self._names.commits(topic, shard))
+        return message.sequence if message else 0
+
     async def commit(
         self, topic: str, shard: int, follows: int, decisions: list[Fact], audit_key: str = ""
     ) -> int:

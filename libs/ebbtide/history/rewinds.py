@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from ebbtide.bus.bus import Bus
+from ebbtide.bus.lifecycle import GOVERNANCE
 from ebbtide.markers.notes import NoteDamaged
 from ebbtide.markers.rewind import check_message, check_not_rewound
 from ebbtide.stores.base import Reader, StoreError
@@ -18,18 +19,21 @@ class RewindCheck:
         self._views = views
         self._hot = hot
         self._passed: int | None = None
+        self._decided: tuple[int, int] | None = None
+        """A connection, and the last decision when it was first checked."""
 
     async def check(self) -> None:
         """Raises Halted if either has seen more than NATS holds, and ViewsUnavailable for old views."""
         stream = self._bus.lifecycle.stream
         if (epoch := stream.epoch) == self._passed:
             return
-        # The fact first: it is published only once views have shown the decision.
-        stored = await self._bus.lifecycle.last("DecisionStored", 0)
+        # Asked once, or a long run of decisions would keep the views behind.
+        if self._decided is None or self._decided[0] != epoch:
+            self._decided = epoch, await self._bus.lifecycle.last_commit(GOVERNANCE, 0)
         progress = await self._views.look_up(read_progress, self._bus.identity)
-        if stored and progress.position < getattr(stored.fact, "commit", 0):
+        if progress.position < self._decided[1]:
             # Views that were put back from a backup would serve what was erased since.
-            raise ViewsUnavailable("the views lack a decision that was confirmed; the projector brings it")
+            raise ViewsUnavailable("the views lack a hold or a removal; the projector brings it")
         await check_message(stream, progress.position, progress.position_time)
         # Replicas serve reads while the hot store is down. It is asked again at each, until it answers.
         with suppress(StoreError, NoteDamaged):
