@@ -1589,6 +1589,7 @@ components:
       - pack
       - size_bytes
       - min_sequence
+      - sequence_sum
       properties:
         pack:
           type: string
@@ -1600,6 +1601,10 @@ components:
         min_sequence:
           type: string
           pattern: ^[0-9]+$
+        sequence_sum:
+          type: integer
+          minimum: 0
+          description: The sum of its records' sequences, modulo 2^31, which healing checks. 0 if unknown.
     TailRange:
       description: Tail messages, by their stream sequence, both ends included.
       type: object

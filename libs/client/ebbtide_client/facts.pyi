@@ -215,14 +215,16 @@ class Segment(_message.Message):
     def __init__(self, data_key: _Optional[str] = ..., data_sha256: _Optional[str] = ..., record_count: _Optional[int] = ..., min_sequence: _Optional[int] = ..., max_sequence: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Packed(_message.Message):
-    __slots__ = ("pack", "size_bytes", "min_sequence")
+    __slots__ = ("pack", "size_bytes", "min_sequence", "sequence_sum")
     PACK_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MIN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_SUM_FIELD_NUMBER: _ClassVar[int]
     pack: str
     size_bytes: int
     min_sequence: int
-    def __init__(self, pack: _Optional[str] = ..., size_bytes: _Optional[int] = ..., min_sequence: _Optional[int] = ...) -> None: ...
+    sequence_sum: int
+    def __init__(self, pack: _Optional[str] = ..., size_bytes: _Optional[int] = ..., min_sequence: _Optional[int] = ..., sequence_sum: _Optional[int] = ...) -> None: ...
 
 class ExecutionArchived(_message.Message):
     __slots__ = ("execution_id", "summary", "record_count", "covered_through", "segments", "date_references", "archived_at", "incomplete", "restored", "archive_position", "packed")

@@ -19,7 +19,7 @@ from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest, Segment
 from ebbtide.domain.merge import Merge, Repeats
 from ebbtide.domain.packs import PackRow
-from ebbtide.domain.records import Received, Record, unpack
+from ebbtide.domain.records import Received, Record, add_sequences, unpack
 from ebbtide.domain.summary import Summary, combine, observe_all
 from ebbtide.domain.times import parse_time
 
@@ -27,7 +27,10 @@ Piece = tuple[PackRow, list[tuple[Record, Received]]]
 
 
 class NewRows:
-    """One execution's turn. After `pieces`, `old` is what they build on, and `summary` is of it all."""
+    """One execution's turn. After `pieces`, `old` is what they build on.
+
+    `summary` and `sequence_sum` are then of the whole history.
+    """
 
     def __init__(self, info: ExecutionInfo, held: Answer, archive: Archive, hot: HotChunks, now: int) -> None:
         self.info = info
@@ -42,6 +45,7 @@ class NewRows:
         self.covered_through = max(info.last_sequence, self.old.covered_through if self.old else 0)
         self.incomplete = info.incomplete or bool(self.old and self.old.incomplete)
         self.summary: Summary | None = None
+        self.sequence_sum = 0
         self.outcome = ArchiveOutcome.OUT_OF_COVERAGE
         self.damage: ArchiveCorrupt | None = None
 
@@ -76,7 +80,8 @@ class NewRows:
 
     async def _whole_history(self, damage: ArchiveCorrupt) -> list[Chunk]:
         """The parts may hold only half of it. Every source is checksummed, so the right count is proof,
-        but for a repeat that stands in for a lost record. The digests in the indexes tell that.
+        but for a repeat that stands in for a lost record. The digests in the indexes tell that,
+        or, where an index is lost too, the announced sum of the sequences.
         """
         info, old = self.info, self.old
         chunks = await self._hot(self._removed)
@@ -84,21 +89,22 @@ class NewRows:
             what_is_left(c, ArchiveCorrupt, archived=False) for c in (self._archive.read(old) if old else [])
         ]
         announced = info.packed_records or sum(s.record_count for s in info.segments)
-        through, expected = info.archived_through, announced
+        through, expected, expected_sum = info.archived_through, announced, info.sequence_sum
         rows: list[Segment] = []
         if old and old.covered_through >= through and old.min_sequence > self._removed:
-            through, expected = old.covered_through, old.record_count
+            through, expected, expected_sum = old.covered_through, old.record_count, None
             rows = list(filter(is_packed, old.segments))
         if info.left_hot_through > self._removed or (old and old.covered_through > info.last_sequence):
-            found = 0
+            found = found_sum = 0
             async for records in merged(chunks, Merge(self._removed, Repeats())):
-                found += sum(record.sequence <= through for record in records)
+                archived = [record for record in records if record.sequence <= through]
+                found, found_sum = found + len(archived), add_sequences(found_sum, archived)
             more = old and found > expected and found >= announced and old.covered_through == through
             if old and (more or (found == expected and not await _give_back(chunks, self._removed, rows))):
                 # The parts know records that the archive never had, so a count can't tell what it has lost.
                 for chunk in self._archive.read(old):
                     await chunk.load()
-            elif not expected or found != expected:
+            elif not expected or found != expected or expected_sum not in (None, found_sum):
                 raise ArchiveCorrupt(
                     damage.key, "is damaged, and the hot tier no longer holds all of its records"
                 )
@@ -115,10 +121,11 @@ class NewRows:
             incomplete=self.incomplete,
         )
         waiting: list[tuple[Record, Received]] = []
-        size = 0
+        size = self.sequence_sum = 0
         async for records in merged(chunks, Merge(self._removed, Repeats())):
             unpacked = list(map(unpack, records))
             summary = observe_all(summary, unpacked)
+            self.sequence_sum = add_sequences(self.sequence_sum, records)
             for record, received in zip(records, unpacked, strict=True):
                 if record.sequence <= covered and not record.archived:
                     raise missing_history(info, f"covers sequence {record.sequence}, but no segment holds it")

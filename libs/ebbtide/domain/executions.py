@@ -42,6 +42,8 @@ class ExecutionInfo:
     archived_at: int | None
     packed_records: int | None = None
     """Set if it lies in packs, and then `segments` is empty. 0 if the count is not known."""
+    sequence_sum: int | None = None
+    """Of the packed records, as `add_sequences` gives it, if it is known."""
     segments: list[Segment]
     date_references: list[str]
     removed_through: int

@@ -127,3 +127,8 @@ def fingerprint(event: Event) -> bytes:
     except (msgspec.DecodeError, ArithmeticError):
         canonical = text  # A number too long to parse: equal text is still an equal event.
     return hashlib.blake2b(canonical, digest_size=16).digest()
+
+
+def add_sequences(total: int, records: Iterable[Record]) -> int:
+    """A repeat that stands in for a lost record leaves a history's count as it was, but not this sum."""
+    return (total + sum(record.sequence for record in records)) % 2**31

@@ -159,6 +159,7 @@ def info_of(row: Row[Any]) -> ExecutionInfo:
         archived_through=row.archived_through,
         archived_at=row.archived_at,
         packed_records=row.packed_records,
+        sequence_sum=row.sequence_sum,
         segments=_decode_segments(row.segments),
         date_references=msgspec.json.decode(row.date_references),
         removed_through=row.removed_through,

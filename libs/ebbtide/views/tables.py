@@ -205,6 +205,7 @@ class Execution(View, table=True):
     archived_at: int | None = number(None)
     archived_bytes: int = number()
     packed_records: int | None = number(None)
+    sequence_sum: int | None = number(None)
     segments: str = words("[]")
     date_references: str = words("[]")
     skipped_through: int = number()

@@ -188,6 +188,7 @@ class Packer:
                     size_bytes=turn.stored_bytes
                     + sum(each.size_bytes for each in (old.segments if old else [])),
                     min_sequence=old.min_sequence if old else turn.rows[0].min_sequence,
+                    sequence_sum=new.sequence_sum,
                 ),
             )
             if old and not (turn.rows or old.pack):  # All of it is in the other layout already.

@@ -105,6 +105,7 @@ class ExecutionRows:
             archived_at=instant(fact.archived_at),
             archived_bytes=fact.packed.size_bytes + sum(segment.size_bytes for segment in fact.segments),
             packed_records=fact.record_count if fact.HasField("packed") else None,
+            sequence_sum=fact.packed.sequence_sum or None,
             segments=as_json([unpack_segment(segment) for segment in fact.segments]),
             date_references=as_json(list(fact.date_references)),
             incomplete=row["incomplete"] or fact.incomplete,
@@ -155,6 +156,7 @@ class ExecutionRows:
             packed_records=0
             if row["packed_records"] is not None and row["archived_through"] > through
             else None,
+            sequence_sum=None,
             incomplete=False,
             requested=False,
             damage=None,

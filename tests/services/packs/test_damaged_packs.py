@@ -317,11 +317,13 @@ async def test_a_successor_that_another_expirer_has_fenced_holds_up_no_erasure(r
     assert "secret" not in stored_text(log)
 
 
-async def test_a_repeat_does_not_take_the_place_of_a_record_that_is_lost(rig, tmp_path):
+@pytest.mark.parametrize("lost", [[EVENTS], [INDEX], [EVENTS, INDEX]])
+async def test_a_repeat_does_not_take_the_place_of_a_record_that_is_lost(rig, tmp_path, lost):
     log = await packing(rig, tmp_path)
     first = await pack(log, sent := execution("a", steps=1))
     await pack(log, late("a") + sent, prune=False)
-    file_of(log, EVENTS, first).unlink()
+    for half in lost:
+        file_of(log, half, first).unlink()
     await log.seal(late("a", "later"))
     await rest(log, 2)
     assert await read(log, "a") == "archive_corrupt"
