@@ -15,6 +15,7 @@ from multiprocessing import Pool
 
 from tests.soak.simulation.layouts import LAYOUTS
 from tests.soak.simulation.rare_paths import RARE_PATHS, reached
+from tests.soak.simulation.remembered import remember_decodings
 from tests.soak.simulation.sabotage import SABOTAGES
 from tests.soak.simulation.scenario import simulate
 
@@ -90,6 +91,7 @@ def main():
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     if options.sabotage:
         SABOTAGES[options.sabotage]()
+    remember_decodings()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     return (

@@ -41,8 +41,8 @@ class Layout:
     def applied_to(self, settings):
         if not self.has_packs:
             return settings
-        return settings.with_changes(
-            archive_layout=self.setting, archive_interval_secs=self._interval_seconds
+        return settings.model_copy(
+            update={"archive_layout": self.setting, "archive_interval_secs": self._interval_seconds}
         )
 
     @contextmanager
