@@ -112,6 +112,18 @@ class Scenario:
         if self._packing and not self._model.ruined:
             await self._storm_on_the_archive()
             await self._drain()
+        if self._world.counts["ExecutionExpired"] and not self._model.ruined and random.random() < 0.3:
+            await self._storm_a_month_later()
+            await self._drain()
+
+    async def _storm_a_month_later(self):
+        """Tombstones are dropped now, while their ids are used again and holds are released."""
+        world, callers = self._world, self._callers
+        world.offset += 31 * DAY
+        world.note("clock", "a month later")
+        world.rates, world.jitter = Rates.draw(self._random), True
+        steps = {partial(self._passes, "expirer"): 4, self._next_pass: 3, self._resume: 3}
+        await self._storm(_COLD_STEPS, steps | {callers.run_again: 1, callers.release: 2, callers.expire: 1})
 
     async def _storm_on_the_archive(self):
         """The hot tier is empty now, so it can't make up for a wrong deletion."""
