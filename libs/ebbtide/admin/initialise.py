@@ -5,6 +5,7 @@ from random import SystemRandom
 
 from prometheus_client import CollectorRegistry
 
+from ebbtide.admin.new_archive import give_back_the_trail
 from ebbtide.bus.bus import WANTED_MAX_PAYLOAD, Bus, Limits, bus_of, connected, read_identity
 from ebbtide.bus.connection import Connection
 from ebbtide.bus.jetstream import JetStream
@@ -67,6 +68,11 @@ async def initialise(
         warnings = _payload_warnings(connection)
         hot = await opened.enter_async_context(open_writer(settings.hot_url, metrics, create=True))
         identity = await _identity(connection, settings, hot, new_hot)
+        if new_archive and settings.database_url is None:
+            warnings.append(
+                f"without {variable('database_url')}, the archive is not given back the holds that it lost: "
+                "keep the collector stopped until `ebbtide verify --repair` has run"
+            )
         reachable: list[tuple[Role, StoreUrl, Writer]] = []
         for role, url in stores_of(settings):
             try:
@@ -91,7 +97,7 @@ async def initialise(
                 await claim_store(store, role, identity, SystemRandom())
                 await probe_store(store, role)
                 if bus and role != "hot" and not identity.read_only:
-                    await _compare(bus, role, store, new_archive)
+                    await _compare(settings, bus, role, store, new_archive)
             except UnsafeStore as error:
                 if role != "replica":
                     raise
@@ -158,10 +164,15 @@ async def _identity(connection: Connection, settings: Settings, hot: Writer, new
     return identity
 
 
-async def _compare(bus: Bus, role: Role, store: Writer, new_archive: bool) -> None:
+async def _compare(settings: Settings, bus: Bus, role: Role, store: Writer, new_archive: bool) -> None:
     await check_position(bus, store)
-    if role == "archive":
-        await (note_position(bus, store) if new_archive else check_not_behind(bus, store))
+    if role == "archive" and new_archive:
+        if settings.database_url is not None:
+            with closing(Views(settings.database_url)) as views:
+                await give_back_the_trail(bus, views, store)
+        await note_position(bus, store)  # Last, since it ends the halt.
+    elif role == "archive":
+        await check_not_behind(bus, store)
 
 
 async def _refuse_unmounted_archive(lifecycle: JetStream, settings: Settings, archive: Writer) -> None:

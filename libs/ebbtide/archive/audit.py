@@ -4,7 +4,7 @@ The replicas hold the same objects, and a restore replays them.
 """
 
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -83,7 +83,7 @@ def time_of(key: str) -> int:
     return int(digits) if digits.isdecimal() else 0
 
 
-async def read_entry(stores: list[Reader], key: str) -> bytes:
+async def read_entry(stores: Sequence[Reader], key: str) -> bytes:
     for store in stores:
         stored = await store.get(key)
         if stored is not None and is_sound(key, stored.data):

@@ -1,27 +1,24 @@
 """Checking the audit trail against the log and the digests in its keys, and tombstones against the views."""
 
 from contextlib import suppress
-from math import inf
 
-from google.protobuf.message import Message as Fact
-
-from ebbtide.archive.audit import encode_entry, entry_key, entry_keys, is_sound, read_entry, time_of
+from ebbtide.archive.audit import entry_keys, is_sound
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive, manifest_place
 from ebbtide.archive.lookup import Answer
-from ebbtide.bus.lifecycle import Recorded, decisions_in, decode
 from ebbtide.deletion.overwrites import put_audit_entry
 from ebbtide.domain.errors import EbbtideError, NewerFormat
 from ebbtide.domain.findings import Check, Finding, Page
 from ebbtide.domain.removals import Removal
-from ebbtide.lifecycle.convert import hold_placed, stamp
+from ebbtide.history.logged_trail import LoggedTrail
+from ebbtide.lifecycle.convert import stamp
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import check_store
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import InColdStorage, Reader, StoreError, Writer
 from ebbtide.views import trail
 from ebbtide.views.database import Views
-from ebbtide.views.governance import all_removals, find_removals, read_holds
+from ebbtide.views.governance import all_removals, find_removals
 from ebbtide.views.log import CatchUp, read_progress
 from ebbtide.views.trail import LoggedEntry
 
@@ -45,14 +42,14 @@ class TrailVerifier:
         self._writable = writable
         self._replicas = replicas
         self._histories: Archive | None = None
-        self._unlisted: dict[str, LoggedEntry] | None = None
+        self._logged = LoggedTrail(context.bus, views)
 
     async def verify_entries(self, check: Check) -> Page:
         page = Page()
         if (archive := await self._opened()) is None:
             return page
         # The log before the stores: an entry that it calls written is in any listing made afterwards.
-        logged = await self._logged(check.after)
+        logged = await self._logged.page(check.after, _PAGE)
         unstored = await self._views.run(trail.unstored_keys)
         listed = {archive: await _some_keys(archive, check.after)}
         for replica in self._replicas:
@@ -121,45 +118,11 @@ class TrailVerifier:
             if self._writable is None:
                 raise EbbtideError("archiving is off, so the archiver writes nothing")
             await put_audit_entry(
-                self._writable, finding.key, await self._text_of(finding.key, logged, sources)
+                self._writable, finding.key, await self._logged.text_of(finding.key, logged, sources)
             )
             finding.repaired = True
         except EbbtideError as error:
             finding.problem += f"; not repaired: {error}"
-
-    async def _text_of(self, key: str, logged: LoggedEntry, stores: list[Reader]) -> bytes:
-        """Return an entry from the log, or else from a replica. Only bytes that match its key will do."""
-        text = (logged.text or "").encode()
-        if not text and logged.sequence and (commit := await self._commit_at(logged.sequence)):
-            text = encode_entry(decisions_in(commit))
-        return text if is_sound(key, text) else await read_entry(stores, key)
-
-    async def _logged(self, after: str) -> dict[str, LoggedEntry]:
-        """Return at least the next page of the entries that the log has recorded."""
-        if self._unlisted is None:
-            self._unlisted = await self._find_unlisted()
-        unlisted = {key: entry for key, entry in self._unlisted.items() if key > after}
-        return unlisted | await self._views.run(trail.logged_entries, after, _PAGE)
-
-    async def _find_unlisted(self) -> dict[str, LoggedEntry]:
-        """Views from release 0.1.0 have no list of its entries, but its removals, holds and commits tell."""
-        found = dict.fromkeys(await self._views.run(trail.unlisted_removal_keys), LoggedEntry())
-        listed_from = min(map(time_of, await self._views.run(trail.logged_entries, "", 1)), default=inf)
-        for hold in (await self._views.run(read_holds)).all:
-            # The views spell a NUL as backslash and zero, so a text with those may not be the entry's own.
-            if hold.placed_at < listed_from and "\\0" not in hold.reason + hold.by:
-                facts: list[Fact] = [hold_placed(hold)]
-                found[entry_key(facts, hold.placed_at)] = LoggedEntry(text=encode_entry(facts).decode())
-        sequence = await self._views.run(trail.first_listed_commit)
-        while sequence and (at := await self._commit_at(sequence)) and isinstance(at.fact, pb.Commit):
-            if key := at.fact.audit_key:
-                found[key] = found.get(key, LoggedEntry())._replace(sequence=sequence)
-            sequence = at.fact.follows
-        return found
-
-    async def _commit_at(self, sequence: int) -> Recorded | None:
-        message = await self._context.bus.lifecycle.stream.get(sequence)
-        return decode(message) if message else None
 
     async def _stands(self, removal: Removal) -> bool:
         """The expirer may have dropped or raised the tombstone just then."""

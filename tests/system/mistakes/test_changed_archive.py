@@ -1,9 +1,12 @@
 """ARCHIVE_URL names a new place, a mistyped one, or an old backup."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+from tests.services.pipeline.governed import hold
 from tests.services.pipeline.volume import events_in
 from tests.support.rig import execution
 from tests.system.mistakes.backups import Backup, are_intact, files_in, init, node, verifies, work
@@ -98,6 +101,30 @@ async def test_an_old_backup_of_the_archive_halts_until_it_is_accepted(log, tmp_
     assert "archive_behind" not in await work(log, rounds=4)
     assert on_replica(log) == SECOND
     assert await log.history("third", source="archive") == THIRD
+
+
+@pytest.mark.parametrize("views", ["current", "behind"])
+async def test_an_older_archive_has_its_holds_back_before_any_service_uses_it(log, tmp_path, views):
+    """A clean-up has no views to tell it of them."""
+    backup = Backup(tmp_path / "archive")
+    with (
+        closing(sqlite3.connect(log.folder / "views.db")) as now,
+        closing(sqlite3.connect(":memory:")) as old,
+    ):
+        now.backup(old)
+        for target, action in (("first", "place"), ("other", "place"), ("other", "release")):
+            await hold(log, target, action=action)
+        await log.close()
+        if views == "behind":
+            old.backup(now)
+    trail = files_in(tmp_path / "archive/audit")
+    backup.put_back()
+
+    await init(log, new_archive=True)
+
+    assert len(trail) == 3
+    assert files_in(tmp_path / "archive/audit") == trail
+    await log.reopen()
 
 
 async def test_an_archive_that_is_put_back_under_running_services_costs_no_file(rig, tmp_path):
