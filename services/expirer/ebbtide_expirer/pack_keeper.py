@@ -15,6 +15,7 @@ from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
 from ebbtide.archive.packs.catalogue import UNREAD, PackNote, Unread
 from ebbtide.archive.packs.names import bounds_of, events_key
+from ebbtide.domain.eligibility import is_time_to_retry
 from ebbtide.domain.errors import EbbtideError, Halted, UsageError
 from ebbtide.domain.manifest import RemovalCause
 from ebbtide.domain.packs import plan_merge
@@ -87,8 +88,9 @@ class PackKeeper:
             bus, now = self._context.bus, self._context.clock.now()
             last = [await bus.lifecycle.last(name, "*") for name in ("ExecutionArchived", "DecisionStored")]
             news = max((each.sequence for each in last if each), default=0)
-            if news and (news != self._looked[0] or now >= self._looked[1]):
-                wait = self._context.settings.archive_interval_secs
+            wait = self._context.settings.archive_interval_secs
+            is_due = is_time_to_retry(self._looked[1], now, max(wait, _RETRY_SECONDS))
+            if news and (news != self._looked[0] or is_due):
                 self._looked = (news, now + _RETRY_SECONDS * SECOND)
                 if await self.archive.has_packs():
                     wait = min([wait, *await self._keep()])
@@ -346,7 +348,8 @@ class PackKeeper:
         self._problems |= dict.fromkeys(names, (str(error), retry_at))
 
     def _may_try(self, name: str) -> bool:
-        return name not in self._problems or self._problems[name][1] <= self._context.clock.now()
+        now = self._context.clock.now()
+        return name not in self._problems or is_time_to_retry(self._problems[name][1], now, _RETRY_SECONDS)
 
     def _why_kept(self, name: str) -> str:
         if name in self._problems:

@@ -11,6 +11,7 @@ from ebbtide.archive.tables.contents import Contents
 from ebbtide.archive.tables.log import Log
 from ebbtide.archive.tables.table import Table
 from ebbtide.deletion.tables import TableDeletion
+from ebbtide.domain.eligibility import is_time_to_retry
 from ebbtide.domain.errors import EbbtideError, Halted
 from ebbtide.domain.tables import EXTRACTS, LOG
 from ebbtide.domain.times import SECOND
@@ -54,7 +55,7 @@ class TableKeeper:
 
     @property
     def is_due(self) -> bool:
-        return self._due_at <= self._context.clock.now()
+        return is_time_to_retry(self._due_at, self._context.clock.now(), _CHECK_SECONDS)
 
     async def keep(self, archive: Archive, live: Mapping[str, PackNote]) -> float | None:
         """Publish if it is time, and return the seconds until there is more to do. It raises only a halt."""

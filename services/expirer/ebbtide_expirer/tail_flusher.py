@@ -42,6 +42,8 @@ class TailFlusher:
         """Work towards it. Return what is left to happen, or None if the messages are gone from the disk."""
         state, now = await self._tail.state(), self._context.clock.now()
         from_when = now + (_RAFT_LOG_KEEPS if state.replicas > 1 else 0)
+        # A later time was set by a clock that was ahead.
+        self._flushed = [(through, min(at, from_when)) for through, at in self._flushed]
         padding = self._padding
         if state.messages == 0:
             self._note(state.last, from_when)

@@ -50,7 +50,7 @@ class Cleanser(Worker):
         self._snapshots = snapshots
         self._said: Cleansed | None = None
         self._cleansing: _Cleansing | None = None
-        self._rests_until = 0
+        self._resting = range(0)
 
     async def run_pass(self) -> Pass:
         if self._context.leases.standby:
@@ -59,8 +59,8 @@ class Cleanser(Worker):
         request = await last_request(self._bus)
         if not request or request <= (said := await self._last_said()).position:
             return Pass()
-        if (rest := self._rests_until - self._context.clock.now()) > 0:
-            return Pass(wake_in_seconds=rest / SECOND)
+        if (now := self._context.clock.now()) in self._resting:
+            return Pass(wake_in_seconds=(self._resting.stop - now) / SECOND)
         if self._cleansing is None or self._cleansing.request < request:
             if not await CatchUp(self._views, self._bus).wait():
                 return Pass(wake_in_seconds=1)
@@ -100,7 +100,7 @@ class Cleanser(Worker):
                 # Large views stand still meanwhile, and a run of erasures must not keep them so.
                 if (took := now() - began) > _BRIEF_SECONDS:
                     rest = int(took * _REST_PER_SECOND_OF_WORK * SECOND)
-                    self._rests_until = self._context.clock.now() + rest
+                    self._resting = range(ended := self._context.clock.now(), ended + rest)
 
     async def _last_said(self) -> Cleansed:
         """What a projector with other views has said is no word about these."""

@@ -8,6 +8,7 @@ from ebbtide.admin.initialise import initialise
 from ebbtide.admin.restore import Refused
 from ebbtide.archive.packs.builder import put_fence
 from ebbtide.domain.errors import EbbtideError
+from ebbtide.stores.base import StoreError
 from tests.services.packs.packed import (
     EVENTS,
     INDEX,
@@ -327,3 +328,15 @@ async def test_a_repeat_does_not_take_the_place_of_a_record_that_is_lost(rig, tm
     await log.seal(late("a", "later"))
     await rest(log, 2)
     assert await read(log, "a") == "archive_corrupt"
+
+
+async def test_work_that_failed_while_the_clock_was_ahead_is_tried_again_once_it_is_right(rig, tmp_path):
+    log = await packing(rig, tmp_path)
+    await pack(log, execution("a"), secret("x"))
+    await erase(log, "x")
+    log.step_clock(2 * 365 * 24)
+    log.fail(StoreError("it is down"), service="expirer", method="create", containing="packs/events/0", times=1)
+    assert (await keep(log, 1)).failed
+    log.step_clock(-2 * 365 * 24)
+    await rest(log)
+    assert (await pending(log), "secret" in stored_text(log)) == ({}, False)
