@@ -1,14 +1,18 @@
 """Telling which of an old node's records the parts or the archive have already, under the same sequence."""
 
+from contextlib import suppress
+
 from cachetools import LRUCache
 
 from ebbtide.admin.salvage import FoundPart, Salvage
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
 from ebbtide.domain.chunks import Chunk
+from ebbtide.domain.events import Event
 from ebbtide.domain.manifest import Manifest
-from ebbtide.domain.records import LINES_PER_MESSAGE, Record
+from ebbtide.domain.records import LINES_PER_MESSAGE, Record, event_of, fingerprint
 from ebbtide.domain.removals import was_removed
+from ebbtide.domain.tail import Decoded
 from ebbtide.parts.shelf import LoadedPart, read_whole
 
 
@@ -43,6 +47,33 @@ class KeptRecords:
             )
         except ArchiveCorrupt:
             return False  # Then the old node may have the only good copy.
+
+    async def lacks_some(self, message: Decoded) -> bool:
+        """Whether one of its events is nowhere, and was neither removed nor dropped as a repeat."""
+        at = message.received_at
+        lacking = [
+            (e, record) for e, record in message.good if not await self.has(e.execution_id, record, at)
+        ]
+        ids = {event.execution_id for event, _ in lacking}
+        # The trail knows an expiry whose tombstone is not written yet, or was dropped.
+        removed = await self._archive.removed(ids) if self._archive and ids else {}
+        for event, record in lacking:
+            removal = removed.get(event.execution_id)
+            if not (
+                removal and was_removed(removal.tombstone, record.sequence, at)
+            ) and not await self._repeats(event):
+                return True
+        return False
+
+    async def _repeats(self, event: Event) -> bool:
+        manifest = self._manifests.get(event.execution_id)
+        if self._archive and manifest and event.event_id is not None:
+            with suppress(ArchiveCorrupt):
+                for chunk in self._archive.read(manifest):
+                    alike = (event_of(each) for each in await chunk.load() if each.event_id == event.event_id)
+                    if fingerprint(event) in map(fingerprint, alike):
+                        return True
+        return False
 
     async def _manifest(self, archive: Archive, execution_id: str, sequence: int) -> Manifest | None:
         if execution_id not in self._manifests:

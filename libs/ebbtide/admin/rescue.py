@@ -62,7 +62,7 @@ class Rescue:
     async def _only_here(self, tail: Stream | None, kept: KeptRecords) -> AsyncIterator[Message]:
         """Yield the old node's messages, without the records that keep their sequences elsewhere."""
         seen: set[int] = set()
-        async for decoded in self._old_messages(tail):
+        async for decoded in self._old_messages(tail, kept):
             if decoded.message not in seen:
                 seen.add(decoded.message)
                 at = decoded.received_at
@@ -74,7 +74,7 @@ class Rescue:
                 if lines or not decoded.good:
                     yield Message(0, at, "", b"\n".join(lines + [bad.line for bad in decoded.bad]))
 
-    async def _old_messages(self, tail: Stream | None) -> AsyncIterator[Decoded]:
+    async def _old_messages(self, tail: Stream | None, kept: KeptRecords) -> AsyncIterator[Decoded]:
         for found in (part for part in self._salvage.forked if part.shard == self._shard):
             part = LoadedPart(found.ref.name, await read_whole(found.store, found.ref))
             chunks = (chunk for key in part.index.executions for chunk in part.chunks(key))
@@ -85,11 +85,16 @@ class Rescue:
         if tail is None:
             return
         state, sealed = await tail.state(), self._note.last_sealed[self._shard]
-        async for each in read_present(tail, state.first, state.last):
-            if not (sealed and each.sequence <= sealed.message and each.time <= sealed.message_time):
-                yield decode_message(
-                    each.data, each.sequence, each.time, self._shard, self._salvage.shard_count
-                )
+        last = await tail.get(sealed.message) if sealed else None
+        first = last.sequence + 1 if sealed and last and last.time == sealed.message_time else state.first
+        async for each in read_present(tail, first, state.last):
+            decoded = decode_message(
+                each.data, each.sequence, each.time, self._shard, self._salvage.shard_count
+            )
+            seems_sealed = sealed and each.sequence <= sealed.message and each.time <= sealed.message_time
+            # The clock may have gone back too, as it does with a machine's snapshot.
+            if not seems_sealed or await kept.lacks_some(decoded):
+                yield decoded
 
     async def _save(self, messages: AsyncIterator[Message], first: int) -> None:
         """Put the messages into parts, numbered from `first`."""

@@ -335,7 +335,9 @@ async def test_work_that_failed_while_the_clock_was_ahead_is_tried_again_once_it
     await pack(log, execution("a"), secret("x"))
     await erase(log, "x")
     log.step_clock(2 * 365 * 24)
-    log.fail(StoreError("it is down"), service="expirer", method="create", containing="packs/events/0", times=1)
+    log.fail(
+        StoreError("it is down"), service="expirer", method="create", containing="packs/events/0", times=1
+    )
     assert (await keep(log, 1)).failed
     log.step_clock(-2 * 365 * 24)
     await rest(log)

@@ -9,7 +9,7 @@ from ebbtide.admin import restored_facts as announcing
 from ebbtide.admin.initialise import initialise
 from ebbtide.admin.restore import Refused, restore
 from ebbtide.domain.errors import EbbtideError, Halted, NewerFormat
-from ebbtide.domain.times import parse_time
+from ebbtide.domain.times import HOUR, parse_time
 from ebbtide.markers.marker import WrongStore
 from tests.services.pipeline.bucket import archived_events, contents, manifest_path, seal
 from tests.services.pipeline.damage import flip, found, keep_snapshots
@@ -386,6 +386,29 @@ async def test_what_an_older_nats_acknowledged_is_neither_skipped_nor_doubled(
     await log.settle()
     assert await log.history("open") == [*OPEN, event("open", "new")]
     assert await found(log) == []
+
+
+async def test_nor_is_it_skipped_if_the_clock_went_back_with_nats(node, nats_server, tmp_path):
+    log, disk = await node(nats_url=nats_server.url), Disk(nats_server, tmp_path)
+    await log.append(DONE)
+    await log.append(DONE[:1])  # No store keeps a repeat, but it is not new.
+    await disk.save(log)
+    for each in OPEN[:3]:
+        await log.seal([each])
+    await log.settle()
+    (note,) = log.files("hot/notes/sealed-0.json")
+    sealed = json.loads(note.read_text())
+    note.write_text(json.dumps(sealed | {"message_time": sealed["message_time"] + HOUR}))
+    await disk.put_back(log)
+    for each in OPEN[3:]:
+        await log.append([each])
+    await log.close()
+
+    report = await restored(log)
+
+    assert (report.rescued_records, report.losses) == (3, [])
+    await log.settle()
+    assert (await log.history("done"), await log.history("open")) == (DONE, OPEN)
 
 
 @pytest.mark.parametrize("views_lost", [False, True])
