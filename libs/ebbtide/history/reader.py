@@ -282,11 +282,14 @@ class HistoryReader:
             except EbbtideError as error:
                 raise ArchiveUnreachable(str(error)) from error
             raise missing_history(info, "is missing")
-        if manifest.tombstone and manifest.removed_through > info.removed_through:
+        whole = is_as_announced(manifest, info)
+        # An expirer that slept may write a tombstone again which the views have dropped since.
+        earlier = whole and manifest.removed_through < info.archived_through
+        if manifest.tombstone and manifest.removed_through > info.removed_through and not earlier:
             if newest > manifest.removed_through:  # A later history has begun, so it is not gone.
                 raise Outdated("the archive holds an expiry that the views lack")
             raise Gone(info.execution_id, manifest.tombstone)
-        if not is_as_announced(manifest, info):
+        if not whole:
             raise missing_history(info, "covers less than was archived")
         return manifest
 

@@ -7,7 +7,7 @@ from ebbtide.views.database import Views
 from ebbtide.views.log import stored_progress
 from ebbtide.views.reset import empty_tables, reset
 from tests.services.pipeline.damage import flip, found, keep_snapshots
-from tests.services.pipeline.governed import SERVICES, archive, ended, governed, hold
+from tests.services.pipeline.governed import SERVICES, archive, confirm, ended, governed, hold, young
 from tests.support.rig import Crash, execution
 
 
@@ -114,6 +114,22 @@ async def test_views_that_are_lost_during_an_erasure_do_not_hide_a_hold(rig, tmp
     with pytest.raises(EbbtideError):
         await log.command("expirer", "erase", execution_id="a", reason="asked", by="ann")
     assert await log.facts("ExecutionErased") == []
+
+
+async def test_a_tombstone_that_a_sleeper_writes_again_hides_no_later_history(rig, tmp_path):
+    log = await governed(rig, tmp_path)
+    await archive(log, ended(log, "a"), young(log, 4))
+    await confirm(log)
+    await log.settle(*SERVICES)
+    (manifest,) = log.files("archive/execution_id=a/manifest.json")
+    tombstone = manifest.read_bytes()
+    log.advance(31 * 24)
+    await log.run("expirer")
+    assert (len(await log.facts("TombstoneDropped")), manifest.exists()) == (1, False)
+    manifest.parent.mkdir(exist_ok=True)
+    manifest.write_bytes(tombstone)
+    await archive(log, again := execution("a"))
+    assert await log.history("a", source="archive") == again
 
 
 async def test_a_projector_that_slept_does_not_let_old_views_be_read(rig):
