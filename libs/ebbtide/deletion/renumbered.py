@@ -7,6 +7,7 @@ from ebbtide.archive.interface import Archive
 from ebbtide.deletion.gate import by_execution, gate
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import Halted, HaltReason
+from ebbtide.domain.gate import RefusalReason
 from ebbtide.domain.leftovers import Arrival, arrival_of, renumbered_leftovers
 from ebbtide.domain.parts import PartRef
 from ebbtide.domain.records import unpack
@@ -36,13 +37,19 @@ async def delete_renumbered(
         if rest := await renumbered_leftovers(chunks, unmatched):
             left[execution_id] = rest
     held = Archive(archive) if archive else None
-    if refused := (await gate(held, left) or await _later_than_expiry(held, left)) if held else left:
+    if refused := (await _not_archived(held, left) or await _later_than_expiry(held, left)) if held else left:
         raise Halted(
             HaltReason.REWIND, f"events of {next(iter(refused))!r} are only in {', '.join(sorted(names))}"
         )
     for store in stores:
         if keys := [ref.key for _, ref in files if await store.size(ref.key) is not None]:
             await unlock(store).delete(keys)
+
+
+async def _not_archived(archive: Archive, left: dict[str, list[Chunk]]) -> list[str]:
+    """A date reference holds no event, and can't be mended until the restore is done."""
+    refusals = await gate(archive, left)
+    return [key for key, refusal in refusals.items() if refusal.reason is not RefusalReason.UNINDEXED]
 
 
 async def _later_than_expiry(archive: Archive, left: dict[str, list[Chunk]]) -> list[str]:

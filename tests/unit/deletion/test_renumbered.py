@@ -40,6 +40,14 @@ async def test_the_archive_stands_in_for_the_rest(log):
     assert (list(log.hot.data), log.replica.data) == (["parts/one"], {})
 
 
+async def test_a_lost_date_reference_does_not_stop_the_restore_after_which_it_can_be_mended(log):
+    log.archive.put_history("a", [1, 2])
+    log.archive.put_history("b", [3])
+    del log.archive.objects[next(key for key in log.archive.objects if key.startswith("date="))]
+    await delete(log, [], log.archive)
+    assert (log.hot.data, log.replica.data) == ({}, {})
+
+
 @pytest.mark.parametrize("with_archive", [True, False])
 async def test_an_event_received_at_another_time_is_another_and_no_file_stands_in_for_itself(
     log, with_archive
