@@ -16,7 +16,7 @@ from ebbtide.domain.errors import UsageError
 from ebbtide.domain.events import InvalidEvent, check_id
 from ebbtide.domain.filters import as_pairs
 from ebbtide.runtime.context import Context
-from ebbtide.views.database import Views
+from ebbtide.views.database import Views, ViewsUnavailable
 from ebbtide.views.erasure_progress import describe_request, list_requests
 from ebbtide.web.app import Refused, json_response
 from ebbtide.web.guard import token_name
@@ -101,6 +101,7 @@ class OrderRoutes:
                 "already_erased": plan.already_erased,
                 "overrides": dict(plan.overrides),
                 "warnings": plan.warnings(asked.reason),
+                "request_id": None,
                 "request": None,
             }
             if asked.expect not in (None, count := len(plan.erase)):
@@ -113,10 +114,13 @@ class OrderRoutes:
             request_id, notes = await erasing.submit(call, plan, asked.reason, _by(request, asked.by))
             answer["warnings"] = plan.warnings(asked.reason) + notes
             # It is recorded, so whatever happens now, the caller must learn its id.
+            answer["request_id"] = request_id
             with suppress(TimeoutError, erasing.Undecided):
                 async with asyncio.timeout(_FOLLOW_SECONDS):
                     answer["skipped"] = (await erasing.follow(call, plan, request_id)).skipped
-        return json_response(answer | {"request": await self._views.run(describe_request, request_id)}, 202)
+        with suppress(ViewsUnavailable):
+            answer["request"] = await self._views.run(describe_request, request_id)
+        return json_response(answer, 202)
 
     async def erasures(
         self, limit: Annotated[int, Query(ge=1)] = _MOST_REQUESTS, cursor: str = ""

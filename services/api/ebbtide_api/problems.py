@@ -311,7 +311,7 @@ def _volume(status: Json) -> Iterator[Problem]:
             execution_id,
             part,
         )
-    if 0 < tail["max_bytes"] * 0.8 < tail["bytes"]:
+    if tail["fullest_share"] > 0.8:
         yield Problem(
             "tail_filling",
             "the tail is over 80% full",

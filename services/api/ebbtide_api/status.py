@@ -82,6 +82,10 @@ class StatusRoutes:
             "tail": {
                 "bytes": sum(each.state.size_bytes for each in unsealed),
                 "max_bytes": sum(each.state.max_bytes for each in unsealed),
+                "fullest_share": max(
+                    round(each.state.size_bytes / each.state.max_bytes, 3) if each.state.max_bytes > 0 else 0
+                    for each in unsealed
+                ),
                 "messages": sum(each.state.messages for each in unsealed),
                 "unsealed_messages": sum(each.messages for each in unsealed),
                 "unsealed_records": sum(each.records for each in unsealed),

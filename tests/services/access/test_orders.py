@@ -8,6 +8,8 @@ from ebbtide import AsyncClient, NotFound, Rejected, Unavailable, UsageError
 from ebbtide.bus.commands import answer
 from ebbtide.domain.certificates import TrailIncomplete, certify
 from ebbtide.runtime.http import Front, serving
+from ebbtide.views.database import ViewsUnavailable
+from ebbtide_api import orders
 from tests.services.pipeline.governed import audit
 from tests.services.pipeline.traces import assert_gone, finish
 from tests.support.ports import free_port
@@ -118,3 +120,16 @@ async def test_the_client_holds_one_customer_erases_another_and_the_trail_certif
         ({"request_id": "b1"}, 1),
     ):
         assert (await log.command("expirer", "erasures", **which))["erasures"] == [done] * found
+
+
+async def test_the_caller_learns_an_erasures_id_though_the_views_fail_just_then(rig, monkeypatch):
+    def fail(connection, request_id):
+        raise ViewsUnavailable("they are down")
+
+    log = await rig(expire_enabled=True, api_tokens=TOKENS)
+    await log.seal(execution("a"))
+    await answer_commands(log)
+    monkeypatch.setattr(orders, "describe_request", fail)
+    given = await log.api.post("/api/erasures", json=ORDERS["/api/erasures"], headers=GOVERN)
+    (recorded,) = (await log.command("expirer", "erasures"))["erasures"]
+    assert (given.status_code, given.json()["request_id"]) == (202, recorded["request_id"])

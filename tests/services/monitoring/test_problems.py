@@ -147,3 +147,11 @@ async def test_bytes_received_stay_counted_when_their_parts_have_gone(rig):
         views.run_now(lambda c: c.execute(update(shards).values(received_bytes=None, received_all=None)))
     await log.seal(execution("b", 50))
     assert "kept in all, of at least" in await printed(log)
+
+
+async def test_one_shard_that_is_nearly_full_is_named_though_the_others_are_empty(rig):
+    log = await rig(shard_count=2, tail_max_bytes=2**23)
+    for _ in range(7):
+        assert "tail_filling" not in {each["kind"] for each in await problems(log)}
+        await log.append([event("a", body="x" * 10**6)])
+    assert "tail_filling" in {each["kind"] for each in await problems(log)}
