@@ -109,15 +109,17 @@ class Mistakes:
                 for place in self._on_the_node():
                     place.put_back(self._backups[place])
         self._model.in_the_past = True
-        yield
-        await self._stop()
-        await self._mend_notes()
-        try:
-            await self._restore()
-        except Refused as refusal:
-            if "its streams are in order" not in str(refusal):
-                raise
-            self._world.counts["rewinds that nothing shows"] += 1
+        with self._model.until_a_rewind_shows() as give_up_the_unnoted:
+            yield
+            await self._stop()
+            await self._mend_notes()
+            try:
+                await self._restore()
+            except Refused as refusal:
+                if "its streams are in order" not in str(refusal):
+                    raise
+                self._world.counts["rewinds that nothing shows"] += 1
+                give_up_the_unnoted()
         self._model.in_the_past = False
 
     @asynccontextmanager

@@ -147,6 +147,32 @@ class Model:
         self._past_the_gate |= anywhere - self.marks_in_tail()
         self.bad_lines.excuse_what_is_gone()
 
+    def _unnoted(self):
+        """The sequence and the mark of each event that is only in a hot part whose seal was not noted."""
+        world, hot = self._world, self._world.hot
+        elsewhere = self.marks_in_tail().union(*(each.marks() for each in (world.archive, *world.replicas)))
+        keys = {shard: f"notes/sealed-{shard}.json" for shard in self._shards.values()}
+        noted = {n: json.loads(hot.objects[key])["message"] for n, key in keys.items() if hot.is_good(key)}
+        return {
+            (sequence, mark_of(event))
+            for key, events in self.stored.items()
+            for sequence, event in events
+            if sequence // 1024 > noted.get(self._shards[key], 0) and mark_of(event) not in elsewhere
+        }
+
+    @contextmanager
+    def until_a_rewind_shows(self):
+        """None does if it took only such events. Call what this yields to give them up."""
+        unnoted = self._unnoted()
+        self._taken = {mark for _, mark in unnoted}
+
+        def give_up():
+            for events in self.stored.values():
+                events[:] = [(n, event) for n, event in events if (n, mark_of(event)) not in unnoted]
+
+        yield give_up
+        self._taken = set()
+
     def _outside_the_archive(self):
         """The sequence and the mark of each event in a tail or a part."""
         world = self._world
