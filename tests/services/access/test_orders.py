@@ -126,9 +126,10 @@ async def test_the_caller_learns_an_erasures_id_though_the_views_fail_just_then(
     def fail(connection, request_id):
         raise ViewsUnavailable("they are down")
 
-    log = await rig(expire_enabled=True, api_tokens=TOKENS)
+    log = await rig(expire_enabled=True)
     await log.seal(execution("a"))
     await answer_commands(log)
+    await log.restart("api", api_tokens=TOKENS)
     monkeypatch.setattr(orders, "describe_request", fail)
     given = await log.api.post("/api/erasures", json=ORDERS["/api/erasures"], headers=GOVERN)
     (recorded,) = (await log.command("expirer", "erasures"))["erasures"]
