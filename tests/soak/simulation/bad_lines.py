@@ -38,9 +38,14 @@ class BadLines:
     def erased(self, key):
         self._erased |= {number for number in self._kept if self._owners[number] == key}
 
-    def excuse_what_is_gone(self):
-        """Quarantine is on the hot store alone, so it goes with that."""
+    def excuse_what_is_gone(self, quarantined_before=frozenset()):
+        """Quarantine is on the hot store alone, so it goes with that. A sealed line is not filed again."""
         self._kept &= self._anywhere()
+        self._kept -= quarantined_before - self.quarantined()
+
+    def quarantined(self):
+        files = (data for key, data in self._world.hot.objects.items() if key.startswith("quarantine/"))
+        return set().union(*map(numbers_in, files))
 
     def check(self, is_erased):
         lost = sorted(
@@ -53,7 +58,5 @@ class BadLines:
         return sorted(n for n in self._erased & self._anywhere() if is_erased(self._owners[n]))
 
     def _anywhere(self):
-        world = self._world
-        files = (data for key, data in world.hot.objects.items() if key.startswith("quarantine/"))
-        messages = (message.data for tail in world.home.tails for message in tail.messages.values())
-        return set().union(*map(numbers_in, (*files, *messages)))
+        messages = (message.data for tail in self._world.home.tails for message in tail.messages.values())
+        return self.quarantined().union(*map(numbers_in, messages))

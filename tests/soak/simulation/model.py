@@ -85,13 +85,13 @@ class Model:
         """What the act itself takes away is excused. Whatever it leaves must go on being kept."""
         world = self._world
         before = {key: world.archive.copy_of(key) for key in list(self.stored)}
-        trail, archived = self._trail(), world.archive.marks()
+        trail, archived, quarantined = self._trail(), world.archive.marks(), self.bad_lines.quarantined()
         yield
         in_parts = frozenset().union(*(self._part_marks[name] for name in self.live_parts))
         self._past_the_gate |= archived - world.archive.marks() - in_parts
         self._entries_taken |= trail - self._trail()
         self._taken = self._all_owed().keys() - self._marks_anywhere()
-        self.bad_lines.excuse_what_is_gone()
+        self.bad_lines.excuse_what_is_gone(quarantined)
         for key, objects in before.items():
             healable = self.removed[key] == [0] and self.is_all_hot(key)
             if objects != world.archive.copy_of(key) and not healable:
@@ -194,12 +194,11 @@ class Model:
         return {*in_tails, *in_parts}
 
     def _forget_removals(self, but_for):
-        """Those of which no audit trail knows."""
+        """Those of which no audit trail knows. One that was forgotten may be stored yet, from the views."""
         trail = self._trail()
         for key, removals in self.removed.items():
-            removals[1:] = [
-                each for each in removals[1:] if self._audit_keys[key, each] & trail or each in but_for[key]
-            ]
+            stored = {n for (owner, n), keys in self._audit_keys.items() if owner == key and keys & trail}
+            removals[1:] = sorted(stored | {each for each in removals[1:] if each in but_for[key]})
             self.seen_removed[key] = min(self.seen_removed[key], removals[-1])
 
     @contextmanager
