@@ -109,7 +109,7 @@ class Rescue:
             ):
                 part = await self._seal(part)
             if decoded.bad:
-                fact, data = quarantine_file(self._shard, decoded)
+                fact, data = await quarantine_file(self._hot, self._shard, decoded)
                 await put_quarantine_file(self._hot, fact.key, data)
                 self.quarantined.append(fact)
             part.add(decoded, len(message.data), part.fact_growth(decoded))

@@ -56,10 +56,10 @@ async def put_part(store: Writer, ref: PartRef, data: bytes) -> None:
 
 
 async def put_quarantine_file(hot: Writer, key: str, data: bytes) -> None:
-    """The new file must have an entry for each sequence that the old has."""
+    """The new file must have each entry of the old, by its sequence and its time of receipt."""
 
     async def loses_nothing(old: bytes) -> bool:
-        return entries_in(old) <= entries_in(data)
+        return entries_in(old).keys() <= entries_in(data).keys()
 
     await _put(hot, key, data, loses_nothing)
 

@@ -8,31 +8,39 @@ import msgspec
 from ebbtide.domain.tail import BadLine, Decoded
 from ebbtide.domain.times import format_time
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
+from ebbtide.stores.base import Reader
 
 
-class _Entry(msgspec.Struct):
-    """The sequence of a line in quarantine."""
+class _Entry(msgspec.Struct, frozen=True):
+    """What tells a line in quarantine from any other."""
 
     global_sequence: int
+    received_at: str = ""
 
 
-def quarantine_file(shard: int, decoded: Decoded) -> tuple[pb.EventsQuarantined, bytes]:
-    """The key is the message's own, so a sealer that starts again writes nothing twice."""
+async def quarantine_file(hot: Reader, shard: int, decoded: Decoded) -> tuple[pb.EventsQuarantined, bytes]:
+    """The key is the message's own, so a sealer that starts again writes nothing twice.
+
+    A NATS that was put back uses a message's number again, so the lines of an earlier one are kept.
+    """
     key = f"quarantine/{shard}-{decoded.message:020d}.jsonl"
-    data = b"".join(_describe(bad, decoded.received_at) + b"\n" for bad in decoded.bad)
+    stored = await hot.get(key)
+    own = entries_in(b"\n".join(_describe(bad, decoded.received_at) for bad in decoded.bad))
+    lines = (entries_in(stored.data if stored else b"") | own).values()
+    data = b"".join(line + b"\n" for line in lines)
     fact = pb.EventsQuarantined(
-        key=key, line_count=len(decoded.bad), first_reason=decoded.bad[0].reason, size_bytes=len(data)
+        key=key, line_count=len(lines), first_reason=decoded.bad[0].reason, size_bytes=len(data)
     )
     return fact, data
 
 
-def entries_in(data: bytes) -> set[int]:
-    """Return the sequences of a file's entries, but for those that are damaged."""
-    sequences = set()
+def entries_in(data: bytes) -> dict[_Entry, bytes]:
+    """Return a file's entries, but for those that are damaged."""
+    entries = {}
     for line in data.splitlines():
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            sequences.add(msgspec.json.decode(line, type=_Entry).global_sequence)
-    return sequences
+            entries[msgspec.json.decode(line, type=_Entry)] = line
+    return entries
 
 
 def _describe(bad: BadLine, received_at: int) -> bytes:

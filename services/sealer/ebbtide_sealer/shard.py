@@ -159,7 +159,7 @@ class ShardSealer:
             await self._seal("fact_size")
             growth = self.open.fact_growth(decoded)
         if decoded.bad:
-            fact, data = quarantine_file(self._shard, decoded)
+            fact, data = await quarantine_file(self._hot, self._shard, decoded)
             await put_quarantine_file(self._hot, fact.key, data)
             await self._bus.lifecycle.publish(fact, self._shard)
             self._on_fact(fact)

@@ -1,5 +1,7 @@
 """Faults that several mishaps must meet to show. Seeds drift as the code changes, so each is kept here."""
 
+import json
+
 import pytest
 
 from ebbtide.domain.errors import EbbtideError
@@ -130,6 +132,19 @@ async def test_a_tombstone_that_a_sleeper_writes_again_hides_no_later_history(ri
     manifest.write_bytes(tombstone)
     await archive(log, again := execution("a"))
     assert await log.history("a", source="archive") == again
+
+
+@pytest.mark.parametrize("index", [0, 1])
+async def test_a_message_number_that_is_used_again_loses_no_line_in_quarantine(rig, index):
+    log = await rig()
+    earlier = {"global_sequence": 1024 + index, "received_at": "2020-01-01T00:00:00Z", "line": "earlier"}
+    file = log.folder / f"hot/quarantine/0-{1:020d}.jsonl"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(earlier | {"reason": "not JSON"}) + "\n")
+    await log.bus.tails[0].append(log.bus.names.events(0), b"later")
+    await log.seal(execution("a"))
+    assert [json.loads(line)["line"] for line in file.read_text().splitlines()] == ["earlier", "later"]
+    assert ((await log.status())["tail"]["quarantined_lines"], await log.history("a")) == (2, execution("a"))
 
 
 async def test_a_projector_that_slept_does_not_let_old_views_be_read(rig):

@@ -76,8 +76,9 @@ async def test_a_quarantine_file_keeps_every_entry(store):
     for data in (one, one + two):
         await put_quarantine_file(store, "q", data)
         assert store.data == {"q": data}
-    with refused("overwrite_refused"):
-        await put_quarantine_file(store, "q", two)
+    for data in (two, two + b'{"global_sequence":1,"received_at":"later"}\n'):
+        with refused("overwrite_refused"):
+            await put_quarantine_file(store, "q", data)
     assert store.data == {"q": one + two}
 
 
