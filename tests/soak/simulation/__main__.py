@@ -21,6 +21,7 @@ from tests.soak.simulation.scenario import simulate
 
 
 def _outcome(mistake, layout, seed):
+    gc.collect(0)
     world = simulate(seed, mistake, layout)
     after = "".join(f" ({name})" for name in world.counts if name.startswith("mistake: "))
     return (
@@ -93,7 +94,7 @@ def main():
         SABOTAGES[options.sabotage]()
     remember_decodings()
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.disable()  # A collection closes abandoned generators, at a moment that no seed fixes.
     return (
         _run(options) if options.replay is None else _replay(options.replay, options.mistake, options.layout)
     )

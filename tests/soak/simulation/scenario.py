@@ -4,7 +4,11 @@ import asyncio
 import logging
 from contextvars import Context
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
+from unittest.mock import patch
 
+from ebbtide.archive import tombstones
 from ebbtide.bus.leases import LAPSE_SECONDS, RENEW_SECONDS
 from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.times import DAY, HOUR
@@ -134,9 +138,9 @@ class Scenario:
         steps = {partial(self._passes, "expirer"): 4, self._resume: 3, callers.read_slowly: 2}
         await self._storm(_COLD_STEPS, steps | {callers.erase: 1, callers.expire: 1, callers.append: 1})
 
-    async def _storm(self, count, steps=None):
+    async def _storm(self, length, steps=None):
         steps = steps or self._steps
-        for step in self._random.choices(list(steps), list(steps.values()), k=count):
+        for step in self._random.choices(list(steps), list(steps.values()), k=length):
             if self._packing:
                 self._packing.step()
             step()
@@ -326,7 +330,9 @@ def simulate(seed, mistake="", layout=None, show=None):
                 process.kill()
         return world
 
-    with drawn.lowered_limits(), asyncio.Runner(loop_factory=VirtualLoop) as runner:
+    trials = count()
+    same_trial_keys = patch.object(tombstones, "secrets", SimpleNamespace(token_hex=lambda _: next(trials)))
+    with drawn.lowered_limits(), same_trial_keys, asyncio.Runner(loop_factory=VirtualLoop) as runner:
         runner.get_loop().set_task_factory(own_task)
         runner.get_loop().set_exception_handler(lambda loop, context: None)
         return runner.run(play(), context=Context())
