@@ -26,7 +26,7 @@ from ebbtide.admin.salvage import (
     read_spooled,
     rebuild_lost_manifests,
 )
-from ebbtide.admin.succession import fork_time, next_generation, take_over_all
+from ebbtide.admin.succession import next_generation, stores_ahead, take_over_all
 from ebbtide.archive.interface import Archive
 from ebbtide.bus.bus import Bus, Limits, bus_of, connected, open_bus, read_identity
 from ebbtide.bus.connection import Connection
@@ -132,11 +132,11 @@ class _Restore:
 
     async def run(self, spool: IO[bytes], accept_partial: bool) -> Report:
         log = await self._open_sources()
-        held, forked_at = await self._held_by_nats(log), None
+        held, ahead = await self._held_by_nats(log), dict[str, int]()
         note = await read_restore(self._hot)
         if note is None or note.stage == RestoreStage.DONE:
             note = None
-            forked_at = await self._refuse_working_log()
+            ahead = await self._refuse_working_log()
         elif held.incarnation not in ("", note.incarnation, note.replaces):
             raise Refused(
                 f"the restore into {self._hot.name} was cut short, and another has filled NATS since"
@@ -145,12 +145,13 @@ class _Restore:
         await find_parts(salvage, [self._hot, *self.replicas.values()], self._progress)
         if self.archive:
             await find_manifests(salvage, self.archive, spool, self._progress)
-        replaces, forked_at = (note.replaces, note.forked_at) if note else (held.incarnation, forked_at)
-        if forked_at is not None:
-            salvage.set_forked_apart(replaces, forked_at)
+        if note and note.forked_at is not None:
+            salvage.set_forked_apart(note.replaces, note.forked_at, note.ahead)
+        elif ahead:
+            salvage.set_forked_apart(held.incarnation, max(ahead.values()), list(ahead))
         await find_decisions(salvage, self._trails())
         await rebuild_lost_manifests(salvage, self._trails(), spool)
-        note = note or await self._first_note(salvage, held, forked_at)
+        note = note or await self._first_note(salvage, held, ahead)
         # Those of an attempt that was cut short would hide whatever has gone missing since.
         fillers = {filler_name(shard, note.incarnation) for shard in self._shards}
         salvage.parts = [part for part in salvage.parts if part.ref.name not in fillers]
@@ -233,8 +234,8 @@ class _Restore:
             raise WrongStore(f"NATS holds another log named {self._settings.log}; restore onto an empty one")
         return identity
 
-    async def _refuse_working_log(self) -> int | None:
-        """Whatever makes a service halt and ask for a restore must get past this. Return `forked_at`."""
+    async def _refuse_working_log(self) -> dict[str, int]:
+        """Whatever makes a service halt and ask for a restore must get past this. Return `stores_ahead`."""
         try:
             bus = await open_bus(self._connection, self._settings, SystemClock())
             for shard in self._shards:
@@ -242,12 +243,12 @@ class _Restore:
                 await self._check_unsealed(bus, shard)
             await self._check_views(bus)
         except (Halted, NoStream):
-            return None
-        forked_at = await fork_time(bus, self._shared())
+            return {}
+        ahead = await stores_ahead(bus, self._shared())
         if bus.identity.read_only:
-            return None  # A drill that took events of its own has numbered them far above all others.
-        if forked_at is not None:
-            return forked_at
+            return {}  # A drill that took events of its own has numbered them far above all others.
+        if ahead:
+            return ahead
         raise Refused(
             "the target already holds this log, and its streams are in order. If only the hot store was "
             "lost, run `ebbtide init --new-hot` and then `ebbtide verify --repair`."
@@ -274,7 +275,8 @@ class _Restore:
             if progress.incarnation == bus.identity.incarnation:
                 await check_message(bus.lifecycle.stream, progress.position, progress.position_time)
 
-    async def _first_note(self, salvage: Salvage, held: Identity, forked_at: int | None) -> RestoreNote:
+    async def _first_note(self, salvage: Salvage, held: Identity, ahead: dict[str, int]) -> RestoreNote:
+        forked_at = max(ahead.values(), default=None)
         sealed, expected = [await read_sealed_note(self._hot, shard) for shard in self._shards], []
         if forked_at is not None:
             sealed = [note if note and note.message_time <= forked_at else None for note in sealed]
@@ -288,7 +290,14 @@ class _Restore:
         bases = [salvage.highest[shard] + JUMP_MESSAGES for shard in self._shards]
         generation = await next_generation(self._shared(), held.generation)
         return RestoreNote(
-            new_token(), bases, sealed, expected, held.incarnation, generation=generation, forked_at=forked_at
+            new_token(),
+            bases,
+            sealed,
+            expected,
+            held.incarnation,
+            generation=generation,
+            forked_at=forked_at,
+            ahead=list(ahead),
         )
 
     async def _losses(self, salvage: Salvage, note: RestoreNote, rescues: list[Rescue]) -> list[str]:

@@ -48,6 +48,8 @@ class Salvage:
     parts: list[FoundPart] = field(default_factory=list)
     forked: list[FoundPart] = field(default_factory=list)
     """Sealed after the node was put back, under sequences that other stores use for other records."""
+    holders: dict[str, list[Reader]] = field(default_factory=dict)
+    """The stores that list each part."""
     pruned: dict[int, list[Range]] = field(default_factory=dict)
     ever_dropped: bool = False
     highest: dict[int, int] = field(default_factory=dict)
@@ -75,12 +77,15 @@ class Salvage:
         )
         self.saw(index.shard, max((last for _, last in index.tail_ranges), default=0))
 
-    def set_forked_apart(self, incarnation: str, forked_at: int) -> None:
+    def set_forked_apart(self, incarnation: str, forked_at: int, ahead: list[str]) -> None:
+        """A node halts before it writes to a store that is `ahead`, so it forked no part that is there."""
+
         def is_forked(part: FoundPart) -> bool:
             name = parse_part_name(part.ref.name)
             return (
                 bool(name and incarnation.startswith(name.incarnation))
                 and part.newest_received_at > forked_at
+                and not any(store.name in ahead for store in self.holders[part.ref.name])
             )
 
         self.forked = [part for part in self.parts if is_forked(part)]
@@ -96,7 +101,7 @@ class Salvage:
 
 async def find_parts(salvage: Salvage, stores: list[Reader], progress: Progress) -> None:
     """Take each part from the first store whose copy is whole. No digest is known, so every frame is read."""
-    places: dict[str, list[Reader]] = {}
+    places = salvage.holders
     for store in stores:
         for shard in range(salvage.shard_count):
             note = await read_pruned(store, shard)

@@ -19,15 +19,15 @@ async def next_generation(stores: Sequence[Reader], held_by_nats: int) -> int:
     return 1 + max([held_by_nats, *[noted.generation for store in stores if (noted := await _noted(store))]])
 
 
-async def fork_time(bus: Bus, stores: Sequence[Reader]) -> int | None:
-    """Return when the last of the stores that disagree with NATS was changed, or None if all agree."""
-    times = []
+async def stores_ahead(bus: Bus, stores: Sequence[Reader]) -> dict[str, int]:
+    """Return when each store that disagrees with NATS was last changed, by its name."""
+    times = {}
     for store in stores:
         try:
             await check_position(bus, store)
         except Halted:
-            times += [noted.fact_time] if (noted := await _noted(store)) else []
-    return max(times, default=None)
+            times |= {store.name: noted.fact_time} if (noted := await _noted(store)) else {}
+    return times
 
 
 async def take_over_all(stores: Sequence[Writer], identity: Identity, now: int) -> None:

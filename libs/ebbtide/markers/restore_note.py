@@ -33,6 +33,8 @@ class RestoreNote(msgspec.Struct, frozen=True):
     generation: int = 0
     forked_at: int | None = None
     """If a store is ahead of the node: what the node received after this has sequences that are taken."""
+    ahead: list[str] = []
+    """The names of the stores that were ahead then."""
 
 
 class _Begun(msgspec.Struct, frozen=True):

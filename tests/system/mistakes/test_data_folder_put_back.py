@@ -1,10 +1,12 @@
 """NATS, the hot store, the snapshots and the views come back from a backup; the other stores are newer."""
 
+import json
 import shutil
 
 import pytest
 
 from ebbtide.admin.restore import restore
+from ebbtide.domain.times import HOUR
 from tests.services.pipeline.governed import archive, confirm, ended, expired
 from tests.services.pipeline.volume import events_in
 from tests.support.rig import LONG_AGO, event, execution
@@ -142,13 +144,19 @@ async def test_a_backup_that_nothing_is_newer_than_just_works(log, nats_server):
     assert await verifies(log)
 
 
-async def test_parts_that_were_sealed_after_the_backup_are_renumbered_once(log, nats_server, tmp_path):
+@pytest.mark.parametrize("clock_went_back", [False, True])
+async def test_parts_that_were_sealed_after_the_backup_are_renumbered_once(
+    log, nats_server, tmp_path, clock_went_back
+):
     """The backup has an unsealed event, which both histories then seal. No event has an id."""
     shared, newer, forked = (event("open", body=body) for body in ("shared", "newer", "forked"))
     await archive(log, DONE)
     await log.append([shared])
     backup = await back_up(log, nats_server, log.folder)
     await archive(log, [newer])
+    for note in tmp_path.glob("*/notes/position.json") if clock_went_back else ():
+        noted = json.loads(note.read_text())
+        note.write_text(json.dumps(noted | {"fact_time": noted["fact_time"] - HOUR}))
     await put_back(log, nats_server, backup)
     await log.seal([forked, forked])
     await log.append([forked])
