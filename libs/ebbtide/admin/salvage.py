@@ -17,11 +17,11 @@ from ebbtide.domain.events import shard_of
 from ebbtide.domain.manifest import SCHEMA_VERSION, Manifest
 from ebbtide.domain.parts import PARTS_PREFIX, PartRef, parse_part_name
 from ebbtide.domain.ranges import Range, union
-from ebbtide.domain.records import END_OF_LOG, LINES_PER_MESSAGE
+from ebbtide.domain.records import END_OF_LOG, LINES_PER_MESSAGE, unpack
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.pruned import read_pruned
 from ebbtide.parts.format import Index, PartDamaged, check_whole, decode_index
-from ebbtide.parts.shelf import read_whole
+from ebbtide.parts.shelf import LoadedPart, read_whole
 from ebbtide.stores.base import Reader
 
 Progress = Callable[[str, int, int], None]
@@ -48,6 +48,7 @@ class Salvage:
     parts: list[FoundPart] = field(default_factory=list)
     forked: list[FoundPart] = field(default_factory=list)
     """Sealed after the node was put back, under sequences that other stores use for other records."""
+    forked_at: int = 0
     holders: dict[str, list[Reader]] = field(default_factory=dict)
     """The stores that list each part."""
     pruned: dict[int, list[Range]] = field(default_factory=dict)
@@ -88,6 +89,7 @@ class Salvage:
                 and not any(store.name in ahead for store in self.holders[part.ref.name])
             )
 
+        self.forked_at = forked_at
         self.forked = [part for part in self.parts if is_forked(part)]
         self.parts = [part for part in self.parts if not is_forked(part)]
 
@@ -175,12 +177,19 @@ async def _removed_through(salvage: Salvage, trails: list[Reader], ids: set[str]
 async def _in_parts(salvage: Salvage, ids: set[str]) -> dict[str, list[Range]]:
     """Return, for each execution, the stretches of sequences that the parts hold."""
     found: dict[str, list[Range]] = defaultdict(list)
-    for part in salvage.parts + salvage.forked:
+    for part in salvage.parts:
         entries = decode_index(await read_whole(part.store, part.ref), part.ref.name).executions
         for execution_id in ids & entries.keys():
             found[execution_id].append(
                 (entries[execution_id].min_sequence, entries[execution_id].max_sequence)
             )
+    for part in salvage.forked:
+        loaded = LoadedPart(part.ref.name, await read_whole(part.store, part.ref))
+        for execution_id in ids & loaded.index.executions.keys():
+            for chunk in loaded.chunks(execution_id):
+                # The archive has other events under the sequences of the later ones.
+                if shared := [r for r in await chunk.load() if unpack(r).received_at <= salvage.forked_at]:
+                    found[execution_id].append((shared[0].sequence, shared[-1].sequence))
     return found
 
 

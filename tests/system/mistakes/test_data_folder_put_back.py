@@ -9,7 +9,7 @@ from ebbtide.admin.restore import restore
 from ebbtide.domain.times import HOUR
 from tests.services.pipeline.governed import archive, confirm, ended, expired
 from tests.services.pipeline.volume import events_in
-from tests.support.rig import LONG_AGO, event, execution
+from tests.support.rig import LONG_AGO, as_sent, event, execution
 from tests.system.mistakes.backups import (
     SERVICES,
     Refusals,
@@ -142,6 +142,28 @@ async def test_a_backup_that_nothing_is_newer_than_just_works(log, nats_server):
     assert await work(log) == {}
     assert [await log.history(name) for name in ("done", "newer", "secret")] == [DONE, NEWER, SECRET]
     assert await verifies(log)
+
+
+async def test_another_event_under_its_sequence_does_not_stand_in_for_one_without_a_manifest(
+    rig, tmp_path, nats_server
+):
+    log = await node(rig, tmp_path, nats_url=nats_server.url, policy_file=None, replica_urls="")
+    await archive(log, DONE)
+    backup = await back_up(log, nats_server, log.folder)
+    await archive(log, SECRET)
+    (tmp_path / "archive/execution_id=secret/manifest.json").unlink()
+    await put_back(log, nats_server, backup)
+    await log.seal(forked := [event("secret", body=n) for n in range(len(SECRET))])
+    await log.close()
+
+    losses = (await restore(log.settings, accept_partial=True)).losses
+
+    assert "execution_id=secret/manifest.json" in " ".join(losses)
+    await log.reopen()
+    await log.project()
+    assert (await log.get("secret")).json()["error"] == "incomplete"
+    left = (await log.get("secret", accept_incomplete="true")).json()
+    assert as_sent(left["events"]) == SECRET + forked
 
 
 @pytest.mark.parametrize("clock_went_back", [False, True])
