@@ -7,6 +7,7 @@ import pytest
 
 from ebbtide.admin.restore import restore
 from ebbtide.domain.times import HOUR
+from tests.services.pipeline.damage import verify
 from tests.services.pipeline.governed import archive, confirm, ended, expired
 from tests.services.pipeline.volume import events_in
 from tests.support.rig import LONG_AGO, as_sent, event, execution
@@ -162,8 +163,9 @@ async def test_another_event_under_its_sequence_does_not_stand_in_for_one_withou
     await log.reopen()
     await log.project()
     assert (await log.get("secret")).json()["error"] == "incomplete"
+    await verify(log, repair=True)
     left = (await log.get("secret", accept_incomplete="true")).json()
-    assert as_sent(left["events"]) == SECRET + forked
+    assert as_sent(left["records"]) == SECRET + forked
 
 
 @pytest.mark.parametrize("clock_went_back", [False, True])
