@@ -10,6 +10,7 @@ from ebbtide.domain.errors import EbbtideError
 from ebbtide.domain.events import shard_of
 from ebbtide.domain.times import format_time
 from ebbtide.history.reader import Reading
+from ebbtide.views.trail import logged_entries
 from ebbtide_ingest.body import lines_by_shard
 from tests.soak.simulation.model import FOR_EVER
 
@@ -193,6 +194,9 @@ class Callers:
             after = page and page["next"]
         await self._world.archive.drop_unreadable_packs()
         await self.command("archiver", "verify-audit", {"repair": True})
+        archive, logged = self._world.archive, self._world.home.database.ask(logged_entries, "", 10**6)
+        unknown = [key for key in archive.objects if key.startswith("audit/") and key not in logged]
+        await archive.backend.delete([key for key in unknown if not archive.is_good(key)])
         await self.command("archiver", "verify-tombstones", {"repair": True})
         await self.command("projector", "verify-snapshots", {"repair": True})
         for place in (self._world.hot, *self._world.replicas):
