@@ -117,19 +117,19 @@ class HistoryReader:
     async def read(self, reading: Reading) -> AsyncGenerator[list[Record], None]:
         """Yield the records above `reading.after`. When something has moved, plan again and go on."""
         attempt, loop = 0, asyncio.get_running_loop()
-        checked_at, removed_through = loop.time(), -1
+        checked_at, removed_through, begun = loop.time(), 0, False
         while True:
             info, shard = await self._snapshot(reading.execution_id)
-            if removed_through < 0:
-                removed_through = info.removed_through if info else 0
+            if begun:
+                await self._check_not_removed(reading.execution_id, removed_through, begun)
             else:
-                await self._check_not_removed(reading.execution_id, removed_through)
+                removed_through = info.removed_through if info else 0
             try:
                 async for records in self._follow_plan(reading, info, shard, insist=attempt > 0):
                     if loop.time() - checked_at > _RECHECK_SECONDS:
-                        await self._check_not_removed(reading.execution_id, removed_through)
+                        await self._check_not_removed(reading.execution_id, removed_through, begun)
                         checked_at = loop.time()
-                    reading.after, attempt = records[-1].sequence, 0
+                    reading.after, attempt, begun = records[-1].sequence, 0, True
                     yield records
                 return
             except (Outdated, PartUnavailable, ArchiveCorrupt) as error:
@@ -189,11 +189,12 @@ class HistoryReader:
         with suppress(BusError):
             await self._rewinds.check()
 
-    async def _check_not_removed(self, execution_id: str, removed_through: int) -> None:
+    async def _check_not_removed(self, execution_id: str, removed_through: int, begun: bool) -> None:
         """A slow read must neither outlast a removal, nor go on into the history after one."""
         info = (await self._snapshot(execution_id))[0]
         if info and info.tombstone and info.removed_through > removed_through:
-            raise Gone(execution_id, info.tombstone)
+            # One that has given nothing yet starts again, since a later history may have begun.
+            raise Gone(execution_id, info.tombstone) if begun else Outdated("it was removed meanwhile")
 
     async def _snapshot(self, execution_id: str) -> tuple[ExecutionInfo | None, ShardInfo]:
         return await self._views.look_up(_snapshot, self._identity, execution_id)

@@ -134,6 +134,20 @@ async def test_a_tombstone_that_a_sleeper_writes_again_hides_no_later_history(ri
     assert await log.history("a", source="archive") == again
 
 
+async def test_a_read_that_an_expiry_overtakes_gives_the_later_history(rig, tmp_path):
+    log = await governed(rig, tmp_path)
+    await archive(log, ended(log, "a"), young(log, 4))
+
+    async def expire_and_run_again(call):
+        await confirm(log)
+        await log.seal(execution("a"))
+        return await call.proceed()
+
+    log.hook(expire_and_run_again, service="api", method="get", containing="execution_id=a/events", times=1)
+    assert await log.history("a") == execution("a")
+    assert len(await log.facts("ExecutionExpired")) == 1
+
+
 @pytest.mark.parametrize("index", [0, 1])
 async def test_a_message_number_that_is_used_again_loses_no_line_in_quarantine(rig, index):
     log = await rig()
