@@ -1,6 +1,7 @@
 """Taking removed executions out of the copies that a replica keeps of pruned parts, and keeping the rest."""
 
 import hashlib
+import logging
 from collections.abc import Container
 from contextlib import suppress
 
@@ -29,6 +30,8 @@ from ebbtide.views.log import CatchUp
 from ebbtide.views.parts import all_parts
 from ebbtide.views.survey import Survey
 from ebbtide_replicator.replica import Replica
+
+log = logging.getLogger(__name__)
 
 
 class Rewriter:
@@ -112,7 +115,12 @@ class Rewriter:
         files = PartFiles(
             self._agreement, replica.store, by_archive=not all(r.audit_key for r in going.values())
         )
-        return bool((await files.delete([nominee], survey, announce)).deleted)
+        outcome = await files.delete([nominee], survey, announce)
+        for refusal in outcome.refused.values():
+            log.warning(
+                "replica %s keeps removed records in part %s: %s", replica.name, ref.name, refusal.detail
+            )
+        return bool(outcome.deleted)
 
     async def _without(self, loaded: LoadedPart, sha256: str, going: dict[str, Removal]) -> BuiltPart:
         writer = PartWriter()

@@ -3,12 +3,13 @@
 import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
+from math import inf
 from unittest.mock import patch
 
 from ebbtide.admin.restore import Refused
 from ebbtide.config.settings import load_settings
 from ebbtide.domain.times import DAY
-from ebbtide.views.governance import find_removals
+from ebbtide.views.governance import find_removals, read_holds
 from tests.soak.simulation.faults import Rates
 from tests.soak.simulation.installation import Installation
 
@@ -73,10 +74,13 @@ class Mistakes:
             await self._home.lifecycle.delete()
             await self._restore()
         halts.clear()
-        # Two installations can place a hold and decide an erasure at the same instant.
+        # Two installations can place a hold and decide a removal at the same instant.
+        held = {hold.target: hold.placed_at for hold in self._home.database.ask(read_holds).all}
         for key, removal in self._home.database.ask(find_removals, self._world.size.all_keys).items():
-            if made == "second installation" and "in spite of the hold" in removal.remaining.get(
-                "archive", ""
+            if (
+                made == "second installation"
+                and removal.remaining
+                and held.get(key, inf) <= removal.decided_at
             ):
                 self._callers.release(key)
 
