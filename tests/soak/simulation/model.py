@@ -57,6 +57,7 @@ class Model:
         self._reused = set()
         """The events that a NATS which was put back has numbered below an earlier expiry."""
         self._audit_keys = defaultdict(set)
+        self._decided_at = {}
         self._part_marks = {}
         self.live_parts = set()
         self.released_parts = set()
@@ -235,7 +236,9 @@ class Model:
                 arrival, reused = self._arrivals[place], place in self._reused
                 if numbers := renumbered[mark_of(event), arrival]:
                     new = numbers.pop(0)
-                    if sequence <= through < new and not reused:
+                    # Once NATS's clock has gone back, an event may seem to have come after its expiry.
+                    seems_later = arrival > self._decided_at.get((key, through), arrival)
+                    if sequence <= through < new and not (reused or seems_later):
                         raise Broken(
                             "came back", f"a restore gave the removed {sequence} of {key} the number {new}"
                         )
@@ -448,6 +451,7 @@ class Model:
             earlier = self.removed[key][-1]
             self.removed[key].append(max(through, earlier))
             self._audit_keys[key, max(through, earlier)].add(audit_key)
+            self._decided_at[key, through] = self._world.now()
             if key in self.held:
                 raise Broken("held", f"{key} was removed under a hold")
             if not (key in self.may_erase if through == FOR_EVER else self._may_expire(key, through)):
