@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 from msgspec.structs import replace
 
 from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
+from ebbtide.archive.objects import read_manifest
 from ebbtide.archive.packs.builder import PackBuilder
-from ebbtide.domain.manifest import RemovalCause
+from ebbtide.domain.manifest import Manifest, RemovalCause
 from ebbtide.domain.packs import PackRow
 from ebbtide.domain.records import Record, join_records, unpack
 from ebbtide.stores.base import InColdStorage, Writer
@@ -47,19 +49,23 @@ async def erased_meanwhile(archive: Archive, builder: PackBuilder) -> set[str]:
 
 
 async def _records_of(archive: Archive, row: PackRow) -> list[Record]:
-    """Where the pack is damaged, the history may have been healed into another."""
+    """Where the pack is damaged, the history may have been healed into another, or lie in objects too."""
     try:
         return await archive.read_row(row)
     except ArchiveCorrupt:
-        manifest = await archive.manifest(row.execution_id)
-        chunks = [
-            c
-            for c in (archive.read(manifest) if manifest else [])
-            if c.min_sequence <= row.max_sequence and row.min_sequence <= c.max_sequence
-        ]
-        records = [
-            r for c in chunks for r in await c.load() if row.min_sequence <= r.sequence <= row.max_sequence
-        ]
-        if hashlib.sha256(join_records(records)).hexdigest() != row.sha256:
-            raise
-        return records
+        for find in (archive.manifest, partial(read_manifest, archive.store)):
+            with suppress(ArchiveCorrupt):
+                records = await _within(archive, await find(row.execution_id), row)
+                if hashlib.sha256(join_records(records)).hexdigest() == row.sha256:
+                    return records
+        raise
+
+
+async def _within(archive: Archive, manifest: Manifest | None, row: PackRow) -> list[Record]:
+    first, last = row.min_sequence, row.max_sequence
+    chunks = [
+        c
+        for c in (archive.read(manifest) if manifest else [])
+        if c.min_sequence <= last and first <= c.max_sequence
+    ]
+    return [r for c in chunks for r in await c.load() if first <= r.sequence <= last]

@@ -330,6 +330,26 @@ async def test_a_repeat_does_not_take_the_place_of_a_record_that_is_lost(rig, tm
     assert await read(log, "a") == "archive_corrupt"
 
 
+async def test_a_pack_is_written_again_from_the_objects_of_one_that_it_never_announced(rig, tmp_path):
+    log = await packing(rig, tmp_path)
+    await log.seal(execution("a") + secret("x"))
+    log.fail(
+        Crash(), service="archiver", method="create", containing="packs/executions/", after=True, times=1
+    )
+    with pytest.raises(Crash):
+        await log.run("archiver")
+    (name,) = packs(log)
+    hidden = file_of(log, INDEX, name).rename(tmp_path / "index")
+    await log.restart(archive_layout="per-execution")
+    await log.settle("archiver")
+    assert log.files("archive/execution_id=a/events-*")
+    hidden.rename(file_of(log, INDEX, name))
+    file_of(log, EVENTS, name).unlink()
+    await erase(log, "x")
+    await rest(log)
+    assert (await pending(log), await read(log, "a"), name in packs(log)) == ({}, execution("a"), False)
+
+
 async def test_work_that_failed_while_the_clock_was_ahead_is_tried_again_once_it_is_right(rig, tmp_path):
     log = await packing(rig, tmp_path)
     await pack(log, execution("a"), secret("x"))
