@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ebbtide.archive.interface import Archive
+from ebbtide.archive.interface import Archive, is_as_announced
 from ebbtide.archive.object_copy import NotArchivable
 from ebbtide.bus.commands import Json, arguments
 from ebbtide.bus.pauses import refuse_if_paused
 from ebbtide.domain.errors import UsageError
 from ebbtide.domain.executions import ExecutionInfo
 from ebbtide.domain.findings import Check, Page
+from ebbtide.domain.manifest import Manifest
 from ebbtide.runtime.context import Context
 from ebbtide.stores.base import Writer
 from ebbtide.views.database import Views
@@ -51,8 +52,13 @@ class Packing:
         """What has begun in packs goes on there. Damaged objects are healed where they lie."""
         if info.packed_records is not None or (self.is_chosen and not (info.damage and info.segments)):
             return True
-        # Beside packs, an expiry may have left no manifest for the other layout to build on.
         archive = self._archive
+        if archive and info.segments and (info.damage or info.failures):
+            # An archiver that slept may have announced objects that a repack has since replaced.
+            wanted = {info.execution_id: info.archived_through}
+            packed = (await archive.look_up(wanted, packs_only=True))[info.execution_id]
+            return isinstance(packed, Manifest) and is_as_announced(packed, info)
+        # Beside packs, an expiry may have left no manifest for the other layout to build on.
         return bool(info.removed_through and not info.segments and archive and await archive.has_packs())
 
     async def pack(self, batch: Sequence[ExecutionInfo]) -> "Packer":

@@ -221,3 +221,16 @@ async def test_the_first_release_s_data_folder_is_repacked_whole(tmp_path):
         assert {(await log.get(key)).status_code for key in expected["gone"]} == {410}
         page = await verify(log)
         assert (page.findings, page.unreferenced) == ([], [])
+
+
+async def test_objects_that_are_announced_after_their_repack_do_not_strand_late_events(rig, tmp_path):
+    log = await old_archive(rig, tmp_path, execution("a"))
+    stale = (await log.bus.lifecycle.last("ExecutionArchived", 0)).fact
+    assert (await repack(log), objects(log)) == ({}, [])
+    await log.bus.lifecycle.publish(stale, 0)
+    await log.restart("archiver", archive_layout="per-execution")
+    await log.seal(late("a"))
+    for _ in range(3):
+        await rest(log, 1)
+        log.advance(1)
+    assert (log.parts, await read(log, "a")) == ([], execution("a") + late("a"))
