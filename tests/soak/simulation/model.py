@@ -231,11 +231,12 @@ class Model:
                 if record["event_type"] != _CLOSING and (sequence, mark_of(record)) not in self._arrivals:
                     renumbered[mark_of(record), arrival_of(record)].append(sequence)
         for key, events in self.stored.items():
-            for index, (sequence, event) in enumerate(events):
+            # From the last: of an event and its repeat in one message, the archive may have the first.
+            for index, (sequence, event) in reversed(list(enumerate(events))):
                 place, through = (sequence, mark_of(event)), self.removed[key][-1]
                 arrival, reused = self._arrivals[place], place in self._reused
                 if numbers := renumbered[mark_of(event), arrival]:
-                    new = numbers.pop(0)
+                    new = numbers.pop()
                     # Once NATS's clock has gone back, an event may seem to have come after its expiry.
                     seems_later = arrival > self._decided_at.get((key, through), arrival)
                     if sequence <= through < new and not (reused or seems_later):
@@ -244,6 +245,8 @@ class Model:
                         )
                     events[index], self._arrivals[new, mark_of(event)] = (new, event), arrival
                     world.counts["renumbered"] += 1
+                    if any(key in world.archive.owners_of(each) for each in world.archive.rotten):
+                        self.ruined.add(key)  # Under its new number, the record can't heal the old.
                 elif reused and sequence <= through < FOR_EVER:
                     raise Broken(
                         "lost", f"{sequence} of {key} came after its expiry, and was taken for expired"
