@@ -21,7 +21,7 @@ async def next_generation(stores: Sequence[Reader], held_by_nats: int) -> int:
 
 async def stores_ahead(bus: Bus, stores: Sequence[Reader]) -> dict[str, int]:
     """Return when each store that disagrees with NATS was last changed, by its name."""
-    times = {}
+    times: dict[str, int] = {}
     for store in stores:
         try:
             await check_position(bus, store)
