@@ -149,9 +149,10 @@ class Model:
         self.bad_lines.excuse_what_is_gone()
 
     def _unnoted(self):
-        """The sequence and the mark of each event that is only in a hot part whose seal was not noted."""
+        """The sequence and the mark of each event that is only in a hot part of which no fact or note is left."""
         world, hot = self._world, self._world.hot
         elsewhere = self.marks_in_tail().union(*(each.marks() for each in (world.archive, *world.replicas)))
+        elsewhere = elsewhere.union(*(self._part_marks[name] for name in self.live_parts))
         keys = {shard: f"notes/sealed-{shard}.json" for shard in self._shards.values()}
         noted = {n: json.loads(hot.objects[key])["message"] for n, key in keys.items() if hot.is_good(key)}
         return {
