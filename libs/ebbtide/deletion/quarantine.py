@@ -13,9 +13,11 @@ from ebbtide.history.holds import Lineages, read_covers
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.marker import Unmarked
 from ebbtide.parts.quarantined import QUARANTINE_PREFIX, entry_id, ids_in_entry, line_in_entry
-from ebbtide.stores.base import StoreError, Writer
+from ebbtide.stores.base import Stored, StoreError, Writer
 from ebbtide.stores.destructive import unlock
 from ebbtide.views.log import ProgressInfo
+
+_ATTEMPTS = 3
 
 
 class LinesHeld(EbbtideError):
@@ -99,14 +101,28 @@ async def _remove(
     if not key.startswith(QUARANTINE_PREFIX):
         raise UsageError(f"{key!r} is not a quarantine file")
     await agreement.before_destroying(progress)
-    stored = await hot.get(key)
+    # No digest vouches for the file, and what a bad read leaves out would be lost.
+    if (stored := await hot.get(key)) != await hot.get(key):
+        raise StoreError(f"{hot.name} gave two different answers for {key}")
     entries = stored.data.splitlines(keepends=True) if stored else []
     kept = [entry for entry in entries if not goes(entry)]
     data = b"".join(kept)
     if stored and not kept:
         await unlock(hot).delete([key])
-    elif stored and not await unlock(hot).replace(key, data, stored.version):
-        raise StoreError(f"{key} changed meanwhile; try again")
+    elif stored:
+        await _rewrite(hot, key, stored, data)
     fact = pb.QuarantineCleansed(key=key, line_count=len(kept), size_bytes=len(data))
     await agreement.bus.lifecycle.publish(fact, 0)
     return len(entries) - len(kept)
+
+
+async def _rewrite(hot: Writer, key: str, stored: Stored, data: bytes) -> None:
+    """The lines that stay have no other copy, so a write that the store garbles is made again."""
+    for _ in range(_ATTEMPTS):
+        if not await unlock(hot).replace(key, data, stored.version):
+            raise StoreError(f"{key} changed meanwhile; try again")
+        # Fewer lines are the work of another removal.
+        if (back := await hot.get(key)) is None or set(back.data.splitlines()) <= set(data.splitlines()):
+            return
+        stored = back
+    raise StoreError(f"{hot.name} does not keep {key} as it was written")

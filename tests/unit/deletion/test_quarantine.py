@@ -106,6 +106,27 @@ async def test_a_file_that_changed_meanwhile_is_left_as_it_is():
     assert log.hot.data == {KEY: A + B}
 
 
+@pytest.mark.parametrize("garbled", [2, 3])
+async def test_a_rewrite_that_the_store_garbles_is_made_again_twice(garbled):
+    log, left = scene(), iter(range(garbled))
+    log.hot.backend.on_write.append(
+        lambda key: next(left, None) is None or log.hot.objects.update({key: b"garbled"})
+    )
+    if garbled == 3:
+        with refused("store_unavailable", "does not keep"):
+            await remove(log, B)
+    else:
+        assert (await remove(log, B), log.hot.data) == (1, {KEY: WHOLE[KEY].replace(B, b"")})
+
+
+async def test_a_read_that_is_cut_short_is_not_written_back():
+    log, answers = scene(), iter([WHOLE[KEY], A + B])
+    log.hot.before("get", lambda key: key == KEY and log.hot.objects.update({KEY: next(answers, WHOLE[KEY])}))
+    with refused("store_unavailable", "two different answers"):
+        await remove(log, B)
+    assert log.hot.data == WHOLE
+
+
 async def test_only_a_nominated_execution_with_an_erasures_tombstone_loses_its_lines():
     log = scene()
     assert await remove_erased(log.agreement, log.hot, KEY, {"a", "b", "c"}, ProgressInfo()) == 1
