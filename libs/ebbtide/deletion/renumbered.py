@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
+from ebbtide.archive.codec import ArchiveCorrupt
 from ebbtide.archive.interface import Archive
 from ebbtide.deletion.gate import by_execution, gate
 from ebbtide.domain.chunks import Chunk
 from ebbtide.domain.errors import Halted, HaltReason
-from ebbtide.domain.gate import RefusalReason
-from ebbtide.domain.leftovers import Arrival, arrival_of, renumbered_leftovers
+from ebbtide.domain.leftovers import Arrival, arrival_of, leftovers, renumbered_leftovers
+from ebbtide.domain.merge import SequenceConflict
 from ebbtide.domain.parts import PartRef
 from ebbtide.domain.records import unpack
 from ebbtide.domain.removals import was_removed
@@ -22,7 +24,7 @@ Located = tuple[Reader, PartRef]
 async def delete_renumbered(
     files: Sequence[Located], stand_ins: Sequence[Located], archive: Reader | None, stores: Sequence[Writer]
 ) -> None:
-    """Each event must be in a stand-in with the same time of receipt, or pass the gate."""
+    """Each event must be in a stand-in with the same time of receipt, or in the archive."""
     going = by_execution([await _load(file) for file in files])
     kept: dict[tuple[str, int], Arrival] = {}  # Each shard has sequences of its own.
     names = {ref.name for _, ref in files}
@@ -47,9 +49,21 @@ async def delete_renumbered(
 
 
 async def _not_archived(archive: Archive, left: dict[str, list[Chunk]]) -> list[str]:
-    """A date reference holds no event, and can't be mended until the restore is done."""
-    refusals = await gate(archive, left)
-    return [key for key, refusal in refusals.items() if refusal.reason is not RefusalReason.UNINDEXED]
+    """Damage to the rest of a history can't be mended until the restore is done, so it must not stop that."""
+    return [key for key in await gate(archive, left) if not await _in_sound_segments(archive, key, left[key])]
+
+
+async def _in_sound_segments(archive: Archive, execution_id: str, chunks: list[Chunk]) -> bool:
+    with suppress(ArchiveCorrupt, SequenceConflict):
+        if manifest := await archive.manifest(execution_id):
+            sequences = [record.sequence for chunk in chunks for record in await chunk.load()]
+            near = [
+                each
+                for each in archive.read(manifest)
+                if any(each.min_sequence <= sequence <= each.max_sequence for sequence in sequences)
+            ]
+            return not await leftovers(chunks, near, manifest.removed_through)
+    return False
 
 
 async def _later_than_expiry(archive: Archive, left: dict[str, list[Chunk]]) -> list[str]:

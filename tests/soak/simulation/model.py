@@ -149,7 +149,7 @@ class Model:
         self.bad_lines.excuse_what_is_gone()
 
     def _unnoted(self):
-        """The sequence and the mark of each event that is only in a hot part of which no fact or note is left."""
+        """The sequence and the mark of each event that is only in a hot part which no fact or note names."""
         world, hot = self._world, self._world.hot
         elsewhere = self.marks_in_tail().union(*(each.marks() for each in (world.archive, *world.replicas)))
         elsewhere = elsewhere.union(*(self._part_marks[name] for name in self.live_parts))

@@ -48,6 +48,24 @@ async def test_a_lost_date_reference_does_not_stop_the_restore_after_which_it_ca
     assert (log.hot.data, log.replica.data) == ({}, {})
 
 
+@pytest.mark.parametrize(("lost", "goes"), [(0, False), (1, False), (2, True)])
+async def test_a_lost_segment_stops_it_only_if_it_had_one_of_the_events(log, lost, goes):
+    del log.archive.objects[log.archive.put_history("a", [1], [2], [4]).segments[lost].data_key]
+    log.archive.put_history("b", [3])
+    with nullcontext() if goes else refused("rewind", "events of 'a'"):
+        await delete(log, [], log.archive)
+    assert list(log.hot.data) == ([] if goes else ["parts/f", "parts/g"])
+
+
+@pytest.mark.parametrize("segments", [[[1]], [[1, record("a", 2, "other")]]])
+async def test_an_archive_that_lacks_an_event_or_has_another_there_stops_it(log, segments):
+    log.archive.put_history("a", *segments)
+    log.archive.put_history("b", [3])
+    with refused("rewind", "events of 'a'"):
+        await delete(log, [], log.archive)
+    assert list(log.hot.data) == ["parts/f", "parts/g"]
+
+
 @pytest.mark.parametrize("with_archive", [True, False])
 async def test_an_event_received_at_another_time_is_another_and_no_file_stands_in_for_itself(
     log, with_archive
