@@ -472,6 +472,10 @@ class Model:
             for sequence, event in self.stored[key]
             if earlier < sequence <= through
         ]
+        if OWNER.get() and OWNER.get().installation is self._world.other:
+            # A partial restore may have missed some, and it can go only by what it has.
+            archived = self._world.archive.marks(with_rotten=True)
+            history = [each for each in history if mark_of(each[0]) in archived]
         age = self._world.now() + self.set_back - youngest_start(history)
         if age < DAY - _CLOCK_TOLERANCE:
             raise Broken("early", f"{key} expired at an age of {age / DAY:.2f} days")
