@@ -201,3 +201,17 @@ def test_a_late_event_keeps_its_execution_and_pushes_no_other_out():
 def test_an_age_starts_no_sooner_than_the_end(ended_at, ages_from, start):
     candidate = Candidate("a", None, "k", "completed", ended_at, 1, 1, True)
     assert candidate._replace(ages_from=ages_from).age_start == start
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"workflow": "other"}, {"kind": "job"}, {"status": "failed"}, {"labels": (("team", "b"),)}],
+    ids=str,
+)
+def test_a_candidate_is_matched_by_its_workflow_kind_status_and_labels(change):
+    match = Match(("w",), ("execution",), ("completed",), (("team:a",),))
+    policy = Policy((Rule("narrow", match, older_than_days=1), Rule("rest")))
+    matching = old("matching")._replace(workflow="w", labels=(("team", "a"),))
+    other = matching._replace(execution_id="other", **change)
+    assert (matching.rule_in(policy), other.rule_in(policy)) == (0, 1)
+    assert plan_expiry(policy, Holds([]), [matching, other], [], NOW).ids == ["matching"]

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from ebbtide.domain.chunks import Chunk
-from ebbtide.domain.leftovers import arrival_of, leftovers, renumbered_leftovers
+from ebbtide.domain.leftovers import adds_events, arrival_of, leftovers, renumbered_leftovers
 from ebbtide.domain.merge import SequenceConflict
 from tests.support.scene import START, record, records
 
@@ -56,3 +56,19 @@ async def test_a_renumbered_record_stands_in_for_one_equal_event_of_the_same_tim
         (1, 3, [2, 3])
     ]
     assert await contents(await renumbered_leftovers(chunks([1]), Counter())) == [(1, 1, [1])]
+
+
+@pytest.mark.parametrize(
+    ("going", "staying", "adds"),
+    [
+        ([], [[1]], False),
+        ([[1]], [], True),
+        ([[1, 2]], [[1], [2, 3]], False),
+        ([[1, 2]], [[2]], True),
+        ([[1], [2, 3]], [[1, 2]], True),
+        ([[1, record("a", 2, "e1")]], [[1]], False),
+        ([[1]], [[record("a", 2, "e1")]], True),
+    ],
+)
+async def test_a_file_adds_events_if_it_alone_has_a_record_that_repeats_no_earlier_one(going, staying, adds):
+    assert await adds_events(chunks(*going), chunks(*staying)) is adds

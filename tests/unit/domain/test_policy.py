@@ -1,7 +1,8 @@
 import pytest
 
-from ebbtide.domain.policy import Hold, Holds, Match, Policy, Rule, matches_pattern
+from ebbtide.domain.policy import Hold, Holds, Match, Policy, Rule, ancestors_of, matches_pattern
 from ebbtide.domain.times import DAY
+from ebbtide.domain.traits import Traits
 
 
 @pytest.mark.parametrize(
@@ -102,3 +103,103 @@ def test_a_hold_is_found_by_both_its_kind_and_its_target():
     holds = Holds([Hold("execution", "a", "why", "ann", 0)])
     assert holds.has("execution", "a")
     assert not holds.has("workflow", "a") and not holds.has("execution", "b")
+
+
+@pytest.mark.parametrize(
+    ("labels", "governing"),
+    [
+        ({"team": "a", "tier": "gold"}, 0),
+        ({"other": "x", "team": "b", "tier": "gold"}, 0),
+        ({"team": "c", "tier": "gold"}, 1),
+        ({"team": "a"}, None),
+        ({"team": "gold", "tier": "a"}, None),
+        ({}, None),
+    ],
+    ids=str,
+)
+def test_a_rule_wants_one_of_its_values_for_each_label_that_it_names(labels, governing):
+    wanted = (("team:a", "team:b"), ("tier:gold",)), (("tier:gold", "tier:silver"),)
+    policy = Policy(tuple(Rule("r", Match(labels=each)) for each in wanted))
+    assert policy.governing("w", "job", "failed", labels) == governing
+    assert policy.labels == {"team:a", "team:b", "tier:gold", "tier:silver"}
+
+
+@pytest.mark.parametrize(
+    ("dates", "starts"),
+    [
+        ({}, [None, 0, 1, 2, 3]),
+        ({"started_from": 0}, [0, 1, 2, 3]),
+        ({"started_from": 2}, [2, 3]),
+        ({"started_to": 0}, [0]),
+        ({"started_from": 1, "started_to": 2}, [1, 2]),
+    ],
+    ids=str,
+)
+def test_a_hold_is_limited_to_its_workflow_and_to_known_starts_on_or_between_its_dates(dates, starts):
+    hold = Hold("label", "case:1", workflow="a/*", **dates)
+    executions = [Traits(name, started_at=at) for name in ("a/1", "b", None) for at in (None, 0, 1, 2, 3)]
+    assert [*filter(hold.is_within_limits, executions)] == [Traits("a/1", started_at=at) for at in starts]
+    assert hold.is_dated is bool(dates)
+
+
+@pytest.mark.parametrize(
+    ("hold", "need_traits", "reach_down"),
+    [
+        (Hold("execution", "e"), False, False),
+        (Hold("execution", "e", descendants=True), True, True),
+        (Hold("workflow", "w"), True, False),
+        (Hold("label", "case:1"), True, False),
+    ],
+)
+def test_an_id_is_enough_only_while_every_hold_is_on_one_execution_alone(hold, need_traits, reach_down):
+    holds = Holds([Hold("execution", "other"), hold])
+    assert (holds.need_traits, holds.reach_down) == (need_traits, reach_down)
+
+
+FAMILY = {
+    "root": Traits("top", {"team": "a"}, 1),
+    "child": Traits("middle", {"case": "1", "team": "a"}, 2, "root"),
+    "grandchild": Traits("bottom", {}, 3, "child"),
+    "orphan": Traits(parent_id="unknown"),
+}
+
+
+@pytest.mark.parametrize(
+    ("hold", "covered"),
+    [
+        (Hold("execution", "root"), ["root"]),
+        (Hold("execution", "root", descendants=True), ["root", "child", "grandchild"]),
+        (Hold("execution", "unknown", descendants=True), ["orphan", "unknown"]),
+        (Hold("workflow", "mid*", descendants=True), ["child", "grandchild"]),
+        (Hold("label", "case:1"), ["child"]),
+        (Hold("label", "case:2", descendants=True), []),
+        (Hold("label", "team:a", started_to=1), ["root"]),
+        (Hold("label", "team:a", started_from=2, started_to=2, descendants=True), ["child", "grandchild"]),
+    ],
+)
+def test_a_hold_covers_what_it_chooses_and_if_it_says_so_all_below_that(hold, covered):
+    holds = Holds([hold, Hold("execution", "other", descendants=True)])
+    assert [key for key in (*FAMILY, "unknown") if holds.covering(key, FAMILY)] == covered
+
+
+def test_holds_add_up_and_each_is_named_once():
+    own, case = Hold("execution", "child"), Hold("label", "case:1")
+    team, above = Hold("label", "team:a", descendants=True), Hold("workflow", "top", descendants=True)
+    assert Holds([above, team, case, own]).covering("child", FAMILY) == [own, case, team, above]
+
+
+@pytest.mark.parametrize(
+    ("parents", "ancestors"),
+    [
+        ({}, []),
+        ({"a": None}, []),
+        ({"a": "b", "b": "c"}, ["b", "c"]),
+        ({"a": "a"}, []),
+        ({"a": "b", "b": "a"}, ["b"]),
+        ({"a": "b", "b": "c", "c": "b"}, ["b", "c"]),
+    ],
+    ids=str,
+)
+def test_ancestors_end_at_a_root_at_the_unknown_or_where_a_cycle_closes(parents, ancestors):
+    known = {key: Traits(parent_id=parent) for key, parent in parents.items()}
+    assert list(ancestors_of("a", known)) == ancestors

@@ -1,9 +1,12 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
+from ebbtide.domain.parts import part_name
 from ebbtide.domain.positions import Position
 from ebbtide.domain.times import SECOND
+from ebbtide.history.agreement import Agreement
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.stores.base import StoreDenied, StoreError, StoreFull
 from ebbtide.views.log import ProgressInfo
@@ -45,9 +48,11 @@ async def test_nothing_is_destroyed_beside_a_hot_store_without_its_marker(log):
 
 
 async def test_an_archive_that_was_put_back_is_refused_each_time_unless_it_does_not_answer(log):
+    await log.publish()
+    await archived_at(log, await log.agreement.note(log.archive))
     await log.agreement.refuse_older_archive()
     await archived_at(log, 9)
-    with refused("archive_behind"):
+    with refused("archive_behind", "s3://archive"):
         await log.agreement.refuse_older_archive()
     log.archive.answer("get", StoreError("down"))
     await log.agreement.refuse_older_archive()
@@ -137,7 +142,7 @@ async def test_an_archive_that_failed_a_check_is_asked_again_at_each_start(log):
 
 async def test_an_archive_that_is_asked_outright_must_be_marked_and_still_ours(log):
     log.archive.supersede()
-    with refused("superseded"):
+    with refused("superseded", "s3://archive"):
         await log.agreement.check_archive()
     log.archive.unmount()
     with refused("store_unmarked"):
@@ -176,3 +181,29 @@ async def test_histories_are_read_from_the_archive_that_is_checked(log):
     manifest = log.archive.put_history("a", [1])
     assert await log.agreement.histories.manifest("a") == manifest
     assert Scene(archive=False).agreement.histories is None
+
+
+@pytest.mark.parametrize(("role", "other"), [("archive", "replica"), ("replica", "archive")])
+async def test_each_store_has_its_own_holds_and_a_damaged_one_is_read_from_another(log, role, other):
+    store, second = getattr(log, role), getattr(log, other)
+    key = second.put_entry(1, pb.HoldPlaced(execution_id="in both"))
+    second.put_entry(2, pb.HoldPlaced(execution_id="elsewhere"))
+    store.objects[key] = b"rot"
+    holds = log.agreement.holds_in(store)
+    await holds.refresh()
+    assert [hold.target for hold in holds.standing().all] == ["in both"]
+    assert log.agreement.holds_in(second) is not holds
+    assert log.agreement.holds_in(store) is holds
+
+
+async def test_traits_come_from_the_hot_store_and_for_an_announced_part_that_it_lacks_from_a_replica(log):
+    log.hot.put_part(part_name(0, "seal", OURS.incarnation, 1, 0), a=[1, 2])
+    lost = log.replica.put_part(part_name(0, "seal", OURS.incarnation, 2, 0), a=[3, 4])
+
+    async def holding(ids):
+        return {lost.ref: {}}
+
+    announced = SimpleNamespace(holding=holding)
+    agreement = Agreement(log.bus, log, log.hot, log.archive, [log.replica], announced)
+    found = await agreement.hot_traits.read({"a"})
+    assert sorted((each.first, each.last) for each in found.stretches["a"]) == [(1, 2), (3, 4)]
