@@ -19,7 +19,7 @@ from ebbtide.domain.tail import Decoded, decode_message
 from ebbtide.lifecycle.v1 import facts_pb2 as pb
 from ebbtide.markers.restore_note import RestoreNote
 from ebbtide.parts.from_tail import build_part
-from ebbtide.parts.quarantine import quarantine_file
+from ebbtide.parts.quarantine import is_in_quarantine, quarantine_file
 from ebbtide.parts.shelf import LoadedPart, read_whole
 from ebbtide.stores.base import Writer
 
@@ -95,6 +95,8 @@ class Rescue:
             # The clock may have gone back too, as it does with a machine's snapshot.
             if not seems_sealed or await kept.lacks_some(decoded):
                 yield decoded
+            elif decoded.bad and not await is_in_quarantine(self._hot, self._shard, decoded):
+                yield Decoded(decoded.message, decoded.received_at, [], decoded.bad)
 
     async def _save(self, messages: AsyncIterator[Message], first: int) -> None:
         """Put the messages into parts, numbered from `first`."""

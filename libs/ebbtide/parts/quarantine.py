@@ -34,6 +34,13 @@ async def quarantine_file(hot: Reader, shard: int, decoded: Decoded) -> tuple[pb
     return fact, data
 
 
+async def is_in_quarantine(hot: Reader, shard: int, decoded: Decoded) -> bool:
+    """Whether the message's file has each of its bad lines."""
+    fact, data = await quarantine_file(hot, shard, decoded)
+    stored = await hot.get(fact.key)
+    return stored is not None and entries_in(stored.data).keys() == entries_in(data).keys()
+
+
 def entries_in(data: bytes) -> dict[_Entry, bytes]:
     """Return a file's entries, but for those that are damaged."""
     entries = {}

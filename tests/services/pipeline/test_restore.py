@@ -400,6 +400,7 @@ async def test_nor_is_it_skipped_if_the_clock_went_back_with_nats(node, nats_ser
     sealed = json.loads(note.read_text())
     note.write_text(json.dumps(sealed | {"message_time": sealed["message_time"] + HOUR}))
     await disk.put_back(log)
+    await log.bus.tails[0].append(log.bus.names.events(0), b"no event")
     for each in OPEN[3:]:
         await log.append([each])
     await log.close()
@@ -409,6 +410,7 @@ async def test_nor_is_it_skipped_if_the_clock_went_back_with_nats(node, nats_ser
     assert (report.rescued_records, report.losses) == (3, [])
     await log.settle()
     assert (await log.history("done"), await log.history("open")) == (DONE, OPEN)
+    assert [json.loads(each.read_text())["line"] for each in log.files("hot/quarantine/*")] == ["no event"]
 
 
 @pytest.mark.parametrize("views_lost", [False, True])
